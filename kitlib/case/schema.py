@@ -346,8 +346,13 @@ def _without_inference(values: Any, dtype: Any) -> ExtensionArray | None:
     types = set(map(type, values))
     if is_integer and types == {int}:
         return pd.arrays.IntegerArray(np.array(values, dtype.type), np.zeros(len(values), bool))
+    if types == {NoneType}:
+        return _missing(dtype, len(values))
+    if isinstance(dtype, pd.BooleanDtype) and types == {bool}:
+        return pd.arrays.BooleanArray(np.array(values), np.zeros(len(values), bool))
     if isinstance(dtype, pd.StringDtype) and types <= {str, NoneType}:
         return _strings(pa.array(values, pa.large_string()))
     if isinstance(dtype, pd.CategoricalDtype) and set(values) <= _codes(dtype).keys():
-        return pd.Categorical.from_codes(np.array([_codes(dtype)[value] for value in values]), dtype=dtype)
+        codes = np.array([_codes(dtype)[value] for value in values])
+        return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
     return None

@@ -102,7 +102,7 @@ class _Reader:
             return None
         numbers, pairs = pd.factorize(tallies["slot"] * len(self.sites) + tallies["group"])
         groups = [self._group(*divmod(pair, len(self.sites))) for pair in pairs.tolist()]
-        return Counts(groups, numbers, **{name: tallies[name].copy() for name in ("block", *TALLIES)})
+        return Counts(groups, numbers, **{name: tallies[name] for name in ("block", *TALLIES)})
 
     def _is_internal(self, slot: int) -> bool:
         return slot in self.memory.buffers and self.memory.buffers[slot].kind is Kind.INTERNAL

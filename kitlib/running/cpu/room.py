@@ -7,6 +7,7 @@ the first time costs more than a small launch does, so what can be cleared cheap
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kitlib.running.cpu.checks import tables
 from kitlib.running.cpu.host_calls import HEAP_TURNOVER
@@ -151,7 +152,7 @@ class Room:
         if used <= MIB:
             self._arena[:used] = 0
             return True
-        slots = np.unique(self._fixed["tallies"]["slot"][1 : machine["tally_count"] + 1])
+        slots = pd.unique(self._fixed["tallies"]["slot"][1 : machine["tally_count"] + 1])
         if used > _MOST_KEPT_CELL_BYTES or len(slots) > _MOST_BUFFERS_CLEARED or machine["status"]:
             return False
         for region in self._memory.regions[slots]:

@@ -107,7 +107,7 @@ def block_numbers(blocks: Any, grid: Dimensions) -> list[int]:
 
 def unravel(number: Any, shape: Dimensions) -> Any:
     """The x, y and z of a thread's or a block's number, or of an array of them."""
-    x = number % shape[0]
-    y = number // shape[0] % shape[1]
-    z = number // (shape[0] * shape[1])
-    return x, y, z
+    # NumPy divides several times as fast as it takes a remainder.
+    rows = number // shape[0]
+    z = rows // shape[1]
+    return number - rows * shape[0], rows - z * shape[1], z
