@@ -79,6 +79,9 @@ def run(
         fields["max_steps"] = min(max_steps, 2**62)
         fields["detailed_reports"] = detailed_reports
         fields["shared_bytes"] = _place_shared_arrays(program, launch, fields["launch"])
+        if not launch.needs_footprints:  # which are made from the witnesses
+            for buffer in program.write_targets.out_of_reach(launch):
+                memory.regions["only_read_in"][buffer.slot] = fields["launch"]
         room = Room(fields, launch, memory)
         machine = Machine.filled(fields | room.fields)
         status, thread = _drive(machine, program, room, Host(machine, memory), advance)

@@ -95,4 +95,9 @@ WORDINGS = {
     ),
     Problem.DEADLOCK: Wording("barrier", "Deadlock: some of {awaited} never come here", Reason.DEADLOCK),
     Problem.ENDLESS_LOOP: Wording("hang", "This loop never ends: no thread is left that could change {watched}"),
+    Problem.UNFORESEEN_WRITE: Wording(
+        "tool_error",
+        "The CPU engine could not follow the address of this {access}, so races in that buffer were not checked. "
+        "Pass the pointer to the kernel whole, as a parameter.",
+    ),
 }

@@ -7,7 +7,7 @@ from kitlib.running.cpu.checks.counts import count_in
 from kitlib.running.cpu.checks.granules import lend_cells, refine
 from kitlib.running.cpu.checks.initialisation import is_written, mark_written, reads_unwritten
 from kitlib.running.cpu.checks.quick_access import differs
-from kitlib.running.cpu.checks.race_cells import cell_at, last_write, try_witness, try_write
+from kitlib.running.cpu.checks.race_cells import cell_at, last_write, needs_no_witnesses, try_witness, try_write
 from kitlib.running.cpu.checks.races import check_cell
 from kitlib.running.cpu.checks.signals import may_release
 from kitlib.running.cpu.checks.tables import IS_HISTORY, Problem
@@ -74,6 +74,22 @@ def _prepare_cells(machine: Machine, region: Region, size: int) -> None:
         refine(machine, region, size)
 
 
+@inlined
+def _allow_quick_checks(site: SiteRecord, region: Region) -> None:
+    """For a buffer whose cells are the size of the site's accesses, or that uses none."""
+    site.base = region.base
+    site.data = region.data
+    site.writes = region.cells
+    site.first_witnesses = region.cells + region.plane
+    site.second_witnesses = region.cells + 2 * region.plane
+    site.cell_count = region.size // site.size
+    if needs_no_witnesses(region):
+        site.check = site.input_check
+        site.input_cells = 0 if region.written else site.cell_count
+    elif region.space == Space.SHARED and site.check == site.first_check:
+        site.check = site.shared_check
+
+
 @native
 def access(machine: Machine, thread: Thread, address: int, number: int) -> int:
     """Any access by the site `number`. A store's value is in `machine.staged`."""
@@ -103,10 +119,10 @@ def access(machine: Machine, thread: Thread, address: int, number: int) -> int:
 
     if region.watched:
         report(machine, thread, Problem.WATCHED, number, slot, address, 0)
-    elif size == 1 << region.granule:
-        site.base = region.base
-        site.limit = region.size - size + 1
-        site.data = region.data
+    elif needs_no_witnesses(region) and WRITES >> site.kind & 1:
+        report(machine, thread, Problem.UNFORESEEN_WRITE, number, slot, address, 0)
+    elif needs_no_witnesses(region) or size == 1 << region.granule:
+        _allow_quick_checks(site, region)
     if reads_unwritten(site, region.written, offset):
         report(machine, thread, Problem.UNWRITTEN, number, slot, address, 0)
     changes = False
@@ -115,7 +131,8 @@ def access(machine: Machine, thread: Thread, address: int, number: int) -> int:
         machine.has_progressed |= changes
     if WRITES >> site.kind & 1:
         mark_written(region.written, offset, size)
-    _check_races(machine, thread, number, slot, offset, changes)
+    if not needs_no_witnesses(region):
+        _check_races(machine, thread, number, slot, offset, changes)
     if site.flags & Trait.IS_ASYNCHRONOUS:
         start_copy(machine, thread, address, thread.stamp | site.tag)
     return region.data + offset

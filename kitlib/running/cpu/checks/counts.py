@@ -23,9 +23,8 @@ _LOWEST = -(2**63)
 @inlined
 def count(site: SiteRecord, offset: int) -> None:
     site.occurrences += 1
-    if usually(offset > site.max_offset):
-        site.max_offset = offset
-    elif offset < site.min_offset:
+    site.max_offset = max(site.max_offset, offset)
+    if not usually(offset >= site.min_offset):
         site.min_offset = offset
 
 
@@ -41,9 +40,10 @@ def _hand_in(site: SiteRecord) -> None:
     region.lowest = min(region.lowest, site.min_offset)
     region.highest = max(region.highest, site.max_offset)
     site.tally = 0
-    site.limit = 0
+    site.cell_count = 0
     site.check = site.first_check
     site.saturable_cells = 0
+    site.input_cells = 0
 
 
 @native

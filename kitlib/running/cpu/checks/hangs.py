@@ -1,7 +1,7 @@
 """Finds the launch that can never end: no memory changes, and every thread comes back to a state that it had before."""
 
 from kitlib.running.cpu.checks.tables import Problem
-from kitlib.running.cpu.runtime.native import block_at, inlined, native, thread_at, words
+from kitlib.running.cpu.runtime.native import address_of, block_at, inlined, native, thread_at, words
 from kitlib.running.cpu.runtime.reporting import report
 from kitlib.running.cpu.runtime.state import POLLS, Machine, State, Thread
 
@@ -12,6 +12,7 @@ _FIRST_SNAPSHOT = 2  # rounds without progress
 def poll(machine: Machine, thread: Thread, across_blocks: bool) -> None:
     """The thread looked at memory, or fenced, and changed nothing. If it keeps on, others must get to run."""
     thread.polls += 1
+    machine.poller = address_of(thread)
     if thread.polls % POLLS == 0:
         machine.needs_more_blocks |= across_blocks
         machine.steps -= machine.fuel + 1  # the fuel given up was not spent

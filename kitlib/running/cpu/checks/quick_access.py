@@ -1,24 +1,16 @@
 """The checks of an ordinary load or store in the buffer that its site used last, which is most of what kernels do.
 
-Each `try_` function records the access if it is plainly valid. If not, it changes nothing, and a slower check decides:
-after the one for a first access comes the one for a later access, and then access_path.py. Once a site has needed
-the later one, it starts with that until it uses another buffer or another block runs.
+Each `try_` function records the access to cell number `index` if it is plainly valid. If not, it changes nothing, and
+a slower check decides. A site starts with a `first` check in global memory and a `shared` one in shared memory. Once
+that has failed it uses the `later` one, until it comes to another buffer or block. After that comes access_path.py.
 """
 
-import numpy as np
-
-from kitlib.running.cpu.checks.counts import count
+from kitlib.running.cpu.checks.clocks import kind_of
 from kitlib.running.cpu.checks.initialisation import is_written, mark_written
-from kitlib.running.cpu.checks.race_cells import (
-    is_saturated,
-    last_write,
-    set_first_witness,
-    set_last_write,
-    try_witness,
-    try_write,
-)
+from kitlib.running.cpu.checks.race_cells import is_saturated, last_write, try_witness, try_write
+from kitlib.running.cpu.checks.tables import IS_HISTORY, RELEASABLE, SATURATED, THREAD_BITS, UNSETTLED
 from kitlib.running.cpu.runtime.native import halfwords, inlined, octets, region_at, usually, words
-from kitlib.running.cpu.runtime.sites import SiteRecord
+from kitlib.running.cpu.runtime.sites import AccessKind, SiteRecord
 from kitlib.running.cpu.runtime.state import Machine, Thread
 
 
@@ -33,75 +25,115 @@ def differs(staged: int, data: int, size: int) -> bool:
 
 
 @inlined
-def fits_last_buffer(site: SiteRecord, offset: int, size: int) -> bool:
-    """Whether the access is valid in the buffer that the site used last, and has one cell there."""
-    return usually(np.uint64(offset) < np.uint64(site.limit)) and usually(not offset & (size - 1))
+def _skip_if_saturated(machine: Machine, site: SiteRecord, second_witness: int) -> bool:
+    if not is_saturated(machine, second_witness):
+        return False
+    site.saturable_cells = site.cell_count  # from now on the kernel looks for such cells by itself
+    return True
 
 
 @inlined
-def try_first_read(thread: Thread, offset: int, site: SiteRecord, size: int) -> bool:
+def try_input_read(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
+    """In a buffer that the launch cannot write."""
+    return is_written(region_at(site.region, 0).written, index * size, size)
+
+
+@inlined
+def try_first_read(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
     """Of a cell that nobody has read, in a buffer that was filled before the launch and is not written in it."""
     region = region_at(site.region, 0)
-    cell = region.cells + 8 * (offset // size)
-    if usually(not region.has_writes | region.written) and usually(not words(cell + region.plane)[0]):
-        set_first_witness(region, cell, thread.stamp | site.tag)
+    witnesses = words(site.first_witnesses)
+    if usually(not region.has_writes | region.written) and usually(not witnesses[index]):
+        region.has_witnesses = 1
+        witnesses[index] = thread.stamp | site.tag
         return True
     return False
 
 
 @inlined
-def try_first_write(machine: Machine, thread: Thread, offset: int, site: SiteRecord, size: int) -> bool:
+def try_first_write(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
     """Of a cell that nobody has written, in a buffer that the launch has not read."""
     region = region_at(site.region, 0)
-    cell = region.cells + 8 * (offset // size)
-    if usually(not region.has_witnesses) and usually(not words(cell)[0]):
-        mark_written(region.written, offset, size)
+    writes = words(site.writes)
+    if usually(not region.has_witnesses) and usually(not writes[index]):
+        region.has_writes = 1
+        writes[index] = thread.stamp | site.tag
+        mark_written(region.written, index * size, size)
         machine.has_progressed = 1
-        set_last_write(region, cell, thread.stamp | site.tag)
         return True
     return False
 
 
 @inlined
-def try_later_read(machine: Machine, thread: Thread, offset: int, site: SiteRecord, size: int) -> bool:
-    region = region_at(site.region, 0)
-    cell = region.cells + 8 * (offset // size)
-    write = last_write(region, cell)
-    if not write and not is_written(region.written, offset, size):
+def try_shared_read(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
+    """Of a cell that was written before the block's last barrier. In shared memory that orders all earlier stamps."""
+    write = words(site.writes)[index]
+    first = words(site.first_witnesses)[index]
+    second = words(site.second_witnesses)[index]
+    if not usually(0 < write < machine.barrier) or (write | first | second) & (IS_HISTORY | UNSETTLED):
         return False
-    if is_saturated(machine, region, cell):
-        # From now on the kernel looks for such cells by itself.
-        site.second_witnesses = region.cells + 2 * region.plane
-        site.saturable_cells = region.size // size
+    if second >= machine.barrier:
+        return _skip_if_saturated(machine, site, second)
+    stamp = thread.stamp | site.tag
+    if first < machine.barrier:
+        words(site.first_witnesses)[index] = stamp
+        return True
+    if kind_of(first) != AccessKind.READ:
+        return False
+    if not (first ^ stamp) & THREAD_BITS:
+        words(site.first_witnesses)[index] = stamp
+    else:
+        words(site.second_witnesses)[index] = stamp if (first | stamp) & RELEASABLE else stamp | SATURATED
+    return True
+
+
+@inlined
+def try_shared_write(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
+    """Of a cell that, since the block's last barrier, nobody has written and only this thread has read."""
+    write = words(site.writes)[index]
+    first = words(site.first_witnesses)[index]
+    second = words(site.second_witnesses)[index]
+    if max(write, second) >= machine.barrier or (write | first | second) & (IS_HISTORY | UNSETTLED):
+        return False
+    if first >= machine.barrier and (first ^ thread.stamp) & THREAD_BITS:
+        return False
+    words(site.writes)[index] = thread.stamp | site.tag
+    if not write:
+        mark_written(region_at(site.region, 0).written, index * size, size)
+    machine.has_progressed |= not write or differs(machine.staged, site.data + index * size, size)
+    return True
+
+
+@inlined
+def try_later_read(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
+    region = region_at(site.region, 0)
+    cell = site.writes + 8 * index
+    write = last_write(region, cell)
+    if not write and not is_written(region.written, index * size, size):
+        return False
+    if region.has_second_witnesses and _skip_if_saturated(machine, site, words(site.second_witnesses)[index]):
         return True
     return try_witness(machine, thread, region, cell, write, thread.stamp | site.tag, False, True)
 
 
 @inlined
-def try_later_read_only(machine: Machine, thread: Thread, offset: int, site: SiteRecord, size: int) -> bool:
+def try_later_read_only(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
     region = region_at(site.region, 0)
-    cell = region.cells + 8 * (offset // size)
-    if last_write(region, cell) or not is_written(region.written, offset, size):
+    cell = site.writes + 8 * index
+    if last_write(region, cell) or not is_written(region.written, index * size, size):
         return False
     return try_witness(machine, thread, region, cell, 0, thread.stamp | site.tag, True, False)
 
 
 @inlined
-def try_later_write(machine: Machine, thread: Thread, offset: int, site: SiteRecord, size: int) -> bool:
+def try_later_write(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
     region = region_at(site.region, 0)
-    cell = region.cells + 8 * (offset // size)
+    cell = site.writes + 8 * index
     write = last_write(region, cell)
-    changes = not write or differs(machine.staged, site.data + offset, size)
+    changes = not write or differs(machine.staged, site.data + index * size, size)
     if not try_write(machine, thread, region, cell, write, thread.stamp | site.tag, changes):
         return False
     if not write:
-        mark_written(region.written, offset, size)
+        mark_written(region.written, index * size, size)
     machine.has_progressed |= changes
     return True
-
-
-@inlined
-def admit(site: SiteRecord, offset: int) -> int:
-    """Counts an access that has passed, and gives its host address."""
-    count(site, offset)
-    return site.data + offset

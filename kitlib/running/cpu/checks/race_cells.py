@@ -24,6 +24,11 @@ _SIGN_BIT = -(2**63)
 
 
 @inlined
+def needs_no_witnesses(region: Region) -> bool:
+    return region.only_read_in == region.launch
+
+
+@inlined
 def cell_at(region: Region, offset: int) -> int:
     return region.cells + 8 * (offset >> region.granule)
 
@@ -63,10 +68,9 @@ def set_second_witness(region: Region, cell: int, stamp: int) -> None:
 
 
 @inlined
-def is_saturated(machine: Machine, region: Region, cell: int) -> bool:
-    """Most reads of a tile or a table find it so."""
-    second = words(cell + 2 * region.plane)[0] if region.has_second_witnesses else 0
-    return not (second - machine.saturation_mark) & machine.saturation_bits
+def is_saturated(machine: Machine, second_witness: int) -> bool:
+    """Most reads of a tile or a table find their cell so."""
+    return not (second_witness - machine.saturation_mark) & machine.saturation_bits
 
 
 @inlined

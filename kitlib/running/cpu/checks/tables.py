@@ -77,6 +77,8 @@ class Problem(IntEnum):
     # Subscripts.
     PAST_AXIS = 33
     NEGATIVE_INDEX = 34
+    # The engine's own.
+    UNFORESEEN_WRITE = 35  # to a buffer that compile/write_targets.py took to be out of reach
 
 
 HARMLESS_RACES = bit_set(Problem.SAME_VALUE, Problem.PEEK, Problem.LAST_BLOCK)

@@ -10,6 +10,7 @@ from kitlib.running.cpu.compile.instructions import INSTRUCTIONS
 from kitlib.running.cpu.compile.quick_checks import has_quick_checks, quick_checks
 from kitlib.running.cpu.compile.symbols import Symbols
 from kitlib.running.cpu.compile.translator import translate
+from kitlib.running.cpu.compile.write_targets import WriteTargets
 from kitlib.running.cpu.runtime import host_cpu
 from kitlib.running.cpu.runtime.library import library
 from kitlib.running.cpu.runtime.sites import AccessKind, SiteRecord, Trait, rivals
@@ -26,6 +27,7 @@ class Program:
         self.workspace = symbols.memory.allocate(64, Kind.INTERNAL, name="the grid barrier", is_written=True)
         symbols.buffers["workspace"] = self.workspace
         self._engine = _compile(translate(symbols))
+        self.write_targets = WriteTargets(symbols)
         self._fresh_sites = _site_records(symbols)
         self.sites = self._fresh_sites.copy()
         has_waits = any(site.flags & Trait.IS_COMPARED for site in symbols.sites)
@@ -76,7 +78,8 @@ def _site_records(symbols: Symbols) -> np.ndarray:
         record["place"] = places.setdefault(site.instruction.location, len(places))
         record["operation"] = site.operation
         if has_quick_checks(site.kind, site.size):
-            record["first_check"], record["later_check"] = quick_checks(site.kind, site.size)
+            for field, address in quick_checks(site.kind, site.size).items():
+                record[field] = address
             record["check"] = record["first_check"]
     return records
 

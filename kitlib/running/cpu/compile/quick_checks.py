@@ -1,4 +1,4 @@
-"""How a kernel reaches checks/quick_access.py, and the one check that it makes by itself."""
+"""How a kernel reaches checks/quick_access.py, and the reads that it passes by itself."""
 
 from kitlib.running.cpu.compile.emitter import Emitter
 from kitlib.running.cpu.compile.ir import RecordView, Value
@@ -6,10 +6,11 @@ from kitlib.running.cpu.runtime.library import library
 from kitlib.running.cpu.runtime.sites import ACCESS_SIZES, AccessKind, SiteRecord
 from kitlib.running.ptx.syntax import S64, U64
 
-_CHECKS: dict[int, tuple[str, str]] = {
-    AccessKind.READ: ("first_read", "later_read"),
-    AccessKind.READ_ONLY: ("first_read", "later_read_only"),
-    AccessKind.WRITE: ("first_write", "later_write"),
+_READS = {"first": "first_read", "shared": "shared_read", "input": "input_read", "later": "later_read"}
+_CHECKS: dict[int, dict[str, str]] = {
+    AccessKind.READ: _READS,
+    AccessKind.READ_ONLY: _READS | {"shared": "later_read_only", "later": "later_read_only"},
+    AccessKind.WRITE: {"first": "first_write", "shared": "shared_write", "later": "later_write"},
 }
 
 
@@ -17,24 +18,30 @@ def has_quick_checks(kind: int, size: int) -> bool:
     return kind in _CHECKS and size in ACCESS_SIZES
 
 
-def quick_checks(kind: int, size: int) -> list[int]:
-    """The addresses of those for a cell's first access, and for a later one."""
-    return [library("checks").address(f"{check}_{size}") for check in _CHECKS[kind]]
+def quick_checks(kind: int, size: int) -> dict[str, int]:
+    """Their addresses, by the SiteRecord's fields."""
+    return {f"{use}_check": library("checks").address(f"{check}_{size}") for use, check in _CHECKS[kind].items()}
 
 
 def check_quickly(emitter: Emitter, address: Value, number: int) -> Value:
-    """Gives the host address of an ordinary access by the site `number`."""
+    """Gives the host address of an ordinary access by the site `number`.
+
+    A read of an input or of a saturated cell leaves no witness, so it needs no call.
+    """
     code = emitter.code
     site = emitter.symbols.sites[number]
     record = RecordView(emitter.sites + number * SiteRecord.dtype.itemsize, SiteRecord)
-    if site.kind != AccessKind.READ:
+    if site.kind == AccessKind.WRITE:
         return _call_check(emitter, record, address)
 
-    admitted, checked, done = (code.new_label() for _ in range(3))
+    passed, admitted, checked, done = (code.new_label() for _ in range(4))
     offset = address - record["base"]
-    # A rotation takes the bits of a misaligned offset to the top, and so beyond any cell.
-    cell = offset.intrinsic("fshr", offset, site.size.bit_length() - 1)
+    cell = offset.intrinsic("fshr", offset, site.size.bit_length() - 1)  # as native.exact_quotient
+    # It is not rare, but so placed it costs one jump, and the test below none.
+    with code.when(cell < record["input_cells"], is_rare=True):
+        code.leave(f"br label %{passed}")
     with code.usually(cell < record["saturable_cells"]), code.usually(_is_saturated(emitter, record, cell)):
+        code.fall_into(passed)
         data = _admit(record, offset.to(S64))
         code.fall_into(admitted)
         code.leave(f"br label %{done}")
@@ -57,10 +64,9 @@ def _is_saturated(emitter: Emitter, record: RecordView, cell: Value) -> Value:
 
 
 def _admit(record: RecordView, offset: Value) -> Value:
-    """As quick_access.admit."""
+    """Counts the access as counts.count does, and gives its host address."""
     record["occurrences"] += 1
-    with offset.code.when(offset > record["max_offset"], is_rare=True):
-        record["max_offset"] = offset
+    record["max_offset"] = offset.maximum(record["max_offset"])
     with offset.code.when(offset < record["min_offset"], is_rare=True):
         record["min_offset"] = offset
     return offset + record["data"]

@@ -33,8 +33,10 @@ def _function(code: Code, symbols: Symbols, function: Function) -> None:
         if emitter.position < len(body):
             _instruction(emitter, body[emitter.position])
     code.add(f"ret i64 {emitter.state_on_return}\ndispatch:")
-    cases = " ".join(f"i64 {number}, label %{label}" for number, label in enumerate(emitter.resume_labels, 1))
-    code.add(f"switch {emitter.base.load(emitter.base.type)}, label %start [{cases}]\n}}")
+    cases = " ".join(f"i64 {number}, label %{label}" for number, label in enumerate(["start", *emitter.resume_labels]))
+    # A pointer into a dead frame can overwrite where a device function resumes, but not where the kernel does.
+    default = "impossible" if function.is_entry else "start"
+    code.add(f"switch {emitter.base.load(emitter.base.type)}, label %{default} [{cases}]\nimpossible:\nunreachable\n}}")
 
 
 def _instruction(emitter: Emitter, instruction: Instruction) -> None:

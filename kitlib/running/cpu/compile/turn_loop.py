@@ -16,21 +16,26 @@ def emit_turn_loop(code: Code) -> None:
     code.fall_into("turn")
     thread = RecordView(code.emit(U64, "phi i64 [%first, %before], [%next, %after]"), Thread)
     state = thread["state"]
-    with code.when(state.equals(State.READY) | state.equals(State.POLLING)):
-        _take_turn(code, machine, thread)
-    machine["states"] |= state.like(1).operate("shl", thread["state"])
+    with code.usually(state.equals(State.READY) | state.equals(State.POLLING)):
+        _note_state(machine, _take_turn(code, machine, thread))
+        code.leave("br label %after")
+    _note_state(machine, state)
     code.fall_into("after")
     code.add(f"%next = add {thread.address}, {Thread.dtype.itemsize}")
     is_last = Value(code, U64, "%next").equals(Value(code, U64, "%end"))
     code.add(f"br {is_last}, label %done, label %turn\ndone:\nret i64 %end\n}}")
 
 
-def _take_turn(code: Code, machine: RecordView, thread: RecordView) -> None:
-    machine["polls_before_turn"] = thread["polls"]
+def _note_state(machine: RecordView, state: Value) -> None:
+    machine["states"] |= state.like(1).operate("shl", state)
+
+
+def _take_turn(code: Code, machine: RecordView, thread: RecordView) -> Value:
+    """Gives the thread's new state."""
     state = code.emit(U64, f"call i64 @f0({machine.address}, {thread.address}, {thread['stack']})")
     thread["state"] = state
     fuel = machine["fuel"]
-    with code.when(~fuel.equals(FUEL)):
+    with code.when(~fuel.equals(FUEL), is_rare=True):
         machine["steps"] += fuel.like(FUEL) - fuel
         machine["fuel"] = FUEL
         # To stop the launch is to take the thread's fuel too.
@@ -38,3 +43,4 @@ def _take_turn(code: Code, machine: RecordView, thread: RecordView) -> None:
             code.leave(f"ret {thread.address}")
     with code.when(state.equals(State.AT_HOST), is_rare=True):
         code.leave(f"ret {thread.address}")
+    return state

@@ -3,7 +3,7 @@
 from kitlib.running.cpu.checks.barriers import check_divergence, report_absent
 from kitlib.running.cpu.checks.clocks import join, learn, publish, tick
 from kitlib.running.cpu.checks.race_cells import set_barrier
-from kitlib.running.cpu.checks.tables import Problem
+from kitlib.running.cpu.checks.tables import BLOCK_SHIFT, THREAD_SHIFT, Problem
 from kitlib.running.cpu.runtime.native import address_of, clear, named_barrier_at, native, site_at, thread_at
 from kitlib.running.cpu.runtime.reporting import report
 from kitlib.running.cpu.runtime.sites import Trait
@@ -24,12 +24,11 @@ def pass_barrier(machine: Machine, block: Block, clock: int) -> None:
         learn(machine, address_of(block), address_of(thread_at(block.threads, index)))
         clear(address_of(thread_at(block.threads, index)), _KNOWLEDGE_BYTES)
     threads = block.threads
-    identity = (1 << machine.clock_shift) - 1
+    stamp = clock | block.number << BLOCK_SHIFT
     for index in range(machine.thread_count):
         thread = thread_at(threads, index)
-        if thread.state != State.EXITED:
-            thread.state = State.READY
-            thread.stamp = thread.stamp & identity | clock
+        thread.state = min(thread.state, State.READY.value)  # one that has left stays so
+        thread.stamp = stamp + (index << THREAD_SHIFT)
 
 
 @native
@@ -49,6 +48,19 @@ def _hold_vote(machine: Machine, block: Block, number: int) -> bool:
 
 
 @native
+def _are_any_elsewhere(machine: Machine, block: Block, site: int) -> bool:
+    """Whether a thread waits at another barrier than this. The first loop, with no branch, rules that out quickly."""
+    differences = 0
+    for index in range(machine.thread_count):
+        differences |= thread_at(block.threads, index).site ^ site
+    for index in range(machine.thread_count if differences else 0):
+        thread = thread_at(block.threads, index)
+        if thread.site != site and thread.state == State.AT_BARRIER:
+            return True
+    return False
+
+
+@native
 def release_whole_block(machine: Machine, block: Block) -> bool:
     """For when every live thread is at some barrier: completes it, if it is one that they all share."""
     threads = block.threads
@@ -56,12 +68,7 @@ def release_whole_block(machine: Machine, block: Block) -> bool:
     while thread_at(threads, first).state != State.AT_BARRIER:
         first += 1
     site = thread_at(threads, first).site
-    other_sites = 0
-    for index in range(first, machine.thread_count):
-        thread = thread_at(threads, index)
-        if thread.site != site and thread.state == State.AT_BARRIER:
-            other_sites = 1
-            break
+    other_sites = _are_any_elsewhere(machine, block, site)
     is_plain = not other_sites and site_at(machine.sites, site).flags & Trait.IS_PLAIN_BARRIER
     if not is_plain and not _hold_vote(machine, block, thread_at(threads, first).argument):
         return False

@@ -1,15 +1,30 @@
 """The native functions that translated kernels and the launcher call. Only build_library.py imports this."""
 
-from kitlib.running.cpu.checks import access_path, async_copies, axis_bounds, hangs, quick_access, signals, touched
+from collections.abc import Callable
+
+import numpy as np
+
+from kitlib.running.cpu.checks import (
+    access_path,
+    async_copies,
+    axis_bounds,
+    counts,
+    hangs,
+    quick_access,
+    signals,
+    touched,
+)
 from kitlib.running.cpu.runtime import reporting, scheduler, small_floats
 from kitlib.running.cpu.runtime.native import (
     address_of,
     call,
+    exact_quotient,
+    export_for_each_size,
     exported,
-    exported_for_each_size,
     inlined,
     region_at,
     site_at,
+    usually,
 )
 from kitlib.running.cpu.runtime.sites import SiteRecord, Trait
 from kitlib.running.cpu.runtime.state import Machine, Thread
@@ -38,51 +53,28 @@ def _check_as_later(machine: Machine, thread: Thread, address: int, site: SiteRe
     return call(site.later_check, address_of(machine), address_of(thread), address, address_of(site))
 
 
-@exported_for_each_size
-def first_read(machine: Machine, thread: Thread, address: int, site: SiteRecord, size: int) -> int:
-    offset = address - site.base
-    if not quick_access.fits_last_buffer(site, offset, size):
-        return _check_in_full(machine, thread, address, site)
-    if quick_access.try_first_read(thread, offset, site, size):
-        return quick_access.admit(site, offset)
-    return _check_as_later(machine, thread, address, site)
+def _export_quick_check(name: str, attempt: Callable[..., bool], slower_check: Callable[..., int]) -> None:
+    def check(machine: Machine, thread: Thread, address: int, site: SiteRecord, size: int) -> int:
+        offset = address - site.base
+        index = exact_quotient(offset, size)
+        if not usually(np.uint64(index) < np.uint64(site.cell_count)):
+            return _check_in_full(machine, thread, address, site)
+        if not usually(attempt(machine, thread, site, index, size)):
+            return slower_check(machine, thread, address, site)
+        counts.count(site, offset)
+        return site.data + offset
+
+    export_for_each_size(name, check)
 
 
-@exported_for_each_size
-def first_write(machine: Machine, thread: Thread, address: int, site: SiteRecord, size: int) -> int:
-    offset = address - site.base
-    if not quick_access.fits_last_buffer(site, offset, size):
-        return _check_in_full(machine, thread, address, site)
-    if quick_access.try_first_write(machine, thread, offset, site, size):
-        return quick_access.admit(site, offset)
-    return _check_as_later(machine, thread, address, site)
-
-
-@exported_for_each_size
-def later_read(machine: Machine, thread: Thread, address: int, site: SiteRecord, size: int) -> int:
-    offset = address - site.base
-    fits = quick_access.fits_last_buffer(site, offset, size)
-    if fits and quick_access.try_later_read(machine, thread, offset, site, size):
-        return quick_access.admit(site, offset)
-    return _check_in_full(machine, thread, address, site)
-
-
-@exported_for_each_size
-def later_read_only(machine: Machine, thread: Thread, address: int, site: SiteRecord, size: int) -> int:
-    offset = address - site.base
-    fits = quick_access.fits_last_buffer(site, offset, size)
-    if fits and quick_access.try_later_read_only(machine, thread, offset, site, size):
-        return quick_access.admit(site, offset)
-    return _check_in_full(machine, thread, address, site)
-
-
-@exported_for_each_size
-def later_write(machine: Machine, thread: Thread, address: int, site: SiteRecord, size: int) -> int:
-    offset = address - site.base
-    fits = quick_access.fits_last_buffer(site, offset, size)
-    if fits and quick_access.try_later_write(machine, thread, offset, site, size):
-        return quick_access.admit(site, offset)
-    return _check_in_full(machine, thread, address, site)
+_export_quick_check("input_read", quick_access.try_input_read, _check_in_full)
+_export_quick_check("first_read", quick_access.try_first_read, _check_as_later)
+_export_quick_check("first_write", quick_access.try_first_write, _check_as_later)
+_export_quick_check("shared_read", quick_access.try_shared_read, _check_as_later)
+_export_quick_check("shared_write", quick_access.try_shared_write, _check_as_later)
+_export_quick_check("later_read", quick_access.try_later_read, _check_in_full)
+_export_quick_check("later_read_only", quick_access.try_later_read_only, _check_in_full)
+_export_quick_check("later_write", quick_access.try_later_write, _check_in_full)
 
 
 @exported

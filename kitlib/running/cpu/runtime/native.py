@@ -60,10 +60,9 @@ def exported(function: F) -> F:
     return function
 
 
-def exported_for_each_size(function: F) -> F:
+def export_for_each_size(name: str, function: Callable[..., int]) -> None:
     """As `exported`, with the last parameter made a constant: `read_4` is `read` with a size of 4."""
-    EXPORTED[function.__name__] = inlined(function), ACCESS_SIZES
-    return function
+    EXPORTED[name] = inlined(function), ACCESS_SIZES
 
 
 def _signature(function: Callable[..., Any]) -> Any:
@@ -135,6 +134,18 @@ def call(_: Any, function: Any, first: Any, second: Any, third: Any, fourth: Any
         return builder.call(pointer, arguments[1:])
 
     return types.int64(*[types.int64] * 5), generate
+
+
+@intrinsic
+def exact_quotient(_: Any, dividend: Any, power_of_two: Any) -> Any:
+    """It divides by rotating, so any remainder goes to the top bits, and makes the quotient huge if read unsigned."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        word = ir.IntType(64)
+        rotate = builder.module.declare_intrinsic("llvm.fshr", [word], ir.FunctionType(word, [word] * 3))
+        return builder.call(rotate, [arguments[0], arguments[0], builder.cttz(arguments[1], ir.IntType(1)(0))])
+
+    return types.int64(types.int64, types.int64), generate
 
 
 @intrinsic

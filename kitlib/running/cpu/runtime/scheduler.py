@@ -29,7 +29,9 @@ from kitlib.running.records import bit_set
 
 _CAN_RUN = bit_set(State.READY, State.POLLING, State.AT_HOST)
 _KNOWLEDGE_BYTES = Knowledge.dtype.itemsize
-_ZEROED_THREAD_BYTES = Thread.offset_of("stack_used")
+_THREADS_KNOWLEDGE_BYTES = Thread.offset_of("fingerprint")
+_FIRST_ZEROED = Thread.offset_of("warp_clock")
+_ZEROED_BYTES = Thread.offset_of("state") - _FIRST_ZEROED
 
 
 @inlined
@@ -51,9 +53,26 @@ def _init_seat(machine: Machine, block: Block, seat: int) -> None:
         thread = thread_at(block.threads, index)
         thread.index = index
         thread.stack = machine.stacks + (first + index) * machine.stack_bytes
+        thread.stack_used = machine.frame_bytes
         thread.x = index % machine.block_x
         thread.y = index // machine.block_x % machine.block_y
         thread.z = index // machine.block_x // machine.block_y
+
+
+@inlined
+def _start_threads(machine: Machine, block: Block) -> None:
+    threads = block.threads
+    for index in range(machine.thread_count if machine.has_knowledge else 0):
+        clear(address_of(thread_at(threads, index)), _THREADS_KNOWLEDGE_BYTES)
+    stamp = block.clock | block.number << BLOCK_SHIFT
+    for index in range(machine.thread_count):
+        thread = thread_at(threads, index)
+        clear(address_of(thread) + _FIRST_ZEROED, _ZEROED_BYTES)
+        thread.state = State.READY
+        thread.stamp = stamp | index << THREAD_SHIFT
+        thread.site = -1
+        thread.mask = 0
+        words(thread.stack)[0] = 0  # where it resumes
 
 
 @native
@@ -76,18 +95,7 @@ def _admit(machine: Machine) -> None:
     block.has_lanes = 0
     block.barrier = machine.grid_barrier
     block.clock = machine.grid_barrier
-    threads = block.threads
-    stamp = block.clock | block.number << BLOCK_SHIFT
-    for index in range(machine.thread_count):
-        thread = thread_at(threads, index)
-        clear(address_of(thread), _ZEROED_THREAD_BYTES)
-        thread.state = State.READY
-        thread.stamp = stamp | index << THREAD_SHIFT
-        thread.polls = 0
-        thread.site = -1
-        thread.mask = 0
-        thread.stack_used = machine.frame_bytes
-        words(thread.stack)[0] = 0  # where it resumes
+    _start_threads(machine, block)
     machine.steps += machine.shared_bytes // 8
     machine.admitted += 1
     machine.resident += 1

@@ -85,15 +85,20 @@ class SiteRecord(Record):
     place: int  # the same for all sites that are copies of one piece of source
     operation: int  # a Wait
     first_check: int  # the quick check for a cell's first access
-    later_check: int  # and for any other
+    shared_check: int  # that for shared memory
+    input_check: int  # that for a buffer that the launch cannot write
+    later_check: int  # and that for what those cannot decide
     # The buffer that the running block last used here.
     region: int  # its Region
-    check: int  # the first check, until that has failed once
+    check: int  # the quick check that is tried first
     base: int  # its device address
-    limit: int  # the quick check holds for offsets below this; 0 if it does not apply
     data: int  # the host address of its bytes
-    second_witnesses: int  # and of that plane of its cells
-    saturable_cells: int  # how many cells it has, once the site has met a saturated one; else 0
+    writes: int  # and of the first plane of its cells
+    first_witnesses: int  # of the second
+    second_witnesses: int  # and of the third
+    cell_count: int  # how many cells it has; 0 if the quick checks do not apply
+    saturable_cells: int  # the same, once the site has met a saturated one; else 0
+    input_cells: int  # the same, if all of it was written and the launch cannot write it; else 0
     tally: int  # its Tally, or 0. The next three are yet to be added to that.
     occurrences: int  # how many accesses there were
     min_offset: int  # where the lowest started

@@ -83,29 +83,31 @@ class Knowledge(Record):
 class Thread(Knowledge, spare_words=8):
     """It takes an odd number of cache lines, so that a block's threads do not crowd into a few sets of the cache."""
 
-    warp_clock: int  # of its last barrier with its whole warp
+    # These start at zero if the kernel `has_knowledge`, and are otherwise unused.
     signalled: int  # the clock of its last strong write
     last_seen: int  # stands for the releases that it read last
     observed_history: int  # the identity of the History whose word it compared last
     observed_epoch: int  # and that one's epoch then
-    copies: int  # its newest Copy in flight
-    copy_groups: int  # how many groups of them it has committed
+    # These keep what the seat's last block left.
     fingerprint: int  # of its state at the last snapshot in the search for an endless loop
-    polled: int  # the address at which it last looked fruitlessly
-    origin: int  # one more than the site of the user's last call
-    # All of the above start at zero.
     stack_used: int  # the most bytes of its stack that have been in use
     result: int  # out of a wait: what it gets
     members: int  # out of a wait: the lanes that took part, or how many threads did
-    x: int  # threadIdx.x
-    y: int  # threadIdx.y
     z: int  # threadIdx.z
-    index: int  # its number in its block
-    # What every turn uses fills one cache line.
+    # What a thread needs in order to start fills one cache line.
+    y: int  # threadIdx.y
+    x: int  # threadIdx.x
+    warp_clock: int  # of its last barrier with its whole warp. From here to `state` all start at zero.
+    copies: int  # its newest Copy in flight
+    copy_groups: int  # how many groups of them it has committed
+    polls: int  # its fruitless looks at memory so far
+    polled: int  # the address of the last
+    origin: int  # one more than the site of the user's last call
+    # What every turn uses fills another.
     state: int  # a State
     stamp: int  # who it is, and its clock
     stack: int  # the host address of its stack
-    polls: int  # its fruitless looks at memory so far
+    index: int  # its number in its block
     site: int  # where it waits; once it has left, where it last waited or wrote
     mask: int  # into a wait: the lanes that take part, or a barrier's count of threads
     value: int  # into a wait: what it contributes
@@ -194,7 +196,7 @@ class Machine(Record):
     thread: int  # the Thread that ran last
     turn: int  # which of the resident blocks is running
     next_thread: int  # which of its threads runs next
-    polls_before_turn: int  # the running thread's `polls` when its turn began
+    poller: int  # the last Thread in this round to look at memory fruitlessly
     states: int  # a bit for each State that its threads have reached in this round
     admitted: int  # how many blocks have started
     resident: int  # how many of them have not finished

@@ -10,7 +10,7 @@ def _end_long_turn(machine: Machine, thread: Thread) -> None:
     if thread.state == State.AT_HOST:
         machine.status = machine.status or Stop.HOST_CALL
         machine.has_progressed = 1
-    elif thread.state == State.READY and thread.polls != machine.polls_before_turn:
+    elif thread.state == State.READY and machine.poller == address_of(thread):
         thread.state = State.POLLING
     if machine.steps > machine.pause_at:
         machine.status = machine.status or Stop.PAUSED
@@ -64,6 +64,7 @@ def run_threads(machine: Machine, block: Block) -> bool:
     """One turn for each thread that can run, from `machine.next_thread` on. False if it had to break off."""
     if not machine.next_thread:
         machine.steps += machine.thread_count
+        machine.poller = 0
     machine.fuel = FUEL
     end = address_of(thread_at(block.threads, machine.thread_count))
     while machine.next_thread < machine.thread_count:
