@@ -9,6 +9,7 @@ from kitlib.running.cpu.checks.initialisation import is_written, mark_written, r
 from kitlib.running.cpu.checks.quick_access import differs
 from kitlib.running.cpu.checks.race_cells import cell_at, last_write, needs_no_witnesses, try_witness, try_write
 from kitlib.running.cpu.checks.races import check_cell
+from kitlib.running.cpu.checks.reading_phases import try_to_read_as_input
 from kitlib.running.cpu.checks.signals import may_release
 from kitlib.running.cpu.checks.tables import IS_HISTORY, Problem
 from kitlib.running.cpu.runtime.native import clear, inlined, native, region_at, site_at, tally_at
@@ -77,15 +78,12 @@ def _prepare_cells(machine: Machine, region: Region, size: int) -> None:
 @inlined
 def _allow_quick_checks(site: SiteRecord, region: Region) -> None:
     """For a buffer whose cells are the size of the site's accesses, or that uses none."""
-    site.base = region.base
-    site.data = region.data
     site.writes = region.cells
     site.first_witnesses = region.cells + region.plane
     site.second_witnesses = region.cells + 2 * region.plane
     site.cell_count = region.size // site.size
     if needs_no_witnesses(region):
         site.check = site.input_check
-        site.input_cells = 0 if region.written else site.cell_count
     elif region.space == Space.SHARED and site.check == site.first_check:
         site.check = site.shared_check
 
@@ -117,12 +115,17 @@ def access(machine: Machine, thread: Thread, address: int, number: int) -> int:
         return region.data + offset
     machine.has_read_global |= region.space == Space.GLOBAL
 
+    site.base = region.base
+    site.data = region.data
     if region.watched:
         report(machine, thread, Problem.WATCHED, number, slot, address, 0)
     elif needs_no_witnesses(region) and WRITES >> site.kind & 1:
         report(machine, thread, Problem.UNFORESEEN_WRITE, number, slot, address, 0)
     elif needs_no_witnesses(region) or size == 1 << region.granule:
         _allow_quick_checks(site, region)
+    is_plain_shared_read = region.space == Space.SHARED and site.kind == AccessKind.READ
+    if is_plain_shared_read and try_to_read_as_input(machine, site, offset // size, size):
+        return region.data + offset
     if reads_unwritten(site, region.written, offset):
         report(machine, thread, Problem.UNWRITTEN, number, slot, address, 0)
     changes = False

@@ -2,6 +2,7 @@
 
 from kitlib.running.cpu.runtime.native import halfwords, inlined
 from kitlib.running.cpu.runtime.sites import SiteRecord, Trait
+from kitlib.running.device.regions import Region
 
 
 @inlined
@@ -15,6 +16,16 @@ def written_bytes(bitmap: int, offset: int, size: int) -> int:
 @inlined
 def is_written(bitmap: int, offset: int, size: int) -> bool:
     return written_bytes(bitmap, offset, size) == (1 << size) - 1
+
+
+@inlined
+def extend_filled(region: Region, most_bytes: int) -> None:
+    """Moves `region.filled` on past the written bytes that follow it. `most_bytes` is a multiple of 32, or all."""
+    if not region.written:
+        region.filled = region.size
+    end = min(region.filled + most_bytes, region.size)
+    while region.filled < end and is_written(region.written, region.filled, min(32, end - region.filled)):
+        region.filled = min(region.filled + 32, end)
 
 
 @inlined

@@ -6,12 +6,15 @@ that has failed it uses the `later` one, until it comes to another buffer or blo
 """
 
 from kitlib.running.cpu.checks.clocks import kind_of
-from kitlib.running.cpu.checks.initialisation import is_written, mark_written
+from kitlib.running.cpu.checks.initialisation import extend_filled, is_written, mark_written
 from kitlib.running.cpu.checks.race_cells import is_saturated, last_write, try_witness, try_write
+from kitlib.running.cpu.checks.reading_phases import try_to_read_as_input
 from kitlib.running.cpu.checks.tables import IS_HISTORY, RELEASABLE, SATURATED, THREAD_BITS, UNSETTLED
 from kitlib.running.cpu.runtime.native import halfwords, inlined, octets, region_at, usually, words
 from kitlib.running.cpu.runtime.sites import AccessKind, SiteRecord
 from kitlib.running.cpu.runtime.state import Machine, Thread
+
+_FILLED_AT_A_TIME = 512  # bytes; a launch that reads little of a large buffer must not pay for all of it
 
 
 @inlined
@@ -34,8 +37,11 @@ def _skip_if_saturated(machine: Machine, site: SiteRecord, second_witness: int) 
 
 @inlined
 def try_input_read(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
-    """In a buffer that the launch cannot write."""
-    return is_written(region_at(site.region, 0).written, index * size, size)
+    """In a buffer that the launch cannot write. The kernel then passes reads of its filled part by itself."""
+    region = region_at(site.region, 0)
+    extend_filled(region, _FILLED_AT_A_TIME)
+    site.input_cells = region.filled // size
+    return is_written(region.written, index * size, size)
 
 
 @inlined
@@ -67,6 +73,8 @@ def try_first_write(machine: Machine, thread: Thread, site: SiteRecord, index: i
 @inlined
 def try_shared_read(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
     """Of a cell that was written before the block's last barrier. In shared memory that orders all earlier stamps."""
+    if try_to_read_as_input(machine, site, index, size):
+        return True
     write = words(site.writes)[index]
     first = words(site.first_witnesses)[index]
     second = words(site.second_witnesses)[index]

@@ -10,7 +10,7 @@ from kitlib.running.cpu.compile.instructions import INSTRUCTIONS
 from kitlib.running.cpu.compile.quick_checks import has_quick_checks, quick_checks
 from kitlib.running.cpu.compile.symbols import Symbols
 from kitlib.running.cpu.compile.translator import translate
-from kitlib.running.cpu.compile.write_targets import WriteTargets
+from kitlib.running.cpu.compile.write_targets import WriteTargets, barriers_before_reading
 from kitlib.running.cpu.runtime import host_cpu
 from kitlib.running.cpu.runtime.library import library
 from kitlib.running.cpu.runtime.sites import AccessKind, SiteRecord, Trait, rivals
@@ -59,6 +59,7 @@ def _site_records(symbols: Symbols) -> np.ndarray:
     """A tag still lacks the site's number, whose place in a stamp depends on the size of the grid."""
     groups: dict[tuple[str, int, str | None], int] = {}
     places: dict[object, int] = {}
+    before_reading = barriers_before_reading(symbols)
     records = np.zeros(len(symbols.sites) + 1, SiteRecord.dtype)
     for number, site in enumerate(symbols.sites):
         record = records[number]
@@ -74,6 +75,8 @@ def _site_records(symbols: Symbols) -> np.ndarray:
         record["size"] = site.size
         record["needed"] = site.needed
         record["flags"] = site.flags
+        if site.instruction in before_reading:
+            record["flags"] |= Trait.STARTS_READING
         record["group"] = groups.setdefault((*site.location[:2], site.access), number)
         record["place"] = places.setdefault(site.instruction.location, len(places))
         record["operation"] = site.operation

@@ -37,8 +37,7 @@ def check_quickly(emitter: Emitter, address: Value, number: int) -> Value:
     passed, admitted, checked, done = (code.new_label() for _ in range(4))
     offset = address - record["base"]
     cell = offset.intrinsic("fshr", offset, site.size.bit_length() - 1)  # as native.exact_quotient
-    # It is not rare, but so placed it costs one jump, and the test below none.
-    with code.when(cell < record["input_cells"], is_rare=True):
+    with code.usually(cell < record["input_cells"]):
         code.leave(f"br label %{passed}")
     with code.usually(cell < record["saturable_cells"]), code.usually(_is_saturated(emitter, record, cell)):
         code.fall_into(passed)

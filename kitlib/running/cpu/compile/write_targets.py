@@ -1,11 +1,17 @@
-"""The buffers that a launch cannot write. Reads of those race with nothing, so they need no witnesses."""
+"""What a kernel cannot write, in a launch or between two barriers. Reads of that need no witnesses."""
+
+from itertools import pairwise
 
 from kitlib.running.cpu.compile.symbols import Site, Symbols
+from kitlib.running.cpu.runtime.sites import Trait
+from kitlib.running.cpu.runtime.state import Wait
 from kitlib.running.device.launch import Launch
 from kitlib.running.device.memory import Buffer
+from kitlib.running.ptx import flow
 from kitlib.running.ptx.accesses import MemoryOperand, declared_space, memory_operands
 from kitlib.running.ptx.syntax import PRED, Instruction, Variable, leaves
 
+_WRITES = ("write", "atomic")
 _LARGEST_INDEX = 2**32  # a larger number could be the distance from one buffer to another
 
 
@@ -24,7 +30,7 @@ class WriteTargets:
         """The positions of the parameters' 8-byte words that go into an address."""
         self._whole_words: set[int] = set()
         """Those of them that are loaded in one piece."""
-        writes = (site for site in symbols.sites if site.access in ("write", "atomic"))
+        writes = (site for site in symbols.sites if site.access in _WRITES)
         self._are_known = all(map(self._follow_write, writes))
 
     def out_of_reach(self, launch: Launch) -> list[Buffer]:
@@ -82,3 +88,27 @@ class WriteTargets:
         if load.size >= 8:
             self._whole_words.update(words)
         return True
+
+
+def barriers_before_reading(symbols: Symbols) -> set[Instruction]:
+    """The plain barriers from which no thread can come to a write of shared memory before it comes to another."""
+    if any(site.flags & Trait.IS_ASYNCHRONOUS for site in symbols.sites):  # such a write may land after a barrier
+        return set()
+    sites = [site for site in symbols.sites if site.function is symbols.entry]
+    barriers = {site.instruction for site in sites if site.flags & Trait.IS_PLAIN_BARRIER}
+    if not barriers:
+        return set()
+    writes = [site.instruction for site in sites if _may_lead_to_shared_write(site)]
+    unguarded = {barrier for barrier in barriers if barrier.guard is None}
+    writing = flow.leading_to(symbols.entry, writes, avoiding=unguarded)
+    steps = pairwise(symbols.frames[symbols.entry].body)
+    return {step for step, following in steps if step in barriers and following not in writing}
+
+
+def _may_lead_to_shared_write(site: Site) -> bool:
+    """A barrier for only some threads may let others go on, past a plain one."""
+    if site.operation in (Wait.SYNC, Wait.ALIGNED_SYNC, Wait.ARRIVE):
+        return not site.flags & Trait.IS_PLAIN_BARRIER
+    if site.access in _WRITES:
+        return declared_space(site.instruction) in ("shared", "generic")
+    return site.instruction.opcode == "call"

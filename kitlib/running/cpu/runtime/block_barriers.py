@@ -3,6 +3,7 @@
 from kitlib.running.cpu.checks.barriers import check_divergence, report_absent
 from kitlib.running.cpu.checks.clocks import join, learn, publish, tick
 from kitlib.running.cpu.checks.race_cells import set_barrier
+from kitlib.running.cpu.checks.reading_phases import end_reading_phase, start_reading_phase
 from kitlib.running.cpu.checks.tables import BLOCK_SHIFT, THREAD_SHIFT, Problem
 from kitlib.running.cpu.runtime.native import address_of, clear, named_barrier_at, native, site_at, thread_at
 from kitlib.running.cpu.runtime.reporting import report
@@ -19,6 +20,7 @@ def pass_barrier(machine: Machine, block: Block, clock: int) -> None:
     block.barrier = clock
     block.clock = clock
     set_barrier(machine, clock)
+    end_reading_phase(machine)
     # What one thread knew, all now know. So any thread's atomic carries the fences of all.
     for index in range(machine.thread_count if machine.has_knowledge else 0):
         learn(machine, address_of(block), address_of(thread_at(block.threads, index)))
@@ -77,6 +79,8 @@ def release_whole_block(machine: Machine, block: Block) -> bool:
     if block.live < machine.thread_count and not machine.trapped:
         report_absent(machine, block, site)
     pass_barrier(machine, block, tick(machine, block, block.clock))
+    if is_plain and site_at(machine.sites, site).flags & Trait.STARTS_READING:
+        start_reading_phase(machine)
     return True
 
 

@@ -9,6 +9,7 @@ from kitlib.running.cpu.checks.counts import hand_in_all
 from kitlib.running.cpu.checks.granules import clear_shared_cells, shared_cells
 from kitlib.running.cpu.checks.hangs import is_going_in_circles, report_endless_loops
 from kitlib.running.cpu.checks.race_cells import set_barrier
+from kitlib.running.cpu.checks.reading_phases import end_reading_phase
 from kitlib.running.cpu.checks.tables import BLOCK_SHIFT, SHARED_FOOTPRINT, THREAD_SHIFT
 from kitlib.running.cpu.runtime.block_barriers import pass_barrier, release_named_barriers, release_whole_block
 from kitlib.running.cpu.runtime.native import (
@@ -105,6 +106,7 @@ def _admit(machine: Machine) -> None:
 
 @native
 def _switch_to(machine: Machine, block: Block) -> None:
+    end_reading_phase(machine)
     hand_in_all(machine)
     machine.block = address_of(block)
     machine.block_stamp = block.number << BLOCK_SHIFT
@@ -114,6 +116,7 @@ def _switch_to(machine: Machine, block: Block) -> None:
         region.data = block.shared + region.position
         if region.written:
             region.written = block.shared + machine.shared_bytes + region.position // 8
+        region.filled = 0
         region.cells = shared_cells(machine, block, region)
 
 

@@ -70,6 +70,7 @@ class Trait(IntEnum):
     IS_ASYNCHRONOUS = 512  # the write of a cp.async
     MAY_MOVE_JUNK = 1024  # it may read unwritten local memory, as an unoptimised copy of an empty struct does
     IS_PLAIN_BARRIER = 2048  # barrier 0 of the whole block, with no vote, as __syncthreads() is
+    STARTS_READING = 4096  # a plain barrier after which nothing can write shared memory until the next
 
 
 class SiteRecord(Record):
@@ -98,7 +99,7 @@ class SiteRecord(Record):
     second_witnesses: int  # and of the third
     cell_count: int  # how many cells it has; 0 if the quick checks do not apply
     saturable_cells: int  # the same, once the site has met a saturated one; else 0
-    input_cells: int  # the same, if all of it was written and the launch cannot write it; else 0
+    input_cells: int  # how many of its first cells were written, and cannot be written now
     tally: int  # its Tally, or 0. The next three are yet to be added to that.
     occurrences: int  # how many accesses there were
     min_offset: int  # where the lowest started

@@ -234,6 +234,9 @@ class Machine(Record):
     subscript_seats: int  # how many threads have room of their own for one at each check
     subscripts: int  # that room
     reported_subscripts: int  # for each Report, the number of a check and a subscript
+    is_reading: int  # whether the running block is in a reading phase
+    first_reader: int  # the lowest site that reads shared memory as an input in it
+    last_reader: int  # and the highest
     race: int  # the worst Problem of the access that is being judged
     rival: int  # the stamp of the access that it has that with
     history: int  # the History of the word that was accessed last, if releases may pass through it; else 0
