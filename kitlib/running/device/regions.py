@@ -39,7 +39,7 @@ class Region(Record):
     watched: int  # whether each access to it is reported, which is how a compiled exception shows
     is_descriptor: int  # whether it holds a texture's or a surface's Descriptor
     # The rest belongs to the race detector.
-    filled: int  # how many of its first bytes are known to be written
+    written_prefix: int  # how many of its first bytes are known to be written
     only_read_in: int  # the last launch that was known not to write it
     launch: int  # the launch that the fields below are valid for
     cells: int  # the host address of its first plane of cells

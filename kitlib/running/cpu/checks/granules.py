@@ -15,7 +15,7 @@ def lend_cells(machine: Machine, region: Region) -> None:
     region.cells = machine.arena
     region.plane = 8 * region.size
     region.granule = COARSEST_GRANULE
-    region.filled = 0
+    region.written_prefix = 0
     region.lowest = region.size
     region.highest = -1
     region.has_writes = 0

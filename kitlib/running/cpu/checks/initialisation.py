@@ -19,13 +19,13 @@ def is_written(bitmap: int, offset: int, size: int) -> bool:
 
 
 @inlined
-def extend_filled(region: Region, most_bytes: int) -> None:
-    """Moves `region.filled` on past the written bytes that follow it. `most_bytes` is a multiple of 32, or all."""
-    if not region.written:
-        region.filled = region.size
-    end = min(region.filled + most_bytes, region.size)
-    while region.filled < end and is_written(region.written, region.filled, min(32, end - region.filled)):
-        region.filled = min(region.filled + 32, end)
+def extend_written_prefix(region: Region, most_bytes: int) -> None:
+    """Adds the written bytes that follow the prefix. `most_bytes` is a multiple of 32, or the region's size."""
+    prefix = region.written_prefix if region.written else region.size
+    end = min(prefix + most_bytes, region.size)
+    while prefix < end and is_written(region.written, prefix, min(32, end - prefix)):
+        prefix = min(prefix + 32, end)
+    region.written_prefix = prefix
 
 
 @inlined

@@ -1,12 +1,13 @@
 """The checks of an ordinary load or store in the buffer that its site used last, which is most of what kernels do.
 
 Each `try_` function records the access to cell number `index` if it is plainly valid. If not, it changes nothing, and
-a slower check decides. A site starts with a `first` check in global memory and a `shared` one in shared memory. Once
-that has failed it uses the `later` one, until it comes to another buffer or block. After that comes access_path.py.
+a slower check decides. A site starts with the `input` check in a buffer that the launch cannot write, a `shared` one in
+shared memory, and otherwise a `first` one. Once either of the last two has failed it uses the `later` one, until it
+comes to another buffer or block. After these comes access_path.py.
 """
 
 from kitlib.running.cpu.checks.clocks import kind_of
-from kitlib.running.cpu.checks.initialisation import extend_filled, is_written, mark_written
+from kitlib.running.cpu.checks.initialisation import extend_written_prefix, is_written, mark_written
 from kitlib.running.cpu.checks.race_cells import is_saturated, last_write, try_witness, try_write
 from kitlib.running.cpu.checks.reading_phases import try_to_read_as_input
 from kitlib.running.cpu.checks.tables import IS_HISTORY, RELEASABLE, SATURATED, THREAD_BITS, UNSETTLED
@@ -14,7 +15,7 @@ from kitlib.running.cpu.runtime.native import halfwords, inlined, octets, region
 from kitlib.running.cpu.runtime.sites import AccessKind, SiteRecord
 from kitlib.running.cpu.runtime.state import Machine, Thread
 
-_FILLED_AT_A_TIME = 512  # bytes; a launch that reads little of a large buffer must not pay for all of it
+_PREFIX_STEP = 512  # bytes; a launch that reads little of a large buffer must not pay for all of it
 
 
 @inlined
@@ -37,10 +38,10 @@ def _skip_if_saturated(machine: Machine, site: SiteRecord, second_witness: int) 
 
 @inlined
 def try_input_read(machine: Machine, thread: Thread, site: SiteRecord, index: int, size: int) -> bool:
-    """In a buffer that the launch cannot write. The kernel then passes reads of its filled part by itself."""
+    """In a buffer that the launch cannot write. The kernel then passes reads of its written prefix by itself."""
     region = region_at(site.region, 0)
-    extend_filled(region, _FILLED_AT_A_TIME)
-    site.input_cells = region.filled // size
+    extend_written_prefix(region, _PREFIX_STEP)
+    site.input_cells = region.written_prefix // size
     return is_written(region.written, index * size, size)
 
 

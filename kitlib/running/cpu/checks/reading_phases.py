@@ -4,7 +4,7 @@ No read of shared memory can race in it, and that next barrier orders them all. 
 is read as an input is, with no witnesses. compile/write_targets.py finds the barriers that start one.
 """
 
-from kitlib.running.cpu.checks.initialisation import extend_filled
+from kitlib.running.cpu.checks.initialisation import extend_written_prefix
 from kitlib.running.cpu.runtime.native import inlined, native, region_at, site_at
 from kitlib.running.cpu.runtime.sites import SiteRecord
 from kitlib.running.cpu.runtime.state import Machine
@@ -15,7 +15,7 @@ from kitlib.running.device.regions import Space
 def start_reading_phase(machine: Machine) -> None:
     for slot in range(1, machine.shared_slots + 1):
         region = region_at(machine.regions, slot)
-        extend_filled(region, region.size)
+        extend_written_prefix(region, region.size)
     machine.is_reading = 1
     machine.first_reader = machine.site_count
     machine.last_reader = 0
@@ -26,7 +26,7 @@ def try_to_read_as_input(machine: Machine, site: SiteRecord, index: int, size: i
     """Whether the site's cell `index` can be read so. If it can, the kernel passes the site's next reads by itself."""
     if not machine.is_reading:
         return False
-    cells = region_at(site.region, 0).filled // size
+    cells = region_at(site.region, 0).written_prefix // size
     if index >= cells:
         return False
     site.input_cells = cells

@@ -116,7 +116,7 @@ def _switch_to(machine: Machine, block: Block) -> None:
         region.data = block.shared + region.position
         if region.written:
             region.written = block.shared + machine.shared_bytes + region.position // 8
-        region.filled = 0
+        region.written_prefix = 0
         region.cells = shared_cells(machine, block, region)
 
 

@@ -15,7 +15,7 @@ CONVERGED = -1
 
 
 class State(IntEnum):
-    """What a translated function returns, and what its thread then is."""
+    """What a translated function returns, and what its thread then is. Those after READY become it at a barrier."""
 
     RETURNED = 0
     EXITED = 1
