@@ -35,6 +35,10 @@ def fault(offset, size, thread=5, block=1, **more):
     }
 
 
+def copy(size, offset, room, **more):
+    return fault(offset, room, kind="api_error", reason="range_overrun", bytes=size, kernel=None, **more)
+
+
 def at_address(address, space):
     return case_of({"kind": "invalid_access", "space": space, "address": address})
 
@@ -291,6 +295,8 @@ EXAMPLES = [
     ("bad_free", case_of({"kind": "invalid_free"}), "1 free failed", case_of({"kind": "invalid_free", "severity": "info"})),
     ("leak", case_of({"kind": "leak", "bytes": KIB}), "1 KiB in all", case_of({"kind": "unused_memory", "bytes": KIB})),
     ("elements_for_bytes", case_of(fault(396, 100, log_line=1)), "100 elements of 4 bytes", case_of(fault(200, 100, log_line=1))),
+    ("copy_past_end", case_of(copy(4, 400, 400)), "400 + 4 bytes = 404", case_of(copy(4, 4000, 400))),
+    ("copy_past_end", case_of(copy(128, 384, 400)), "384 + 128 bytes = 512", case_of(copy(128, -4, 400))),
     ("wrong_side_pointer", case_of(fault(0, 8, reason="host_pointer")), "pageable", case_of(fault(8, 8))),
     ("stream_race", between_streams(), "on stream 2", race("global", ("read", 4))),
     ("checker_did_not_run", tool_error("Device not supported"), "not supported", tool_error("Error buffer overflow")),
@@ -333,9 +339,33 @@ def test_overruns_that_start_in_other_threads_have_their_own_causes(apart):
     assert kitlib.diagnose(case)["problem_ids"].tolist() == [[0], [1]]
 
 
+def test_copies_past_the_end_of_one_buffer_are_one_cause():
+    other = copy(404, 0, 400, line=9, alloc_address=0)
+    case = case_of(copy(404, 0, 400), copy(404, 0, 400, line=7), other)
+    assert kitlib.diagnose(case)["problem_ids"].tolist() == [[0, 1], [2]]
+
+
 def test_a_copy_to_an_empty_buffer_is_not_divided_by_its_size():
-    copy = {"kind": "api_error", "reason": "range_overrun", "offset": 0, "bytes": 4, "alloc_bytes": 0}
-    assert kitlib.diagnose(case_of(copy)).empty
+    assert kitlib.diagnose(case_of(copy(4, 0, 0)))["rule"].tolist() == ["copy_past_end"]
+
+
+@pytest.mark.parametrize(
+    ("device_frames", "blames_the_call"),
+    [
+        ([("cub/kernel.cuh", 9)], True),
+        ([("a.cu", 3), ("cub/kernel.cuh", 9)], False),
+        ([("cub/block_load.cuh", 9), ("a.cu", 3)], False),
+        ([(None, None)], False),
+    ],
+)
+def test_an_overrun_in_a_librarys_kernel_is_blamed_on_the_call(device_frames, blames_the_call):
+    frames = [("device", *frame) for frame in device_frames] + [("host", "a.cu", 20)]
+    backtraces = [
+        {"stack_id": 0, "depth": depth, "side": side, "file": file, "line": line}
+        for depth, (side, file, line) in enumerate(frames)
+    ]
+    (advice,) = kitlib.diagnose(case_of(fault(1000, 1000, stack_id=0), backtraces=backtraces))["advice"]
+    assert ("what your call gives it" in advice) == blames_the_call
 
 
 def test_an_overrun_is_not_blamed_on_the_buffers_that_it_passes():

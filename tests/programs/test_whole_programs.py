@@ -204,6 +204,7 @@ def test_thrust_runs_and_its_fault_is_put_on_the_users_line(capsys):
     case = run("with_thrust.cu")
     assert capsys.readouterr().out == "0 999 499500\n"
     assert found(case) == {("invalid_access", 16)}
+    assert "what your call gives it" in kitlib.diagnose(case)["advice"].item()
 
 
 @pytest.mark.slow

@@ -45,6 +45,7 @@ CAUSES: dict[Rule, str] = {
     host_bugs.elements_for_bytes: "invalid_access uninitialized_read api_error",
     host_bugs.bad_free: "invalid_free",
     addresses.missing_bounds_guard: "invalid_access",
+    host_bugs.copy_past_end: "api_error",
     indices.index_past_axis: "invalid_access",
     addresses.misaligned_pointer: "misaligned_access hardware_exception api_error xid",
     assertions.index_out_of_range: "device_assert",

@@ -7,6 +7,7 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, where
 from kitlib.analysis.grouping import own_frames
+from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.rules.indices import flat_faults, same_thread_again
 from kitlib.analysis.selection import count, groups, line_of, place, reported
@@ -106,12 +107,25 @@ def _past_the_end(case: Case, run: pd.DataFrame) -> Diagnosis | None:
             f" for {plural(fault.alloc_bytes // stride, 'element')} of {format_bytes(stride)}."
         )
         rows["launches"] = launch.row
-    if past < fault.alloc_bytes or past <= fault.bytes:
+    if _is_inside_library(case, fault):
+        advice = (
+            "The access is in a library's code, so check what your call gives it: each range must fit its buffer, "
+            "and the output needs room for every result."
+        )
+    elif past < fault.alloc_bytes or past <= fault.bytes:
         advice = "Test the index that is used, with any + 1 or vector width, against the length before the access."
     else:
         advice = "The overrun is as large as the buffer: check its size (bytes or elements?), then guard the index."
     summary = f"{place(fault)} runs past the end of {fault.alloc_name or 'a buffer'}."
     return Diagnosis("high", summary, evidence, advice, rows)
+
+
+def _is_inside_library(case: Case, fault: RowValues) -> bool:
+    """Whether the user's code only called the library that launched the kernel, as with `thrust::copy`."""
+    frames = having(matching(case.backtraces, stack_id=fault.stack_id), "line")
+    is_own = is_own_code(frames["file"])
+    on_device = frames["side"].isin(["device"])
+    return bool(on_device.any() and is_own.any() and not is_own[on_device].any())
 
 
 def _overrun(case: Case, run: pd.DataFrame, pattern: StridePattern | None, stride: int) -> tuple[int, int]:

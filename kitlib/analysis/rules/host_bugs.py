@@ -7,7 +7,7 @@ import pandas as pd
 from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, where
 from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, groups, line_of, place, reported
+from kitlib.analysis.selection import count, groups, line_of, place, reported, split_by
 from kitlib.analysis.strides import fit
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
@@ -133,6 +133,30 @@ def _all_on_buffer(case: Case, finding: RowValues) -> pd.DataFrame:
     found = reported(case, "invalid_access", "uninitialized_read", "api_error")
     found = where(found, ~found["reason"].isin([Reason.FREED, Reason.DEVICE_POINTER]))
     return matching(found, source_id=finding.source_id, alloc_address=finding.alloc_address)
+
+
+def copy_past_end(case: Case) -> Iterator[Diagnosis]:
+    """A copy or a memset starts in a buffer, or right at its end, and does not fit."""
+    overruns = having(reported(case, reasons=(Reason.RANGE_OVERRUN,)), "offset", "bytes", "alloc_bytes")
+    overruns = where(overruns, overruns["offset"].between(0, overruns["alloc_bytes"]))
+    for run in split_by(overruns, "source_id", "alloc_address"):
+        call = first(run)
+        end = call.offset + call.bytes
+        if call.offset == call.alloc_bytes:
+            advice = "It starts at the end, so test the index: the last of n elements is number n − 1."
+        else:
+            advice = (
+                "Compare its size with the buffer's: the count, the type in sizeof, and any offset that is added to "
+                "the pointer. In a loop over chunks, shorten the last one."
+            )
+        yield Diagnosis(
+            "high",
+            f"{_call(call)} runs past the end of {call.alloc_name or 'a buffer'}.",
+            f"Offset {call.offset:,} + {plural(call.bytes, 'byte')} = {end:,}, and the buffer has "
+            f"{plural(call.alloc_bytes, 'byte')}.",
+            advice,
+            {"findings": run},
+        )
 
 
 def wrong_side_pointer(case: Case) -> Iterator[Diagnosis]:

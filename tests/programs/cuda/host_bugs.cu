@@ -79,7 +79,7 @@ SCENARIO(half_cleared, read_before_write) {
     cudaFree(bins);
 }
 
-SCENARIO(copy_one_too_many) {
+SCENARIO(copy_one_too_many, copy_past_end) {
     int *in = allocate(BYTES - 4);
     cudaMemcpy(in, host, BYTES, cudaMemcpyHostToDevice);  // FINDS(copy_one_too_many, api_error)
     cudaFree(in);
@@ -92,7 +92,7 @@ SCENARIO(host_block_by_count, elements_for_bytes) {
     cudaFree(out);
 }
 
-SCENARIO(vector_one_too_short) {
+SCENARIO(vector_one_too_short, copy_past_end) {
     std::vector<int> values(N - 1);
     int *in = allocate();
     OK(cudaMemcpy(in, values.data(), BYTES - 4, cudaMemcpyHostToDevice));
