@@ -1,5 +1,6 @@
 """A progress bar, for work that turns out to be long. It leaves nothing behind."""
 
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ _QUIET_SECONDS = 2
 
 
 @contextmanager
-def bar(title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
+def bar(title: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
     """A function to call with each amount done. The bar shows in a notebook or on a terminal, never in a file."""
     started = time.monotonic()
     done = 0
@@ -21,14 +22,25 @@ def bar(title: str, total: int, unit: str) -> Iterator[Callable[[int], None]]:
         done += amount
         if shown is not None:
             shown.update(amount)
-        elif time.monotonic() - started > _QUIET_SECONDS and done < total:
-            shown = _show(desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B")
+        elif time.monotonic() - started > _QUIET_SECONDS and (total is None or done < total):
+            layout = "{desc}: {n} {unit}" if total is None else None
+            shown = _show(desc=title, total=total, initial=done, unit=unit, unit_scale=unit == "B", bar_format=layout)
 
     try:
         yield advance
     finally:
         if shown is not None:
             shown.close()
+
+
+def wait_for(process: subprocess.Popen[str], title: str, usual_seconds: int | None = None) -> tuple[str, str]:
+    """Counts the seconds until the process ends. Gives its standard output and standard error."""
+    with bar(title, usual_seconds, "s") as advance:
+        while True:
+            try:
+                return process.communicate(timeout=1)
+            except subprocess.TimeoutExpired:
+                advance(1)
 
 
 def _show(**options: Any) -> Any:

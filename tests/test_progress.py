@@ -1,4 +1,5 @@
 import io
+import subprocess
 import sys
 
 import nbformat
@@ -26,6 +27,15 @@ def test_a_bar_goes_to_standard_error_only_if_that_is_a_terminal(monkeypatch, st
     monkeypatch.setattr(sys, "stderr", stream())
     exec(WORK)
     assert ("3/10" in sys.stderr.getvalue()) == is_shown
+
+
+def test_a_wait_of_unknown_length_counts_its_seconds(monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    slow = subprocess.Popen(["sh", "-c", "echo one; sleep 2.5; echo two"], stdout=subprocess.PIPE, text=True)
+    output, _ = progress.wait_for(slow, "Compiling {a}.cu")
+    assert output == "one\ntwo\n"
+    assert "Compiling {a}.cu: 1 s" in sys.stderr.getvalue()
 
 
 def test_a_notebook_shows_a_bar_and_keeps_nothing_of_one_that_ends_short_of_its_total():

@@ -6,8 +6,10 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
+from kitlib import progress
 from kitlib.errors import CompileError, KitlibError, NotCheckedError, ReadError, needing_numba_cuda
 from kitlib.running.compilers import cache
 from kitlib.running.compilers.cache import Built
@@ -59,7 +61,7 @@ def compile_file(source: Path, options: Sequence[str], suffix: str, compiler: st
 
     def build(output: Path) -> list[Path]:
         rule = output.with_suffix(".d")
-        run([*command, "-o", str(output), "-MD", "-MF", str(rule)])
+        run([*command, "-o", str(output), "-MD", "-MF", str(rule)], f"Compiling {source.name}")
         return [source.resolve(), *_prerequisites(rule.read_text(errors="surrogateescape")), *compilers(compiler)]
 
     return cache.cached(f"output{suffix}", recipe(command), build)
@@ -106,13 +108,17 @@ def compilers(nvcc: str | None = None) -> list[Path]:
     return [Path(host_compiler()).resolve(), Path(nvcc or tool("nvcc")).resolve()]
 
 
-def run(command: Sequence[str]) -> str:
+def run(command: Sequence[str], title: str = "Building") -> str:
     """What a compiler prints. If it fails, that is the error's message."""
-    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
-    if done.returncode:
-        said = (done.stderr + done.stdout).strip() or f"{Path(command[0]).name} ended with status {done.returncode}"
+    with subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, text=True, errors="replace") as compiler:
+        try:
+            output, complaint = progress.wait_for(compiler, title)
+        finally:
+            compiler.kill()  # if the wait was interrupted
+    if compiler.returncode:
+        said = (complaint + output).strip() or f"{Path(command[0]).name} ended with status {compiler.returncode}"
         raise CompileError(cache.without_folders(said))
-    return done.stdout
+    return output
 
 
 def shell_safe(file: Path) -> str:

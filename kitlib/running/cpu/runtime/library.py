@@ -82,7 +82,9 @@ def library(unit: str) -> Library:
     """Compiles it first if the cache lacks it, or waits for the process that is doing so."""
     archive = _archive(unit)
     if (object_code := read_archive(archive)) is None:
-        complaint = _wait_for(_start_build(unit, archive, subprocess.PIPE), UNITS[unit])
+        build = _start_build(unit, archive, subprocess.PIPE)
+        title = f"Preparing {UNITS[unit].title}, which is slow only once"
+        _, complaint = progress.wait_for(build, title, UNITS[unit].usual_seconds)
         if (object_code := read_archive(archive)) is None:
             raise NotCheckedError(f"The CPU engine could not compile {UNITS[unit].title}:\n{complaint}")
     return Library(object_code)
@@ -136,13 +138,3 @@ def _start_build(unit: str, archive: Path, errors: int) -> subprocess.Popen[str]
         text=True,
         start_new_session=True,
     )
-
-
-def _wait_for(build: subprocess.Popen[str], unit: Unit) -> str:
-    """Gives what it wrote to standard error."""
-    with progress.bar(f"Preparing {unit.title}, which is slow only once", unit.usual_seconds, "s") as advance:
-        while True:
-            try:
-                return build.communicate(timeout=1)[1]
-            except subprocess.TimeoutExpired:
-                advance(1)
