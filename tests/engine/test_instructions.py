@@ -144,6 +144,28 @@ def test_rounding_down_and_up_bracket_the_exact_result(name, operands):
         assert high == (low if exact == float(low) else np.nextafter(low, np.float32("inf")))
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("kind", ["f16", "bf16"])
+def test_doubles_round_to_the_nearest_small_float_and_ties_to_the_even_one(kind, sign):
+    infinity = {"f16": 0x7C00, "bf16": 0x7F80}[kind]
+    below = np.r_[0:300, 0x3BF0:0x3C90, infinity - 200 : infinity].astype(np.uint16)
+    pairs = np.stack([below, below ^ 1])
+    low, partner = np.float64(pairs.view("f2") if kind == "f16" else (np.uint32(pairs) << 16).view("f4"))
+    tie = low + abs(partner - low) / 2
+    wanted = [
+        (low, below),
+        (np.nextafter(tie, 0), below),
+        (tie, below + below % 2),
+        (np.nextafter(tie, np.inf), below + 1),
+    ]
+    wanted.append((np.array([1e39, 1e308, np.inf]), infinity))
+    for values, bits in wanted:
+        result = evaluate(f"cvt.rn.{kind}.f64 %0, %1", np.uint16, sign * values)
+        np.testing.assert_array_equal(result, bits | (0x8000 if sign < 0 else 0))
+    not_numbers = np.int64([-1, 2**63 - 1, 0x7FF0_0000_0000_0001]).view(np.float64)
+    assert evaluate(f"cvt.rn.{kind}.f64 %0, %1", np.uint16, not_numbers).tolist() == [0x7FFF] * 3
+
+
 def test_fma_rounds_once():
     a = np.float32([1 + 2**-12])
     assert evaluate("fma.rn.f32 %0, %1, %1, %2", np.float32, a, -(a * a))[0] == 2**-24

@@ -76,7 +76,7 @@ def _fuse(form: Form, a: Value, b: Value, c: Value) -> Value:
         return result
     # A small float is rounded again, from this double. An addend too tiny to show in it must still break a tie.
     is_lost = result.equals(a * b) & c.compare("ne", 0) & (_absolute(result) < math.inf)
-    return is_lost.pick(result + (result * 2.0**-40).intrinsic("copysign", c), result)
+    return a.code.except_rarely(result, is_lost, lambda: result + (result * 2.0**-40).intrinsic("copysign", c))
 
 
 def with_carry(form: Form, carry: Value, a: Value, b: Value, c: Value | None = None) -> tuple[Value, Value]:

@@ -78,7 +78,28 @@ def _nearest_half(value: Value) -> Value:
         lost = (1 << (52 - 23)) - 1
         value = ((bits | ((bits & lost) + lost)) & ~lost).view(F64).cast("fptrunc", F32)
     half = value.code.emit(unsigned(16), f"fptrunc {value} to half")
-    return value.is_nan().pick(0x7FFF, value.code.emit(unsigned(16), f"bitcast half {half.name} to i16"))
+    bits = value.code.emit(unsigned(16), f"bitcast half {half.name} to i16")
+    # With a select in place of this branch, LLVM puts off a whole sum until after the checks of all its terms.
+    return value.code.except_rarely(bits, value.is_nan(), lambda: bits.like(0x7FFF))
+
+
+def _nearest_bfloat(value: Value, kind: Type) -> Value:
+    """From a double. Where the result is normal, to round it is to round the double's bits as an integer."""
+    lost_bits = 52 - FORMATS["bf16"][1]
+    lost = (1 << lost_bits) - 1
+    bits = value.view(U64)
+    is_odd = bits >> lost_bits & 1
+    nearest = ((bits + lost // 2 + is_odd) & ~lost).view(F64)
+    usual = (nearest.cast("fptrunc", F32).view(U32) >> 16).to(unsigned(16))
+    size = value.intrinsic("fabs")
+    is_subnormal_or_nan = size.compare("ult", _SMALLEST_NORMAL["bf16"]) & size.compare("une", 0)
+    return value.code.except_rarely(usual, is_subnormal_or_nan, lambda: _narrowed(value, kind, "rn", False))
+
+
+def _narrowed(value: Value, kind: Type, rounding: str, saturates: bool) -> Value:
+    """From a double, to any small format."""
+    bits = value.code.call_runtime("narrow", value, *FORMATS[kind.format], ROUNDINGS.index(rounding), saturates)
+    return (bits << kind.bits - 1 - sum(FORMATS[kind.format])).to(unsigned(kind.bits))
 
 
 def unpack(form: Form, value: Value) -> list[Value]:
@@ -105,12 +126,15 @@ def _finished(form: Form, value: Value, kind: Type) -> Value:
         value = (value <= 0).pick(0, value)
     if not kind.format:
         return value
-    rounding = ROUNDINGS.index(form.has(*ROUNDINGS) or "rn")
-    if kind.format == "f16" and host_cpu.HAS_HALVES and ROUNDINGS[rounding] == "rn" and not form.has("satfinite"):
+    rounding = form.has(*ROUNDINGS) or "rn"
+    saturates = bool(form.has("satfinite"))
+    is_to_nearest = rounding == "rn" and not saturates
+    if kind.format == "f16" and host_cpu.HAS_HALVES and is_to_nearest:
         return _nearest_half(value)
     value = value if value.type == F64 else value.cast("fpext", F64)
-    bits = value.code.call_runtime("narrow", value, *FORMATS[kind.format], rounding, bool(form.has("satfinite")))
-    return (bits << kind.bits - 1 - sum(FORMATS[kind.format])).to(unsigned(kind.bits))
+    if kind.format == "bf16" and is_to_nearest:
+        return _nearest_bfloat(value, kind)
+    return _narrowed(value, kind, rounding, saturates)
 
 
 def clamped(value: Value, kind: Type) -> Value:

@@ -12,18 +12,12 @@ from kitlib.running.ptx.syntax import PRED, S64, U32, U64, Variable, leaves
 
 def index(emitter: Emitter, form: Form) -> None:
     """Most subscripts are plainly in range, and cost one branch."""
-    code = emitter.code
     number = emitter.symbols.index_checks.numbers[form.instruction]
     check = emitter.symbols.index_checks.checks[number]
     address = emitter.read(check.address, U64)
-    usual = code.new_label()
-    unusual = code.new_label()
     is_unusual = ~emitter.read(check.is_unusual, U32).equals(0)
-    code.fall_into(usual)
-    with code.when(is_unusual, is_rare=True):
-        judged = _judge(emitter, check, number, address)
-        code.fall_into(unusual)
-    emitter.write(check.result, code.emit(U64, f"phi i64 [{address.name}, %{usual}], [{judged.name}, %{unusual}]"))
+    judged = emitter.code.except_rarely(address, is_unusual, lambda: _judge(emitter, check, number, address))
+    emitter.write(check.result, judged)
 
 
 def _judge(emitter: Emitter, check: IndexCheck, number: int, address: Value) -> Value:

@@ -1,7 +1,7 @@
 """LLVM IR as text, built through values that behave as PTX's types do. No operation here can trap or give poison."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import count
@@ -13,7 +13,7 @@ from kitlib.running.ptx.syntax import PRED, S64, U64, Type
 from kitlib.running.records import Record
 
 _RARELY = ', !prof !{!"branch_weights", i32 1, i32 2000}'
-_USUALLY = ', !prof !{!"branch_weights", i32 16, i32 1}'
+_USUALLY = ', !prof !{!"branch_weights", i32 500, i32 1}'
 
 
 def spell(kind: Type) -> str:
@@ -82,6 +82,16 @@ class Code:
     def usually(self, condition: "Value") -> AbstractContextManager[None]:
         """As `when`, for code that is to be reached with no jump."""
         return self._conditional(condition, _USUALLY)
+
+    def except_rarely(self, usual: "Value", condition: "Value", compute: Callable[[], "Value"]) -> "Value":
+        """The usual value, or one that is computed only under the condition."""
+        before = self.new_label()
+        computed = self.new_label()
+        self.fall_into(before)
+        with self.when(condition, is_rare=True):
+            rare = compute()
+            self.fall_into(computed)
+        return self.emit(usual.type, f"phi {spell(usual.type)} [{usual.name}, %{before}], [{rare.name}, %{computed}]")
 
     @contextmanager
     def _conditional(self, condition: "Value", weights: str) -> Iterator[None]:
