@@ -22,7 +22,7 @@ def test_the_magics_work_across_cells():
         "print([(f.file, int(f.line)) for case in (first, second) for f in case.findings[:1].itertuples()], out[0])",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    outputs = [cell.outputs for cell in NotebookClient(notebook, timeout=600).execute().cells]
+    outputs = [cell.outputs for cell in NotebookClient(notebook, timeout=600, coalesce_streams=True).execute().cells]
     assert "In[1]:8" in outputs[1][-1].data["text/html"]
     assert outputs[-1][0].text == "[('In[1]', 8), ('kernel.cu', 3)] 2.0\n"
 
