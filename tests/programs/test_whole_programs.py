@@ -238,6 +238,17 @@ def test_a_cell_is_a_program_with_its_own_line_numbers(tmp_path, monkeypatch):
     assert kitlib.status(shell.user_ns["crash"]) == "not checked"
 
 
+def test_a_cell_with_no_kernel_lists_its_own_source_and_not_a_file_of_that_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("main.cu").write_text("// another program")
+    shell = InteractiveShell.instance()
+    shell.run_line_magic("load_ext", "kitlib")
+    cell = "int main() { int *p; cudaMalloc(&p, 4); cudaMemset(p, 0, 5); cudaFree(p); }"
+    case = shell.run_cell_magic("cuda_program", "crash", cell)
+    assert case.listings.set_index("line")["text"].to_dict() == {1: "", 2: cell}
+    assert rules(case) == ["copy_past_end"]
+
+
 def test_run_file_takes_a_script_too(tmp_path, capsys):
     script = tmp_path / "script.py"
     script.write_text("import sys\nprint(sys.argv[1:])")

@@ -75,7 +75,7 @@ def check(
     if stop:
         commands_log.add(Found(stop))
         commands_log.mark_incomplete()
-    return _case_of(list(dict.fromkeys([commands_log, *logs])))
+    return _case_of(list(dict.fromkeys([commands_log, *logs])), tables)
 
 
 def _new_driver(settings: session.Settings, supervisor: Supervisor) -> Driver:
@@ -115,19 +115,19 @@ def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:
     return Finding("tool_error", message, Trace.on_host(stack), tool="app", reason=reason)
 
 
-def _case_of(logs: list[Log]) -> Case:
+def _case_of(logs: list[Log], tables: LineTables) -> Case:
     """A process that launched nothing and did nothing wrong, as one that only lists its tests, is left out."""
     busy = [log for log in logs if any(isinstance(entry, Launched | Found) for entry in log.entries)]
-    return Case.concat(_with_host_source(case_of(log)) for log in busy or logs[-1:])
+    return Case.concat(_with_host_source(case_of(log), tables) for log in busy or logs[-1:])
 
 
-def _with_host_source(case: Case) -> Case:
+def _with_host_source(case: Case, tables: LineTables) -> Case:
     """The files of kernels are listed already, but a host's line may be in another."""
     files = set(case.backtraces["file"].dropna()) - set(case.listings["file"])
     rows = [
         {"source_id": 0, "file": file, "line": number, "text": line}
         for file in sorted(files)
-        for number, line in enumerate((source_text(file) or "").splitlines(), 1)
+        for number, line in enumerate((source_text(tables.paths.get(file, file)) or "").splitlines(), 1)
     ]
     if not rows:
         return case

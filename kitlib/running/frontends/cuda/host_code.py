@@ -31,6 +31,8 @@ class LineTables:
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self._finders: dict[str, subprocess.Popen[str]] = {}
+        self.paths: dict[str, str] = {}
+        """Of the source files that places have named. A cell's file goes by its bare name."""
 
     def places(self, file: str, offset: int) -> list[Place]:
         """The line of an instruction, then those that it was inlined from. An unknown one has line 0 of `file`."""
@@ -48,7 +50,17 @@ class LineTables:
             lines.append(line.rstrip("\n"))
         while line and (line := finder.stdout.readline()) and not re.search(r":[\d?]+( \(.*\))?$", line):
             pass
-        return [_place(*pair, file) for pair in zip(lines[::2], lines[1::2], strict=False)] or [Place(None, file, 0)]
+        places = [self._place(*pair, file) for pair in zip(lines[::2], lines[1::2], strict=False)]
+        return places or [Place(None, file, 0)]
+
+    def _place(self, function: str, location: str, module: str) -> Place:
+        name = None if function == "??" else short_name(function)
+        known = re.fullmatch(r"(.+):([1-9]\d*)(?: \(discriminator \d+\))?", location)
+        if not known:
+            return Place(name, module, 0)
+        file = cache.without_folders(known[1])
+        self.paths[file] = known[1]
+        return Place(name, file, int(known[2]))
 
     def _start(self, file: str) -> "subprocess.Popen[str]":
         command = ["addr2line", "--addresses", "--functions", "--inlines", "--demangle", "-e", file]
@@ -129,9 +141,3 @@ def _mapping(line: str) -> Mapping:
 def _find(mappings: list[Mapping], address: int) -> Mapping | None:
     index = bisect_right(mappings, address, key=lambda mapping: mapping.start) - 1
     return mappings[index] if index >= 0 and address < mappings[index].stop else None
-
-
-def _place(function: str, location: str, module: str) -> Place:
-    known = re.fullmatch(r"(.+):([1-9]\d*)(?: \(discriminator \d+\))?", location)
-    name = None if function == "??" else short_name(function)
-    return Place(name, cache.without_folders(known[1]), int(known[2])) if known else Place(name, module, 0)
