@@ -9,21 +9,23 @@ from kitlib.readers.collector import Collector
 from kitlib.readers.formats import all_formats
 from kitlib.readers.formats.sanitizer import saved_xml
 from kitlib.readers.line_patterns import Json
+from kitlib.readers.paste import may_hold
 from kitlib.readers.paste.json_logs import KEY_OF_A_FORMAT
 
+_ENTITY = "<!ENTITY"
 _JSON_START = re.compile(r'^[ \t]*+(?=\{\s*+"|\[\s*+[{\[])', re.MULTILINE)
 _JSON_KEYS = re.compile(KEY_OF_A_FORMAT)
 
 
 def read(text: str, collector: Collector) -> str:
     """Read the documents, and return the text with empty lines in their place."""
-    if "<!ENTITY" in text:
+    if may_hold(text, _ENTITY) and _ENTITY in text:
         collector.skip("XML that declares entities is refused")
         if saved_xml.OPEN in text:
             collector.note_end(complete=False)
-    else:
+    elif may_hold(text, saved_xml.OPEN):
         text = saved_xml.read(text, collector)
-    if _JSON_KEYS.search(text) or _JSON_START.match(text):
+    if ('"' in text and _JSON_KEYS.search(text)) or _JSON_START.match(text):
         text = _read_json(text, collector)
     return text
 

@@ -3,14 +3,14 @@
 `containers` and `unwrap_log` take the log out of what holds it. From then on, every line keeps its number.
 """
 
-from kitlib.readers.paste.characters import decolour, restore_characters
+from kitlib.readers.paste.characters import decolour, may_hold, restore_characters
 from kitlib.readers.paste.escapes import unescape
 from kitlib.readers.paste.json_logs import is_a_formats_json, unwrap_json
 from kitlib.readers.paste.passage import Line, Passage
 from kitlib.readers.paste.prefixes import rank, strip_prefixes
 from kitlib.readers.paste.wrapping import unwrap
 
-__all__ = ["Line", "Passage", "as_read", "decolour", "rank", "separate", "unwrap", "unwrap_log"]
+__all__ = ["Line", "Passage", "as_read", "decolour", "may_hold", "rank", "separate", "unwrap", "unwrap_log"]
 
 _MOST_WRAPPINGS = 4
 """Docker's JSON may hold a logger's, which holds the `repr` of an exception."""

@@ -9,9 +9,15 @@ _LOOK_ALIKES = {"\ufeff": "", "\u200b": "", "\xa0": " ", "\\*": "*"}
 _LOOK_ALIKES |= {"“": '"', "”": '"', "\u2018": "'", "\u2019": "'"}
 
 
+def may_hold(text: str, sign: str) -> bool:
+    """Whether the text has all the sign's characters. The search for one is many times quicker than that for a word."""
+    return all(character in text for character in sign)
+
+
 def decolour(text: str) -> str:
     """The text without NULs, and without a terminal's colour codes, whether intact or made printable."""
-    text = text.replace("\0", "")
+    if "\0" in text:
+        text = text.replace("\0", "")
     for escape in _ESCAPES:
         if escape[0] in text:
             text = re.sub(rf"{re.escape(escape)}\[[\d;?]{{0,30}}[A-Za-z]", "", text)

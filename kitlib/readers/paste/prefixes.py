@@ -40,10 +40,13 @@ def prefix_of(line: str) -> str:
 
 
 def strip_prefixes(text: str, first_number: int) -> dict[str, Passage]:
+    all_numbers = range(first_number, first_number + len(text) + 1)
+    first_line = text[: text.find("\n") + 1] or text
+    if not prefix_of(first_line) and not _PREFIX.search(text):
+        return {"": Passage(text, all_numbers)}  # without copying the text
     pieces = _PREFIX.split(f"\n{text}")
     if not any(pieces[1::2]):
-        stripped = "\n".join(pieces[::2])[1:] if len(pieces) > 1 else text
-        return {"": Passage(stripped, range(first_number, first_number + len(text) + 1))}
+        return {"": Passage("\n".join(pieces[::2])[1:], all_numbers)}
     lines: dict[str, list[str]] = defaultdict(list)
     numbers: dict[str, list[int]] = defaultdict(list)
     number = first_number - 1

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from itertools import islice
 
-from kitlib.readers.paste import Passage
+from kitlib.readers.paste import Passage, may_hold
 
 _BANNERS = (" COMPUTE-SANITIZER\n", " CUDA-MEMCHECK\n")
 # Where the banner was not pasted.
@@ -37,11 +37,13 @@ def restore_marks(passage: Passage, prefixes: set[str]) -> dict[str, Passage]:
 def _find_prefixes(text: str) -> set[str]:
     found: set[str] = set()
     for banner in _BANNERS:
+        if not may_hold(text, banner):
+            continue
         position = 0
         while len(found) < _MOST_PREFIXES and (position := text.find(banner, position + 1)) >= 0:
             found.add(_start_of_line(text, position))
     for sign in () if found else _OTHER_SIGNS:
-        position = text.find(sign)
+        position = text.find(sign) if may_hold(text, sign) else -1
         # Valgrind's summary goes on after its count.
         if position > 0 and (sign != " ERROR SUMMARY: " or _SUMMARY.match(text, position)):
             found.add(_start_of_line(text, position))

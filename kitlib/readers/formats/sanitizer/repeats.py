@@ -4,7 +4,7 @@ The first record of each shape is read line by line. Its repeats give only their
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +45,7 @@ _RECORDS = {
         rf"(.{{0,4000}}: block: )\[{_index('block')}\], thread: \[{_index('thread')}\]( Assertion `.*\n)"
     ),
 }
-_COMPILED = {sign: re.compile(f"^(?P<whole>{record})", re.ASCII | re.MULTILINE) for sign, record in _RECORDS.items()}
+_COMPILED = {sign: re.compile(f"^{record}", re.ASCII | re.MULTILINE) for sign, record in _RECORDS.items()}
 
 Read = Callable[[Passage], None]
 
@@ -57,42 +57,46 @@ def read(passage: Passage, collector: Collector, read_lines: Read, close_record:
     if record is None:
         read_lines(passage)
         return
-    gaps, shapes, groups = _split(record, text)
+    number_groups = tuple(record.groupindex.values())
+    shape_groups = tuple(group for group in range(1, record.groups + 1) if group not in number_groups)
     known: dict[tuple[str, ...], tuple[int, int]] = {}
     firsts: list[dict[str, Fields]] = []
     repeats: list[int] = []
+    printed: list[str | None] = []
     line = 0
-    for position, (gap, shape, whole) in enumerate(zip(gaps, shapes, groups.pop("whole"), strict=False)):
-        if gap:
+    position = 0
+    for found in record.finditer(text):
+        start, end = found.span()
+        if start > position:
+            gap = text[position:start]
             line += _read_part(gap, numbers, line, read_lines)
             if "SUMMARY" in gap:
                 known.clear()  # The line reader must see that another run has begun.
+        shape = found.group(*shape_groups)
         if first_and_height := known.get(shape):
             first, height = first_and_height
-            repeats += position, numbers[line], first
+            repeats += numbers[line], first
+            printed += found.group(*number_groups)
         else:
             close_record()
             with collector.watching() as added:
-                height = _read_part(whole, numbers, line, read_lines)
+                height = _read_part(found[0], numbers, line, read_lines)
                 close_record()
             if [frame for frame, _ in added if frame != "backtraces"] in (["findings"], ["findings", "hazards"]):
                 known[shape] = len(firsts), height
                 firsts.append(dict(added))
         line += height
-    _read_part(gaps[-1], numbers, line, read_lines)
+        position = end
+    _read_part(text[position:], numbers, line, read_lines)
     if repeats:
-        positions, lines, first_of = np.array(repeats).reshape(-1, 3).T
-        varying = {name: pa.array(texts, pa.string()).take(positions).cast("uint64") for name, texts in groups.items()}
-        _add_copies(firsts, first_of, varying | {"log_line": lines}, collector)
+        lines, first_of = np.array(repeats).reshape(-1, 2).T
+        _add_copies(firsts, first_of, _columns(printed, list(record.groupindex)) | {"log_line": lines}, collector)
 
 
-def _split(record: re.Pattern[str], text: str) -> tuple[list[str], Iterator[tuple[str, ...]], dict[str, list[str]]]:
-    """The text before each record and after the last, the records' shapes, and their named groups as columns."""
-    pieces = record.split(text)
-    stride = record.groups + 1
-    unnamed = [pieces[index::stride] for index in range(1, stride) if index not in record.groupindex.values()]
-    named = {name: pieces[index::stride] for name, index in record.groupindex.items()}
-    return pieces[::stride], zip(*unnamed, strict=True), named
+def _columns(printed: list[str | None], names: list[str]) -> Fields:
+    """`printed` has one record's numbers after another's, each in the order of `names`."""
+    values = pa.array(printed, pa.string()).cast("uint64")
+    return {name: values.take(np.arange(index, len(values), len(names))) for index, name in enumerate(names)}
 
 
 def _read_part(text: str, numbers: Sequence[int], start: int, read_lines: Read) -> int:
