@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from kitlib.running.device.driver import Driver
+    from kitlib.running.cuda.driver import Driver
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -30,7 +30,7 @@ class Checker:
 
     def __init__(self, device: str | None) -> None:
         from kitlib.running import frontends, session
-        from kitlib.running.device import current
+        from kitlib.running.cuda import current
         from kitlib.running.processes import child
 
         child.join()
@@ -52,7 +52,7 @@ class Checker:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
-        from kitlib.running.device import current
+        from kitlib.running.cuda import current
 
         self.driver = self._new_driver()
         self.answered = 0

@@ -7,11 +7,11 @@ from typing import Any
 from kitlib.case import Case
 from kitlib.errors import KitlibError
 from kitlib.running import frontends, session
-from kitlib.running.device import arguments, current
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.launch import dimensions
-from kitlib.running.device.limits import CardChoice
-from kitlib.running.device.module import Kernel
+from kitlib.running.cuda import arguments, current
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.launch import dimensions
+from kitlib.running.cuda.limits import CardChoice
+from kitlib.running.cuda.module import Kernel
 from kitlib.running.processes import child, parent
 from kitlib.running.rows import case_of
 from kitlib.running.session import Settings

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kitlib.case import Case
 from kitlib.errors import KitlibError, KitlibWarning, needing_numba_cuda
-from kitlib.running.cpu.runtime import library
-from kitlib.running.device.limits import CardChoice
+from kitlib.running.cuda.limits import CardChoice
+from kitlib.running.engine.scheduler import library
 from kitlib.running.gpu import sanitizer
 from kitlib.running.gpu.command import run_sanitized
 from kitlib.running.session import Settings
@@ -74,7 +74,7 @@ def run_file(
         return run_script(paths[0], words, settings)
     _check_options(settings)
     with needing_numba_cuda("Building a CUDA program"):
-        from kitlib.running.frontends.cuda import building
+        from kitlib.running.frontends.cpp import building
     _start_engine(settings)
     build = building.build_for_gpu if backend == "gpu" else building.build_for_cpu
     return _run([str(build(paths, options)), *words], settings, input, options)
@@ -150,5 +150,5 @@ def _run(command: list[str], settings: Settings, input: str | None, build_option
         hint = f"; for the file in this folder, write ./{command[0]}" if Path(command[0]).is_file() else ""
         raise KitlibError(f"{command[0]}: there is no such program{hint if '/' not in command[0] else ''}")
     with needing_numba_cuda("Running a CUDA program"):
-        from kitlib.running.frontends.cuda.checking import check
+        from kitlib.running.frontends.cpp.checking import check
     return check(command, settings, input, build_options)

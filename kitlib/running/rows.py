@@ -11,13 +11,13 @@ import numpy as np
 from kitlib.case import Case
 from kitlib.case.schema import column_array
 from kitlib.readers import interpretation
-from kitlib.running.device.launch import Launch, unravel
-from kitlib.running.device.memory import Buffer
-from kitlib.running.device.module import Kernel
-from kitlib.running.device.places import Place, Stack
-from kitlib.running.device.results import TALLIES, Access, Counts, Finding, Result, Side, Target
-from kitlib.running.device.run_log import Allocated, Entry, Exhausted, Found, Freed, Included, Launched, Log
-from kitlib.running.device.sources import Listing
+from kitlib.running.cuda.launch import Launch, unravel
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.places import Place, Stack
+from kitlib.running.cuda.results import TALLIES, Access, Counts, Finding, Result, Side, Target
+from kitlib.running.cuda.run_log import Allocated, Entry, Exhausted, Found, Freed, Included, Launched, Log
+from kitlib.running.cuda.sources import Listing
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import MIB
 

@@ -10,8 +10,8 @@ from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.errors import ReadError
 from kitlib.running import session
-from kitlib.running.cpu.runtime import library
-from kitlib.running.device.results import Finding
+from kitlib.running.cuda.results import Finding
+from kitlib.running.engine.scheduler import library
 from kitlib.running.gpu import sanitizer
 from kitlib.running.processes import commands, parent
 from kitlib.running.rows import case_of

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from kitlib.errors import KitlibError, needing_numba_cuda
-from kitlib.running.cpu.cpu_backend import CpuBackend
-from kitlib.running.device import current, limits
-from kitlib.running.device.device import default_device
-from kitlib.running.device.driver import Backend, Driver, RecordsLaunches
-from kitlib.running.device.limits import CardChoice
-from kitlib.running.device.run_log import Included, Log
+from kitlib.running.cuda import current, limits
+from kitlib.running.cuda.device import default_device
+from kitlib.running.cuda.driver import Backend, Driver, RecordsLaunches
+from kitlib.running.cuda.limits import CardChoice
+from kitlib.running.cuda.run_log import Included, Log
+from kitlib.running.engine.cpu_backend import CpuBackend
 
 
 @dataclass(frozen=True)

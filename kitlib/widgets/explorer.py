@@ -11,7 +11,7 @@ from kitlib import analysis
 from kitlib.case import Case
 from kitlib.errors import KitlibError
 from kitlib.running.api import sanitize
-from kitlib.running.device.limits import CardChoice
+from kitlib.running.cuda.limits import CardChoice
 from kitlib.views import verdict
 from kitlib.views.charts import CHARTS, fitting_charts
 from kitlib.views.charts.blocks_chart import blocks

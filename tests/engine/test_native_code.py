@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kitlib.running.cpu.printf import format_c
-from kitlib.running.cpu.runtime import library
+from kitlib.running.engine.printf import format_c
+from kitlib.running.engine.scheduler import library
 
 RUN_PTX = """import sys, kitlib
 kernel = kitlib.Kernel.from_ptx(".version 8.0\\n.target sm_80\\n.address_size 64\\n.entry k() { ret; }")

@@ -7,10 +7,10 @@ from cuda_source import alarms
 from texture_kernels import fetch
 
 import kitlib
-from kitlib.running.device import textures
-from kitlib.running.device.descriptors import HANDLE_OFFSET, Descriptor
-from kitlib.running.device.device import default_device
-from kitlib.running.device.regions import Space
+from kitlib.running.cuda import textures
+from kitlib.running.cuda.descriptors import HANDLE_OFFSET, Descriptor
+from kitlib.running.cuda.device import default_device
+from kitlib.running.cuda.regions import Space
 
 KERNEL = fetch("2d")
 

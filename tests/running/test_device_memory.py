@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kitlib.running.device.memory import Kind, Memory
-from kitlib.running.device.regions import HOST_REACH
+from kitlib.running.cuda.memory import Kind, Memory
+from kitlib.running.cuda.regions import HOST_REACH
 
 SIZE = 45
 ranges = st.lists(st.integers(0, SIZE), min_size=2, max_size=2).map(sorted)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numba import cuda
 
 import kitlib
-from kitlib.running.device.tensors import Layout
+from kitlib.running.cuda.tensors import Layout
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: install kitlib[triton]")
 

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 from kitlib.errors import KitlibError, needing_numba_cuda
-from kitlib.running.device.current import current_driver, find_driver
+from kitlib.running.cuda.current import current_driver, find_driver
 from kitlib.running.imports import ImportHook
 
 if TYPE_CHECKING:
-    from kitlib.running.device.driver import Driver
-    from kitlib.running.device.module import Kernel
+    from kitlib.running.cuda.driver import Driver
+    from kitlib.running.cuda.module import Kernel
 
 _Apply = Callable[[], AbstractContextManager[Any]]
 

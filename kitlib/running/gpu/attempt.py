@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kitlib.running.device.launch import Launch
-from kitlib.running.device.memory import Buffer
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory import Buffer
 from kitlib.running.gpu import transfer
 from kitlib.running.gpu.build import Build
 from kitlib.running.gpu.counting import Tables

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kitlib.errors import KitlibWarning
-from kitlib.running.device.launch import Launch
-from kitlib.running.device.memory import Buffer
-from kitlib.running.device.results import TALLIES, Finding, Target
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.results import TALLIES, Finding, Target
 from kitlib.running.gpu import transfer
 from kitlib.running.gpu.build import Build
 from kitlib.running.gpu.instrument import SPACES

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from kitlib.case.reasons import Reason
-from kitlib.running.device.launch import Launch, unravel
-from kitlib.running.device.places import Trace
-from kitlib.running.device.results import TALLIES, Access, Counts, Finding, Group, Result
+from kitlib.running.cuda.launch import Launch, unravel
+from kitlib.running.cuda.places import Trace
+from kitlib.running.cuda.results import TALLIES, Access, Counts, Finding, Group, Result
 from kitlib.running.gpu.attempt import Attempt
 from kitlib.running.gpu.counting import Tallies
 from kitlib.running.gpu.editing import EditablePtx

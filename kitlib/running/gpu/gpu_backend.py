@@ -9,9 +9,9 @@ import numpy as np
 
 from kitlib.errors import KitlibError, NotCheckedError
 from kitlib.reference.gpus import Gpu
-from kitlib.running.device.launch import Launch
-from kitlib.running.device.module import Kernel
-from kitlib.running.device.results import Result
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.results import Result
 from kitlib.running.gpu import sanitizer, transfer, workers
 from kitlib.running.gpu.attempt import Attempt
 from kitlib.running.gpu.build import Build, architecture_of

@@ -1,6 +1,6 @@
 """Where an access lies in its buffer, in words."""
 
-from kitlib.running.device.results import Access
+from kitlib.running.cuda.results import Access
 from kitlib.units import plural
 
 

@@ -10,10 +10,10 @@ import pandas as pd
 import pyarrow as pa
 
 from kitlib.readers.inputs import loads
-from kitlib.running.device.launch import Launch
-from kitlib.running.device.memory import Buffer
-from kitlib.running.device.places import Place, Trace
-from kitlib.running.device.results import Access, Finding, Hazard, Side, Target
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.places import Place, Trace
+from kitlib.running.cuda.results import Access, Finding, Hazard, Side, Target
 from kitlib.running.gpu.attempt import Attempt
 from kitlib.running.gpu.build import NUMBERED_FILE
 from kitlib.running.gpu.counting import NULL_REACH, SHARED_WINDOW, CountedLine, Located

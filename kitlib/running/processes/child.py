@@ -14,8 +14,8 @@ from typing import Any
 
 from kitlib.case import casefile
 from kitlib.running import frontends, session
-from kitlib.running.device import current
-from kitlib.running.device.run_log import Entry, Log, has_errors
+from kitlib.running.cuda import current
+from kitlib.running.cuda.run_log import Entry, Log, has_errors
 from kitlib.running.processes import parent
 from kitlib.running.rows import case_of
 

@@ -15,8 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kitlib.case import casefile
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.run_log import Included
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.run_log import Included
 from kitlib.running.session import Settings
 
 VARIABLE = "KITLIB_RUN"

@@ -8,13 +8,13 @@ import numpy as np
 from kitlib.case.reasons import Reason
 from kitlib.errors import KitlibError
 from kitlib.reference.gpus import Gpu
-from kitlib.running.device.launch import Launch
-from kitlib.running.device.memory import Buffer, Kind
-from kitlib.running.device.module import Kernel
-from kitlib.running.device.places import Trace
-from kitlib.running.device.regions import Space
-from kitlib.running.device.results import Finding, Result
-from kitlib.running.device.variables import SPACES
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory import Buffer, Kind
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.places import Trace
+from kitlib.running.cuda.regions import Space
+from kitlib.running.cuda.results import Finding, Result
+from kitlib.running.cuda.variables import SPACES
 from kitlib.running.ptx.syntax import Function
 from kitlib.running.replay.recording import (
     MAX_LAUNCH_BYTES,

@@ -9,12 +9,12 @@ from kitlib.errors import CompileError, KitlibError, NotCheckedError, ReadError
 from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.reference.gpus import Gpu
 from kitlib.running import frontends, session
-from kitlib.running.cpu.cpu_backend import CpuBackend
-from kitlib.running.device import current, limits
-from kitlib.running.device.device import Device
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.module import Kernel
-from kitlib.running.device.run_log import Log
+from kitlib.running.cuda import current, limits
+from kitlib.running.cuda.device import Device
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.run_log import Log
+from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.ptx.syntax import pack
 from kitlib.running.replay.recording import Recording, decode
 from kitlib.running.replay.restoring import restore_buffers, restore_kernel

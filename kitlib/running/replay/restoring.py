@@ -3,13 +3,13 @@
 import numpy as np
 
 from kitlib.errors import ReadError
-from kitlib.running.device import exceptions, textures
-from kitlib.running.device.device import Device
-from kitlib.running.device.memory import Buffer, Kind, Memory
-from kitlib.running.device.module import Kernel, Module
-from kitlib.running.device.regions import Space
-from kitlib.running.device.sources import Listing, Source
-from kitlib.running.device.variables import SPACES
+from kitlib.running.cuda import exceptions, textures
+from kitlib.running.cuda.device import Device
+from kitlib.running.cuda.memory import Buffer, Kind, Memory
+from kitlib.running.cuda.module import Kernel, Module
+from kitlib.running.cuda.regions import Space
+from kitlib.running.cuda.sources import Listing, Source
+from kitlib.running.cuda.variables import SPACES
 from kitlib.running.ptx.syntax import Function, Location, Variable
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode
 

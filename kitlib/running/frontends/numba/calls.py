@@ -10,12 +10,12 @@ import numpy as np
 from numba.cuda.cudadrv import driver as numba_driver
 
 from kitlib.case.reasons import Reason
-from kitlib.running.device.current import current_driver
-from kitlib.running.device.driver import CopyEnd
-from kitlib.running.device.memory import Buffer
-from kitlib.running.device.places import Trace
-from kitlib.running.device.results import Access, Finding, Target
-from kitlib.running.device.streams import Event, Stream
+from kitlib.running.cuda.current import current_driver
+from kitlib.running.cuda.driver import CopyEnd
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.places import Trace
+from kitlib.running.cuda.results import Access, Finding, Target
+from kitlib.running.cuda.streams import Event, Stream
 from kitlib.running.frontends.numba import host_arrays
 
 CALLS: dict[str, Callable[..., Any]] = {}

@@ -13,10 +13,10 @@ import numpy as np
 from numba.cuda.cudadrv import driver as numba_driver
 
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
-from kitlib.running.device import limits
-from kitlib.running.device.current import current_driver, find_driver
-from kitlib.running.device.memory import Buffer, Kind, Memory, reserve
-from kitlib.running.frontends.cuda import properties
+from kitlib.running.cuda import limits
+from kitlib.running.cuda.current import current_driver, find_driver
+from kitlib.running.cuda.memory import Buffer, Kind, Memory, reserve
+from kitlib.running.frontends.cpp import properties
 from kitlib.running.frontends.numba import calls, host_arrays
 
 _event_handles = itertools.count(1)

@@ -12,8 +12,8 @@ from numba.cuda.cudadrv import devicearray
 from numba.cuda.cudadrv import driver as numba_driver
 
 from kitlib.running import frontends, session
-from kitlib.running.device import arrays, current
-from kitlib.running.device.arrays import DeviceArray
+from kitlib.running.cuda import arrays, current
+from kitlib.running.cuda.arrays import DeviceArray
 from kitlib.running.frontends.numba.calls import freed_buffer_at, host_bytes, synchronize
 
 _array_core = devicearray.array_core

@@ -14,10 +14,10 @@ import numpy as np
 from numba.cuda import api
 from numpy.lib.array_utils import byte_bounds
 
-from kitlib.running.device.current import find_driver
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.footprints import Footprint
-from kitlib.running.device.memory import Buffer
+from kitlib.running.cuda.current import find_driver
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.footprints import Footprint
+from kitlib.running.cuda.memory import Buffer
 
 _READING_FUNCTIONS = (np.allclose, np.array_equal, np.concatenate, np.copy, np.dot, np.sort, np.stack, np.where)
 _READING_METHODS = ("astype", "copy", "flatten", "item", "tobytes", "tolist")

@@ -8,12 +8,12 @@ from typing import Any
 
 from kitlib.errors import NotCheckedError
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY, compile_cuda
-from kitlib.running.device import exceptions
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.exceptions import Exceptions
-from kitlib.running.device.module import Kernel
-from kitlib.running.device.places import Place, python_file_name
-from kitlib.running.device.sources import LOCAL_ARRAY, PythonSource, enclosing_function
+from kitlib.running.cuda import exceptions
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.exceptions import Exceptions
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.places import Place, python_file_name
+from kitlib.running.cuda.sources import LOCAL_ARRAY, PythonSource, enclosing_function
 from kitlib.running.frontends.numba import recipes
 
 _ARRAY_SYMBOLS = {

@@ -17,13 +17,13 @@ from numba.cuda.core.errors import NumbaDebugInfoWarning
 from kitlib.case.reasons import Reason
 from kitlib.errors import KitlibError, NotCheckedError
 from kitlib.reference import gpus
-from kitlib.running.device import arguments, limits
-from kitlib.running.device.current import current_driver
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.module import Kernel
-from kitlib.running.device.places import Trace
-from kitlib.running.device.results import Finding
-from kitlib.running.device.run_log import Launched
+from kitlib.running.cuda import arguments, limits
+from kitlib.running.cuda.current import current_driver
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.places import Trace
+from kitlib.running.cuda.results import Finding
+from kitlib.running.cuda.run_log import Launched
 from kitlib.running.frontends.numba import recipes, recompiling
 from kitlib.running.frontends.numba.kernels import from_numba
 

@@ -15,11 +15,11 @@ from numba_cuda_mlir.runtime_errors import ErrorCode
 
 from kitlib.errors import KitlibError
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
-from kitlib.running.device import arguments, exceptions
-from kitlib.running.device.arrays import DeviceArray
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.module import Kernel
-from kitlib.running.device.sources import PythonSource
+from kitlib.running.cuda import arguments, exceptions
+from kitlib.running.cuda.arrays import DeviceArray
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.sources import PythonSource
 from kitlib.running.frontends.numba.kernels import array_names
 
 _ERROR_VARIABLE = "__numba_cuda_mlir_error_code"

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch._tensor import _dtype_to_typestr
 
-from kitlib.running.device.driver import Driver
+from kitlib.running.cuda.driver import Driver
 from kitlib.running.frontends.pytorch import storages
 
 

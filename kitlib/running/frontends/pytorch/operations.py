@@ -12,11 +12,11 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kitlib.case.reasons import Reason
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.memory import reserve
-from kitlib.running.device.places import Trace
-from kitlib.running.device.results import Access, Finding, Target
-from kitlib.running.device.tensors import Layout
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.memory import reserve
+from kitlib.running.cuda.places import Trace
+from kitlib.running.cuda.results import Access, Finding, Target
+from kitlib.running.cuda.tensors import Layout
 from kitlib.running.frontends.pytorch import storages
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
 from kitlib.running.frontends.pytorch.written import mark_written, written_elements

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device as default_device
 
-from kitlib.running.device.driver import Driver
+from kitlib.running.cuda.driver import Driver
 from kitlib.running.frontends.pytorch import array_interface, operations, storages, torch_cuda
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
 

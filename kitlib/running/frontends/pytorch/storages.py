@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from kitlib.running.device import current
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.memory import Buffer, Kind
+from kitlib.running.cuda import current
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.memory import Buffer, Kind
 
 DEVICE = torch.device("cuda", 0)
 HOST = torch.device("cpu")

@@ -10,10 +10,10 @@ from weakref import WeakKeyDictionary
 import torch
 
 from kitlib.reference import gpus
-from kitlib.running.device import limits, streams
-from kitlib.running.device.current import current_driver
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.run_log import Allocated, Freed, Log
+from kitlib.running.cuda import limits, streams
+from kitlib.running.cuda.current import current_driver
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.run_log import Allocated, Freed, Log
 from kitlib.running.frontends.pytorch.storages import DEVICE
 from kitlib.units import MIB, format_bytes
 

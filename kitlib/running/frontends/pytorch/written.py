@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from kitlib.running.device.driver import Driver
+from kitlib.running.cuda.driver import Driver
 from kitlib.running.frontends.pytorch.storages import buffer_of, is_on_device, start_of
 
 

@@ -10,8 +10,8 @@ from triton.backends.driver import DriverBase
 from triton.backends.nvidia.driver import ty_to_cpp
 
 from kitlib.reference import gpus
-from kitlib.running.device import limits
-from kitlib.running.device.current import current_driver
+from kitlib.running.cuda import limits
+from kitlib.running.cuda.current import current_driver
 
 IS_TUNING: ContextVar[bool] = ContextVar("is_tuning", default=False)
 """Whether the autotuner is trying a configuration, which it drops if the card has no room for it."""

@@ -13,14 +13,14 @@ from triton.runtime.errors import OutOfResources
 from kitlib.case.reasons import Reason
 from kitlib.errors import CompileError, NotCheckedError
 from kitlib.reference import gpus
-from kitlib.running.device import arguments
-from kitlib.running.device.current import current_driver
-from kitlib.running.device.driver import Driver
-from kitlib.running.device.module import Kernel
-from kitlib.running.device.places import Trace
-from kitlib.running.device.results import Finding
-from kitlib.running.device.sources import PythonSource
-from kitlib.running.device.tensors import Layout, TensorArgument
+from kitlib.running.cuda import arguments
+from kitlib.running.cuda.current import current_driver
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.places import Trace
+from kitlib.running.cuda.results import Finding
+from kitlib.running.cuda.sources import PythonSource
+from kitlib.running.cuda.tensors import Layout, TensorArgument
 from kitlib.running.frontends.triton import block_pointers, copies, repairs, specialisations, target
 
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.{4})", re.DOTALL)

@@ -14,8 +14,8 @@ from triton.compiler.compiler import ASTSource, CompiledKernel
 from triton.runtime import Autotuner, JITFunction, driver
 from triton.runtime.interpreter import InterpretedFunction
 
-from kitlib.running.device.current import current_driver
-from kitlib.running.device.run_log import Log
+from kitlib.running.cuda.current import current_driver
+from kitlib.running.cuda.run_log import Log
 from kitlib.running.frontends.triton import block_pointers, target, triton_launcher
 
 _hash_source = ASTSource.hash

@@ -1,0 +1,1 @@
+"""The C interfaces through which programs reach CUDA, as thin tables of calls."""

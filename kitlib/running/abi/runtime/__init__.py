@@ -1,0 +1,27 @@
+"""The CUDA runtime, as one plain function for each call, named after it. To add a call, write its function."""
+
+from kitlib.running.abi.runtime import (
+    allocation_calls,
+    array_calls,
+    copy_calls,
+    device_calls,
+    graph_calls,
+    launch_calls,
+    stand_in_calls,
+    stream_calls,
+    texture_calls,
+)
+from kitlib.running.frontends.cpp.call_table import CALLS
+
+__all__ = [
+    "CALLS",
+    "allocation_calls",
+    "array_calls",
+    "copy_calls",
+    "device_calls",
+    "graph_calls",
+    "launch_calls",
+    "stand_in_calls",
+    "stream_calls",
+    "texture_calls",
+]

@@ -1,0 +1,113 @@
+"""Which bytes a launch or a copy touches."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kitlib.running.cuda.launch import Dimensions, Launch, unravel
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.places import Place
+from kitlib.running.cuda.results import Counts, Result
+from kitlib.units import MIB
+
+_BYTES_AT_ONCE = 16 * MIB
+
+
+class Overlap(NamedTuple):
+    offset: int
+    """Of the first byte that both touch."""
+    size: int
+    """How many they both touch."""
+
+
+@dataclass(eq=False, slots=True)
+class Footprint:
+    """Accesses of one kind to one buffer. This class touches every byte from `start` to `stop`, as a copy does."""
+
+    buffer: Buffer
+    access: str
+    start: int
+    stop: int
+
+    @property
+    def bytes(self) -> memoryview:
+        return self.buffer.view[self.start : self.stop]
+
+    def flags(self, start: int, stop: int) -> np.ndarray:
+        """Whether it touches each byte of a part of its range."""
+        return np.ones(stop - start, bool)
+
+    def origin(self, offset: int) -> tuple[Place, Dimensions] | None:
+        """The line and the block of a kernel that touched this byte."""
+        return None
+
+    def conflict(self, other: "Footprint") -> Overlap | None:
+        """Reads do not conflict with reads, nor atomics with atomics."""
+        if self.access == other.access and self.access != "write":
+            return None
+        first = None
+        size = 0
+        end = min(self.stop, other.stop)
+        for start in range(max(self.start, other.start), end, _BYTES_AT_ONCE):
+            stop = min(start + _BYTES_AT_ONCE, end)
+            both = self.flags(start, stop) & other.flags(start, stop)
+            size += int(np.count_nonzero(both))
+            if size and first is None:
+                first = start + int(both.argmax())
+        return None if first is None else Overlap(first, size)
+
+
+class KernelFootprint(Footprint):
+    """`rows` picks from the launch's counts. `bitmap`, if the backend kept one, has a bit for each byte."""
+
+    def __init__(
+        self, buffer: Buffer, access: str, launch: Launch, counts: Counts, rows: np.ndarray, bitmap: np.ndarray | None
+    ) -> None:
+        self._launch = launch
+        self._counts = counts
+        self._rows = rows
+        self._bitmap = bitmap
+        self._sizes = counts.bytes[rows] // counts.occurrences[rows]
+        self._starts = counts.min_offset[rows]
+        self._stops = counts.max_offset[rows] + self._sizes
+        # A line's accesses may differ in size, so only the bitmap knows exactly where they end.
+        stop = int(self._stops.max()) + (0 if bitmap is None else 32)
+        super().__init__(buffer, access, max(int(self._starts.min()), 0), min(stop, buffer.size))
+
+    def flags(self, start: int, stop: int) -> np.ndarray:
+        if self._bitmap is not None:
+            bits = np.unpackbits(self._bitmap[start // 8 : (stop + 7) // 8], bitorder="little")
+            return bits[start % 8 :][: stop - start].view(bool)
+        # From the counts alone, a block's range counts if it accessed enough bytes to fill it, and else its two ends.
+        is_full = self._counts.bytes[self._rows] >= self._stops - self._starts
+        starts = np.concatenate([self._starts, self._stops - self._sizes])
+        stops = np.concatenate([np.where(is_full, self._stops, self._starts + self._sizes), self._stops])
+        depth = np.zeros(stop - start + 1, np.int32)
+        np.add.at(depth, starts.clip(start, stop) - start, 1)
+        np.add.at(depth, stops.clip(start, stop) - start, -1)
+        return depth.cumsum(dtype=np.int32)[:-1] > 0
+
+    def origin(self, offset: int) -> tuple[Place, Dimensions]:
+        distances = np.maximum(self._starts - offset, offset + 1 - self._stops).clip(0)
+        row = self._rows[distances.argmin()]
+        group = self._counts.groups[self._counts.group[row]]
+        place = Place(self._launch.kernel.name, group.file, group.line)
+        return place, unravel(int(self._counts.block[row]), self._launch.grid)
+
+
+def footprints_of(launch: Launch, result: Result) -> list[Footprint]:
+    if not (counts := result.counts):
+        return []
+    groups = defaultdict(list)
+    for number, group in enumerate(counts.groups):
+        if group.target and group.target.buffer:
+            groups[group.target.buffer, group.access].append(number)
+    footprints: list[Footprint] = []
+    for (buffer, access), numbers in groups.items():
+        rows = np.flatnonzero(np.isin(counts.group, numbers) & (counts.faults < counts.occurrences))
+        if len(rows):
+            bitmap = result.touched.get((buffer, access))
+            footprints.append(KernelFootprint(buffer, access, launch, counts, rows, bitmap))
+    return footprints

@@ -1,0 +1,117 @@
+"""Notices a kernel that is written for two or three axes of the grid, and launched with fewer."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from kitlib.case.reasons import Reason
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.results import Counts, Finding, Result, Target
+from kitlib.running.ptx import index_checks
+from kitlib.running.ptx.accesses import memory_operands
+from kitlib.running.ptx.syntax import Function, Instruction, Offset, Special, Variable, leaves
+
+
+class GridAxes:
+    """`writes` are, for y and for z, a kernel's stores whose address follows from the thread's place along it.
+
+    Only a kernel with index checks has any. C++ libraries read all three axes to number a block's threads.
+    """
+
+    def __init__(self, kernel: Kernel) -> None:
+        self.writes: dict[str, list[tuple[Function, Instruction]]] = defaultdict(list)
+        if not any(instruction.opcode == index_checks.OPCODE for instruction in kernel.reach.instructions()):
+            return
+        for function in kernel.reach.functions:
+            sources = _special_sources(function)
+            for instruction in function.body or []:
+                for operand in memory_operands(instruction):
+                    for axis in "yz":
+                        if operand.kind != "read" and f"%tid.{axis}" in sources[operand.address.base]:
+                            self.writes[axis].append((function, instruction))
+
+
+def notes(launch: Launch, result: Result) -> list[Finding]:
+    """An axis of length two or more that no thread steps along leaves at least half of its array unwritten."""
+    kernel = launch.kernel
+    if GridAxes not in kernel.compiled:
+        kernel.compiled[GridAxes] = GridAxes(kernel)
+    counts = result.counts
+    if counts is None or launch.chosen_blocks or not result.is_complete:
+        return []
+    found = []
+    for axis, writes in kernel.compiled[GridAxes].writes.items():
+        number = "xyz".index(axis)
+        if launch.grid[number] == launch.block[number] == 1:
+            found += _unwritten_outputs(launch, counts, axis, writes)[:1]
+    return found
+
+
+def _unwritten_outputs(
+    launch: Launch, counts: Counts, axis: str, writes: list[tuple[Function, Instruction]]
+) -> list[Finding]:
+    by_line = {launch.kernel.module.source.line_of(write[1]): write for write in writes}
+    found = []
+    for group in counts.groups:
+        write = by_line.get((group.file, group.line))
+        if write is None or group.access == "read" or not group.target or not group.target.buffer:
+            continue
+        name, size = group.target[:2]
+        written = _most_bytes_written(counts, group.target)
+        if 2 * written <= size:
+            message = (
+                f"The kernel indexes {name} by the grid's {axis} axis, but the launch has one thread along {axis}, "
+                f"and wrote at most {written:,} of its {size:,} bytes"
+            )
+            note = Finding("other", message, launch.trace([write]), severity="info", reason=Reason.UNUSED_GRID_AXIS)
+            note.columns = {"alloc_name": name, "alloc_bytes": size}
+            found.append(note)
+    return found
+
+
+def _most_bytes_written(counts: Counts, target: Target) -> int:
+    """In each block, no more than it stored, nor than lies between its first store and its last."""
+    is_write = np.array([group.target == target and group.access != "read" for group in counts.groups])
+    rows = is_write[counts.group]
+    stored = counts.bytes[rows]
+    stops = counts.max_offset[rows] + stored // counts.occurrences[rows]
+    starts = counts.min_offset[rows]
+    return int(min(np.minimum(stored, stops - starts).sum(), stops.max() - starts.min()))
+
+
+def _special_sources(function: Function) -> dict[Any, set[str]]:
+    """For each register, the special registers that its value is computed from. `%tid.y` stands for `%ctaid.y` too."""
+    sources: dict[Any, set[str]] = defaultdict(set)
+    steps = [step for step in function.body or [] if step.operands and not isinstance(step.operands[0], Offset)]
+    has_grown = True
+    while has_grown:
+        has_grown = False
+        for step in steps:
+            names = _names_in(step, sources)
+            for result in leaves(step.operands[0]):
+                if isinstance(result, Variable) and not names <= sources[result]:
+                    sources[result] |= names
+                    has_grown = True
+    return sources
+
+
+def _names_in(step: Instruction, sources: dict[Any, set[str]]) -> set[str]:
+    def names_of(operands: list[Any]) -> set[str]:
+        names: set[str] = set()
+        for leaf in leaves(operands):
+            if isinstance(leaf, Special):
+                names.add(leaf.name.replace("%ctaid", "%tid").replace("%nctaid", "%ntid"))
+            elif isinstance(leaf, Variable):
+                names |= sources[leaf]
+        return names
+
+    if step.opcode not in ("mul", "mad"):
+        return names_of(step.operands[1:])
+    factors = [names_of([factor]) for factor in step.operands[1:3]]
+    product = set().union(*factors)
+    # `y * blockDim.x + x` numbers the threads, whatever the launch's shape.
+    if {"%ntid.x"} in factors:
+        product -= {"%tid.y", "%tid.z"}
+    return product | names_of(step.operands[3:])

@@ -1,0 +1,113 @@
+"""One launch, as every backend gets it."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from kitlib.analysis import short_name
+from kitlib.errors import KitlibError
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.places import Place, Stack, Trace
+from kitlib.running.cuda.tensors import TensorArgument
+from kitlib.running.ptx.syntax import Function, Instruction
+
+if TYPE_CHECKING:
+    from kitlib.running.cuda.module import Kernel
+
+Dimensions = tuple[int, int, int]
+
+
+@dataclass(eq=False)
+class Launch:
+    kernel: "Kernel"
+    grid: Dimensions
+    block: Dimensions
+    dynamic_shared: int
+    parameters: bytes
+    """Laid out as the kernel's PTX declares them."""
+    buffers: dict[Buffer, str] = field(default_factory=dict)
+    """Those that the parameters point into, each with its parameter's name."""
+    stack: Stack = ()
+    """The host code that launched it."""
+    shared_limit: int | None = None
+    """The shared memory that the kernel has opted in to; None for all that the card allows."""
+    chosen_blocks: list[int] | None = None
+    """The numbers of the only blocks to run."""
+    needs_footprints: bool = False
+    """Whether other work may overlap it, so that it matters exactly which bytes it touches."""
+    is_cooperative: bool = False
+    """Whether all its blocks must be resident at once. Otherwise a grid barrier traps."""
+    tensors: list[TensorArgument] = field(default_factory=list)
+    """Of a Triton kernel, whose findings name their elements."""
+
+    @property
+    def block_count(self) -> int:
+        return math.prod(self.grid)
+
+    @property
+    def blocks_to_run(self) -> int:
+        return len(self.chosen_blocks) if self.chosen_blocks else self.block_count
+
+    @property
+    def thread_count(self) -> int:
+        """In one block."""
+        return math.prod(self.block)
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.kernel.static_shared_bytes + self.dynamic_shared
+
+    def name_of(self, buffer: Buffer) -> str:
+        return self.buffers.get(buffer) or buffer.description
+
+    def trace(self, calls: Sequence[tuple[Function, Instruction]]) -> Trace:
+        """`calls` has an instruction with its function, then the calls that led to it."""
+        source = self.kernel.module.source
+        frames: list[Place] = []
+        for function, instruction in calls:
+            *inlined, outermost = instruction.location.chain()
+            frames += [Place(None, source.file_name(place.file), place.line) for place in inlined]
+            frames.append(Place(self._function_name(function), source.file_name(outermost.file), outermost.line))
+        function, innermost = calls[0]
+        own = next((instruction for _, instruction in calls if source.own_location(instruction)), innermost)
+        return Trace(Place(self._function_name(function), *source.line_of(own)), tuple(frames), self.stack)
+
+    def _function_name(self, function: Function) -> str:
+        return self.kernel.name if function.name == self.kernel.entry.name else short_name(function.name)
+
+
+def dimensions(what: str, sizes: Any, missing: int = 1) -> Dimensions:
+    """One to three integers as three."""
+    try:
+        given = [operator.index(size) for size in (sizes if isinstance(sizes, tuple | list) else [sizes])]
+    except TypeError:
+        given = []
+    if not 1 <= len(given) <= 3 or max(map(abs, given)) >= 2**63:
+        raise KitlibError(f"The {what} must be one to three integers, not {sizes!r}")
+    x, y, z = [*given, missing, missing][:3]
+    return x, y, z
+
+
+def block_numbers(blocks: Any, grid: Dimensions) -> list[int]:
+    """Blocks given by number or by (x, y, z), as numbers in order."""
+    numbers = set()
+    for block in blocks if hasattr(blocks, "__iter__") else [blocks]:
+        index = dimensions("block in `blocks`", block, missing=0)
+        bounds = grid if isinstance(block, tuple | list) else (math.prod(grid), 1, 1)
+        if not all(0 <= position < bound for position, bound in zip(index, bounds, strict=True)):
+            raise KitlibError(f"A grid of {' × '.join(map(str, grid))} blocks has no block {block}")
+        x, y, z = index
+        numbers.add(x + grid[0] * (y + grid[1] * z))
+    if not numbers:
+        raise KitlibError("`blocks` names no block")
+    return sorted(numbers)
+
+
+def unravel(number: Any, shape: Dimensions) -> Any:
+    """The x, y and z of a thread's or a block's number, or of an array of them."""
+    # NumPy divides several times as fast as it takes a remainder.
+    rows = number // shape[0]
+    z = rows // shape[1]
+    return number - rows * shape[0], rows - z * shape[1], z

@@ -1,0 +1,143 @@
+"""The card whose limits a run applies, and what it would refuse."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import pandas as pd
+
+from kitlib.errors import KitlibError
+from kitlib.reference import gpus
+from kitlib.reference.gpus import Gpu
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.places import Stack, Trace
+from kitlib.running.cuda.results import Finding
+from kitlib.units import GIB, KIB, format_bytes
+
+CardChoice = str | Mapping[str, Any] | pd.Series | pd.DataFrame | None
+"""What `device=` takes."""
+
+DEFAULT_CARD = Gpu("kitlib", "9.0", 132, 80 * GIB)
+"""An H100's figures, which stand in for those that are not given. Its memory is reported, but is no limit."""
+DEFAULT_SHARED_BYTES = 48 * KIB
+"""What a block may have without opting in to more, and the most that may be static."""
+
+
+def choose(device: CardChoice) -> Gpu | None:
+    """From a name, or from a row of `case.devices` with what it lacks filled in from its name."""
+    if device is None:
+        return None
+    if isinstance(device, str):
+        if card := gpus.find_gpu(device):
+            return card
+        known = ", ".join(gpu.name for gpu in gpus.GPUS)
+        raise KitlibError(f"No card called {device!r} is listed. Pass a row of case.devices, or one of: {known}")
+    if isinstance(device, pd.DataFrame) and len(device) != 1:
+        raise KitlibError(f"device takes one row of case.devices, not {len(device)}")
+    row: Any = device.iloc[0] if isinstance(device, pd.DataFrame) else device
+    given = {field.name: row.get(field.name) for field in fields(Gpu) if pd.notna(row.get(field.name))}
+    given |= {name: int(given[name]) for name in ("sm_count", "total_bytes") if name in given}
+    return replace(gpus.find_gpu(given.get("name", "")) or Gpu("the card"), **given)
+
+
+def figures_of(card: Gpu | None) -> Any:
+    """The card with no figure unknown, for a program that asks for its properties."""
+    known = {name: value for name, value in vars(card).items() if value} if card else {}
+    return replace(DEFAULT_CARD, **known)
+
+
+def card_row(card: Gpu) -> dict[str, Any]:
+    """For `case.devices`."""
+    return {"device": 0, "numbering": "cuda", **vars(card)}
+
+
+class Capacity:
+    """The live buffers that a run knows of, and how much of the card they take."""
+
+    def __init__(self) -> None:
+        self._buffers: set[Buffer] = set()
+        self.used_bytes = 0
+
+    def __contains__(self, buffer: Buffer) -> bool:
+        return buffer in self._buffers
+
+    def add(self, buffer: Buffer) -> None:
+        self._buffers.add(buffer)
+        # Managed memory is paged out to the host when the card is full.
+        if not buffer.is_on_host:
+            self.used_bytes += buffer.size
+
+    def remove(self, buffer: Buffer) -> bool:
+        """Says whether it was there."""
+        if buffer not in self._buffers:
+            return False
+        self._buffers.remove(buffer)
+        if not buffer.is_on_host:
+            self.used_bytes -= buffer.size
+        return True
+
+    def free_bytes(self, card: Gpu | None) -> int:
+        return max(figures_of(card).total_bytes - self.used_bytes, 0)
+
+    def has_room(self, size: int, card: Gpu | None) -> bool:
+        return not card or not card.total_bytes or size <= max(card.total_bytes - self.used_bytes, 0)
+
+
+def out_of_memory(size: int, free_bytes: int, card: Gpu, stack: Stack) -> Finding:
+    room = f"{format_bytes(free_bytes)} of its {format_bytes(card.total_bytes or 0)} free"
+    message = f"Out of memory: {format_bytes(size)} was asked for, and {card.name} has {room}"
+    columns = {"error_code": 2, "error_name": "cudaErrorMemoryAllocation", "bytes": size, "device": 0}
+    return Finding("out_of_memory", message, Trace.on_host(stack), columns=columns)
+
+
+def resident_blocks(card: Gpu | None, threads: int, shared_bytes: int = 0, registers: int | None = None) -> int:
+    """The most blocks that the whole card can run at once, as a grid barrier needs."""
+    figures = figures_of(card)
+    return figures.sm_count * gpus.resident_blocks(
+        gpus.limits(figures.compute_capability), threads, shared_bytes, registers or 0
+    )
+
+
+def refusal(launch: Launch, card: Gpu | None, registers: int | None) -> Finding | None:
+    """Why the card would not start the launch, if it would not."""
+    limits = gpus.limits(card.compute_capability if card else None)
+    limits = replace(limits, shared_bytes=min(limits.shared_bytes, launch.shared_limit or limits.shared_bytes))
+    shape = launch.grid, launch.block, launch.shared_bytes
+    if _declared_limits(launch) or gpus.launch_violations(limits, *shape):
+        broken = gpus.launch_violations(limits, *shape, registers or 0) + _declared_limits(launch)
+        return _refused(launch, broken, 9, "cudaErrorInvalidConfiguration")
+    if broken := gpus.launch_violations(limits, *shape, registers or 0):
+        return _refused(launch, broken, 701, "cudaErrorLaunchOutOfResources")
+    if not launch.is_cooperative:
+        return None
+    resident = resident_blocks(card, launch.thread_count, launch.shared_bytes, registers)
+    if launch.block_count <= resident:
+        return None
+    need = f"a grid barrier needs all {launch.block_count:,} blocks resident"
+    broken = [f"{need}, and at most {resident:,} of this size can be"]
+    return _refused(launch, broken, 720, "cudaErrorCooperativeLaunchTooLarge")
+
+
+def _declared_limits(launch: Launch) -> list[str]:
+    """A sentence for each that is broken of the limits that the kernel sets itself, or that hold on every card."""
+    kernel = launch.kernel
+    broken = []
+    if launch.dynamic_shared < 0:
+        broken.append(f"the size of dynamic shared memory, {launch.dynamic_shared:,}, is negative")
+    if kernel.static_shared_bytes > DEFAULT_SHARED_BYTES:
+        static = format_bytes(kernel.static_shared_bytes)
+        broken.append(f"{static} of static shared memory is over the limit of 48 KiB; more than that must be dynamic")
+    if (most := kernel.entry.bounds.get("maxntid")) and launch.thread_count > math.prod(most):
+        bound = f"the kernel's launch bound of {math.prod(most):,}"
+        broken.append(f"a block of {launch.thread_count:,} threads is over {bound}")
+    if (required := kernel.entry.bounds.get("reqntid")) and launch.block != (*required, 1, 1)[:3]:
+        broken.append(f"the kernel requires blocks of {' × '.join(map(str, required))} threads")
+    return broken
+
+
+def _refused(launch: Launch, broken: list[str], code: int, name: str) -> Finding:
+    columns = {"error_code": code, "error_name": name, "api": "cuLaunchKernel"}
+    message = f"The launch cannot start: {'; '.join(broken)}"
+    return Finding("api_error", message, Trace.on_host(launch.stack), columns=columns)

@@ -1,0 +1,100 @@
+"""The record of a checked run: what happened, in order."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from kitlib.case import Case
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.places import Stack
+from kitlib.running.cuda.results import Finding, Result
+
+
+class Allocated(NamedTuple):
+    buffer: Buffer
+
+
+class Freed(NamedTuple):
+    buffer: Buffer
+
+
+class Exhausted(NamedTuple):
+    """An allocation that the card had no room for."""
+
+    size: int
+    free_bytes: int
+    stack: Stack
+
+
+class Launched(NamedTuple):
+    launch: Launch
+    result: Result
+
+
+class Found(NamedTuple):
+    """A finding that is not in a launch's result."""
+
+    finding: Finding
+    launch: Launch | None = None
+
+
+class Included(NamedTuple):
+    """A run inside this one that is a source of its own: a block with other options, or a child process."""
+
+    run: "Log | Case"
+
+
+Entry = Allocated | Freed | Exhausted | Launched | Found | Included
+
+
+@dataclass(eq=False)
+class Log:
+    origin: str
+    """The backend."""
+    cards: list[dict[str, Any]] = field(default_factory=list)
+    """Rows for `case.devices`. The last is the card whose limits apply."""
+    checks: str | None = None
+    """The tools of compute-sanitizer that run."""
+    outer: "Log | None" = None
+    """The log of the block around a single launch, which gets every entry too."""
+    name: str | None = None
+    """What was run, if that is more than its kernels."""
+    entries: list[Entry] = field(default_factory=list)
+    is_complete: bool = True
+    _told: set[object] = field(default_factory=set)
+
+    def add(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        if self.outer:
+            self.outer.add(entry)
+
+    def is_news(self, subject: object) -> bool:
+        """True the first time that it is asked about this subject."""
+        is_new = subject not in self._told
+        self._told.add(subject)
+        return is_new
+
+    def mark_incomplete(self) -> None:
+        self.is_complete = False
+        if self.outer:
+            self.outer.mark_incomplete()
+
+    def launch_count(self) -> int:
+        return sum(isinstance(entry, Launched) for entry in self.entries)
+
+    def has_errors(self, start: int = 0) -> bool:
+        """Whether an entry from `start` on holds a finding of the severity `error`."""
+        return any(has_errors(entry) for entry in self.entries[start:])
+
+
+def has_errors(entry: Entry) -> bool:
+    match entry:
+        case Launched(_, result):
+            return any(finding.severity == "error" for finding in result.findings)
+        case Found(finding, _):
+            return finding.severity == "error"
+        case Included(Log() as log):
+            return log.has_errors()
+        case Included(Case() as case):
+            return bool((case.findings["severity"] == "error").any())
+    return False

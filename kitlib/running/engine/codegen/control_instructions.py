@@ -1,0 +1,162 @@
+"""Branches and calls, also of the functions that CUDA's runtime would supply."""
+
+from typing import Any
+
+from kitlib.running.engine.checks.tables import Problem
+from kitlib.running.engine.codegen.emitter import Emitter
+from kitlib.running.engine.codegen.form import Form
+from kitlib.running.engine.codegen.ir import Value, unsigned
+from kitlib.running.engine.codegen.semantics import Semantics, no_result
+from kitlib.running.engine.scheduler.state import State, Wait
+from kitlib.running.ptx.flow import branch_targets
+from kitlib.running.ptx.syntax import U32, U64, Function, Instruction, Label, Variable
+
+_HOST_CALLS = {"vprintf": Wait.PRINTF, "malloc": Wait.MALLOC, "free": Wait.FREE}
+
+
+def _jump(emitter: Emitter, label: Label) -> None:
+    if label.position <= emitter.position:
+        emitter.spend(emitter.position - label.position + 1, f"at{label.position}")
+    emitter.code.leave(f"br label %at{label.position}")
+
+
+def branch(emitter: Emitter, form: Form) -> None:
+    form.ignore("uni")
+    form.operands(1)
+    if len(targets := branch_targets(form.instruction)) != 1:
+        raise form.invalid("needs a label")
+    _jump(emitter, targets[0])
+
+
+def branch_by_index(emitter: Emitter, form: Form) -> None:
+    form.ignore("uni", "idx")
+    index = emitter.read(form.operands(2)[0], U32)
+    for number, label in enumerate(branch_targets(form.instruction)):
+        with emitter.code.when(index.equals(number)):
+            _jump(emitter, label)
+    emitter.abort(Problem.BAD_CALL)
+
+
+def leave(emitter: Emitter, form: Form) -> None:
+    form.ignore("uni")
+    emitter.code.leave(f"ret i64 {emitter.state_on_return if form.opcode == 'ret' else State.EXITED}")
+
+
+def call(emitter: Emitter, form: Form) -> None:
+    form.ignore("uni")
+    operands = form.operands(1, 4)
+    results, *operands = operands if len(operands) > 1 and isinstance(operands[0], list) else [[], *operands]
+    callee = operands[0]
+    arguments = next((operand for operand in operands[1:] if isinstance(operand, list)), [])
+    if emitter.symbols.sites[site := emitter.site()].is_users:
+        emitter.thread["origin"] = site + 1
+    if isinstance(callee, Function):
+        if not _fits(callee, results, arguments):
+            raise form.invalid(f"does not match the declaration of {callee.name}")
+        _call(emitter, callee, results, arguments)
+        return
+    pointer = emitter.read(callee, U64)
+    done = emitter.code.new_label()
+    for function in emitter.symbols.indirect:
+        if _fits(function, results, arguments):
+            with emitter.code.when(pointer.equals(emitter.address_of(function))):
+                _call(emitter, function, results, arguments)
+                emitter.code.leave(f"br label %{done}")
+    emitter.abort(Problem.BAD_CALL)
+    emitter.code.fall_into(done)
+
+
+def _fits(function: Function, results: list[Any], arguments: list[Any]) -> bool:
+    # Numba expects a result even from a C function that it was told is void.
+    results_match = not results or len(function.results) in (0, len(results))
+    return results_match and len(arguments) == len(function.parameters) and not function.is_entry
+
+
+def _call(emitter: Emitter, callee: Function, results: list[Any], arguments: list[Any]) -> None:
+    if callee.body is None:
+        result = _call_builtin(emitter, callee, [_argument(emitter, argument) for argument in arguments])
+        for target in results:
+            emitter.machine["staged"].store(result)
+            _receive(emitter, target, emitter.machine["staged"], 8)
+        return
+    code = emitter.code
+    frame = emitter.symbols.frames[callee]
+    size = emitter.frame.size
+    depth = emitter.base - emitter.thread["stack"] + (size + frame.size)
+    with code.when(depth > emitter.machine["stack_bytes"], is_rare=True):
+        emitter.abort(Problem.STACK_OVERFLOW)
+    emitter.thread["stack_used"] = depth.maximum(emitter.thread["stack_used"])
+    emitter.base.store(code.constant(U64, 0), size)
+    for formal, argument in zip(callee.parameters, arguments, strict=True):
+        place = emitter.base + (size + frame.positions[formal])
+        if _in_frame(emitter, argument):
+            _copy(place, emitter.base + emitter.frame.positions[argument], min(formal.size, argument.size))
+        elif not formal.is_array and formal.size == formal.type.size:
+            place.store(emitter.read(argument, formal.type))
+        else:
+            raise emitter.form.invalid(f"needs a .param variable for {formal.name}")
+    # A callee that yields is resumed by calling it again.
+    emitter.spend(len(frame.body), again := code.new_label())
+    code.fall_into(again)
+    number = emitter.symbols.numbers[callee]
+    state = code.emit(U64, f"call i64 @f{number}(i64 %machine, i64 %thread, {emitter.base + size})")
+    with code.when(~state.equals(State.RETURNED)):
+        emitter.yield_to(again, state)
+    for formal, target in zip(callee.results, results, strict=False):
+        _receive(emitter, target, emitter.base + (size + frame.positions[formal]), formal.size)
+
+
+def _in_frame(emitter: Emitter, operand: Any) -> bool:
+    return isinstance(operand, Variable) and operand.space == "param" and operand in emitter.frame.positions
+
+
+def _argument(emitter: Emitter, operand: Any) -> Value:
+    if _in_frame(emitter, operand) and operand.size in (4, 8):
+        return emitter.base.load(unsigned(8 * operand.size), emitter.frame.positions[operand]).to(U64)
+    return emitter.read(operand, U64)
+
+
+def _receive(emitter: Emitter, target: Any, source: Value, size: int) -> None:
+    if _in_frame(emitter, target):
+        _copy(emitter.base + emitter.frame.positions[target], source, min(size, target.size))
+    elif size:
+        emitter.write(target, source.load(unsigned(8 * min(size, 16))))
+
+
+def _copy(target: Value, source: Value, size: int) -> None:
+    target.code.preamble["declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)"] = None
+    target.code.add(
+        f"call void @llvm.memmove.p0.p0.i64(ptr {target.pointer()}, ptr {source.pointer()}, i64 {size}, i1 0)"
+    )
+
+
+def _call_builtin(emitter: Emitter, callee: Function, arguments: list[Value]) -> Value:
+    first, second, *_ = [*arguments, 0, 0]
+    if callee.name in _HOST_CALLS:
+        return emitter.wait(State.AT_HOST, _HOST_CALLS[callee.name], value=first, argument=second)[0]
+    if callee.name == "__assertfail":
+        emitter.abort(Problem.ASSERTION, first)
+    elif callee.name == "cudaCGSynchronize":
+        emitter.wait(State.AT_GRID)
+    elif callee.name != "cudaCGGetIntrinsicHandle":
+        raise emitter.form.unsupported(f"the external function {callee.name}")
+    return emitter.code.constant(U64, 0)
+
+
+def trap(emitter: Emitter, _: Form) -> None:
+    emitter.abort(Problem.TRAP)
+
+
+def _lists_results(instruction: Instruction) -> bool:
+    return any(isinstance(operand, list) for operand in instruction.operands[:1])
+
+
+INSTRUCTIONS = {
+    "bra": Semantics(branch, has_result=no_result),
+    "brx": Semantics(branch_by_index, has_result=no_result),
+    "call": Semantics(call, yields=True, has_result=_lists_results),
+    "ret": Semantics(leave),
+    "exit": Semantics(leave),
+    "trap": Semantics(trap),
+    "brkpt": Semantics(trap),
+}

@@ -1,0 +1,103 @@
+"""A kernel as machine code for the host."""
+
+import weakref
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from kitlib.running.cuda.memory import Kind
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.engine.checks.tables import KIND_SHIFT, RELEASABLE, UNSETTLED
+from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
+from kitlib.running.engine.codegen.quick_checks import has_quick_checks, quick_checks
+from kitlib.running.engine.codegen.symbols import Symbols
+from kitlib.running.engine.codegen.translator import translate
+from kitlib.running.engine.codegen.write_targets import WriteTargets, barriers_before_reading
+from kitlib.running.engine.scheduler import host_cpu
+from kitlib.running.engine.scheduler.library import library
+from kitlib.running.engine.scheduler.sites import AccessKind, SiteRecord, Trait, rivals
+
+_OPTIMISED_LINES = 100_000  # past this, LLVM would take longer than it saves
+
+
+class Program:
+    def __init__(self, kernel: Kernel) -> None:
+        self.symbols = symbols = Symbols(kernel, INSTRUCTIONS)
+        weakref.finalize(self, symbols.memory.free_all, symbols.buffers.values()).atexit = False
+        self.workspace = symbols.memory.allocate(64, Kind.INTERNAL, name="the grid barrier", is_written=True)
+        symbols.buffers["workspace"] = self.workspace
+        self._engine = _compile(translate(symbols))
+        self.write_targets = WriteTargets(symbols)
+        self._fresh_sites = _site_records(symbols)
+        self.sites = self._fresh_sites.copy()
+        has_waits = any(site.flags & Trait.IS_COMPARED for site in symbols.sites)
+        self.fields = {
+            "turns": self._engine.get_function_address("turns"),
+            "access": library("checks").address("access"),
+            "regions": symbols.memory.regions.ctypes.data,
+            "sites": self.sites.ctypes.data,
+            "site_count": len(self.sites),
+            "shared_slots": len(symbols.shared),
+            "kernel_length": len(kernel.entry.body or []),
+            "frame_bytes": symbols.frames[kernel.entry].size,
+            "stack_bytes": symbols.stack_bytes,
+            "releases_across_blocks": symbols.roles.releases_across_blocks,
+            "has_block_scope": symbols.roles.has_block_scope,
+            "has_waits": has_waits,
+            "check_count": len(symbols.index_checks),
+            "subscript_words": symbols.index_checks.words,
+            "has_knowledge": has_waits or symbols.roles.has_release_nodes,
+        }
+        """Of the Machine: those that are the same in every launch."""
+
+    def reset_sites(self, site_shift: int) -> None:
+        self.sites[:] = self._fresh_sites
+        self.sites["tag"] |= np.arange(len(self.sites)) << site_shift
+
+
+def _site_records(symbols: Symbols) -> np.ndarray:
+    """A tag still lacks the site's number, whose place in a stamp depends on the size of the grid."""
+    groups: dict[tuple[str, int, str | None], int] = {}
+    places: dict[object, int] = {}
+    before_reading = barriers_before_reading(symbols)
+    records = np.zeros(len(symbols.sites) + 1, SiteRecord.dtype)
+    for number, site in enumerate(symbols.sites):
+        record = records[number]
+        record["number"] = number
+        record["tag"] = site.kind << KIND_SHIFT
+        if site.kind == AccessKind.READ_ONLY or site.flags & Trait.IS_ASYNCHRONOUS:
+            record["tag"] |= UNSETTLED
+        if site.instruction in symbols.roles.releasable:
+            record["tag"] |= RELEASABLE
+        record["kind"] = site.kind
+        record["rivals_in_block"] = rivals(AccessKind(site.kind), across_blocks=False)
+        record["rivals"] = rivals(AccessKind(site.kind), across_blocks=True)
+        record["size"] = site.size
+        record["needed"] = site.needed
+        record["flags"] = site.flags
+        if site.instruction in before_reading:
+            record["flags"] |= Trait.STARTS_READING
+        record["group"] = groups.setdefault((*site.location[:2], site.access), number)
+        record["place"] = places.setdefault(site.instruction.location, len(places))
+        record["operation"] = site.operation
+        if has_quick_checks(site.kind, site.size):
+            for field, address in quick_checks(site.kind, site.size).items():
+                record[field] = address
+            record["check"] = record["first_check"]
+    return records
+
+
+def _compile(text: str) -> llvm.ExecutionEngine:
+    module = llvm.parse_assembly(text)
+    module.verify()
+    optimise = text.count("\n") < _OPTIMISED_LINES
+    machine = host_cpu.target_machine(1 if optimise else 0)
+    if optimise:
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1)))
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine

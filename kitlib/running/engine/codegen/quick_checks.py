@@ -1,0 +1,71 @@
+"""How a kernel reaches checks/quick_access.py, and the reads that it passes by itself."""
+
+from kitlib.running.engine.codegen.emitter import Emitter
+from kitlib.running.engine.codegen.ir import RecordView, Value
+from kitlib.running.engine.scheduler.library import library
+from kitlib.running.engine.scheduler.sites import ACCESS_SIZES, AccessKind, SiteRecord
+from kitlib.running.ptx.syntax import S64, U64
+
+_READS = {"first": "first_read", "shared": "shared_read", "input": "input_read", "later": "later_read"}
+_CHECKS: dict[int, dict[str, str]] = {
+    AccessKind.READ: _READS,
+    AccessKind.READ_ONLY: _READS | {"shared": "later_read_only", "later": "later_read_only"},
+    AccessKind.WRITE: {"first": "first_write", "shared": "shared_write", "later": "later_write"},
+}
+
+
+def has_quick_checks(kind: int, size: int) -> bool:
+    return kind in _CHECKS and size in ACCESS_SIZES
+
+
+def quick_checks(kind: int, size: int) -> dict[str, int]:
+    """Their addresses, by the SiteRecord's fields."""
+    return {f"{use}_check": library("checks").address(f"{check}_{size}") for use, check in _CHECKS[kind].items()}
+
+
+def check_quickly(emitter: Emitter, address: Value, number: int) -> Value:
+    """Gives the host address of an ordinary access by the site `number`.
+
+    A read of an input or of a saturated cell leaves no witness, so it needs no call.
+    """
+    code = emitter.code
+    site = emitter.symbols.sites[number]
+    record = RecordView(emitter.sites + number * SiteRecord.dtype.itemsize, SiteRecord)
+    if site.kind == AccessKind.WRITE:
+        return _call_check(emitter, record, address)
+
+    passed, admitted, checked, done = (code.new_label() for _ in range(4))
+    offset = address - record["base"]
+    cell = offset.intrinsic("fshr", offset, site.size.bit_length() - 1)  # as native.exact_quotient
+    with code.usually(cell < record["input_cells"]):
+        code.leave(f"br label %{passed}")
+    with code.usually(cell < record["saturable_cells"]), code.usually(_is_saturated(emitter, record, cell)):
+        code.fall_into(passed)
+        data = _admit(record, offset.to(S64))
+        code.fall_into(admitted)
+        code.leave(f"br label %{done}")
+    found = _call_check(emitter, record, address)
+    code.fall_into(checked)
+    code.fall_into(done)
+    return code.emit(U64, f"phi i64 [{data.name}, %{admitted}], [{found.name}, %{checked}]")
+
+
+def _call_check(emitter: Emitter, record: RecordView, address: Value) -> Value:
+    arguments = ", ".join(map(str, (emitter.machine.address, emitter.thread.address, address, record.address)))
+    return emitter.code.emit(U64, f"call i64 {record['check'].pointer()}({arguments})")
+
+
+def _is_saturated(emitter: Emitter, record: RecordView, cell: Value) -> Value:
+    """As race_cells.is_saturated."""
+    machine = emitter.machine
+    second = (record["second_witnesses"] + cell * 8).load(S64)
+    return ((second - machine["saturation_mark"]) & machine["saturation_bits"]).equals(0)
+
+
+def _admit(record: RecordView, offset: Value) -> Value:
+    """Counts the access as counts.count does, and gives its host address."""
+    record["occurrences"] += 1
+    record["max_offset"] = offset.maximum(record["max_offset"])
+    with offset.code.when(offset < record["min_offset"], is_rare=True):
+        record["min_offset"] = offset
+    return offset + record["data"]

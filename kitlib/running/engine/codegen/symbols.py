@@ -1,0 +1,149 @@
+"""What the functions of one kernel share: their frames, their sites, and their variables' addresses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from kitlib.errors import NotCheckedError
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.regions import SHARED_SLOTS, SHORT_SHIFT, Space
+from kitlib.running.cuda.variables import SPACES
+from kitlib.running.engine.codegen.roles import Roles
+from kitlib.running.engine.codegen.semantics import Semantics
+from kitlib.running.engine.codegen.stack_frame import StackFrame
+from kitlib.running.ptx.index_checks import IndexChecks
+from kitlib.running.ptx.syntax import (
+    Function,
+    Instruction,
+    Location,
+    Variable,
+    pack,
+    round_up,
+)
+from kitlib.units import KIB, MIB, format_bytes
+
+MAX_INSTRUCTIONS = 200_000
+MAX_STACK_BYTES = MIB
+RECURSION_BYTES = 256 * KIB
+RESERVED_SHARED_BYTES = KIB
+
+
+@dataclass
+class Site:
+    """An instruction that calls the runtime. `location` is the user's own line, if the instruction has one."""
+
+    instruction: Instruction
+    function: Function
+    location: Location
+    is_users: bool
+    access: str | None = None
+    size: int = 0
+    kind: int = 0
+    needed: int = 0
+    flags: int = 0
+    operation: int = 0
+
+
+class SharedArray(NamedTuple):
+    """`address` is where a GPU would put it in the block's shared memory; `size` is None if the launch sets it."""
+
+    name: str
+    address: int
+    size: int | None
+
+
+class Symbols:
+    def __init__(self, kernel: Kernel, instructions: Mapping[str, Semantics]) -> None:
+        self.entry = entry = kernel.entry
+        self.module = kernel.module
+        self.memory = kernel.module.device.memory
+        self.sites: list[Site] = []
+        self.buffers: dict[Any, Buffer] = {}
+        self.functions, self.variables, self.indirect = kernel.reach
+        self.frames = {
+            function: StackFrame(function, instructions) for function in self.functions if function.body is not None
+        }
+        self.index_checks = IndexChecks(kernel.reach.instructions())
+        self.numbers = {function: number for number, function in enumerate(self.functions)}
+        if sum(len(frame.body) for frame in self.frames.values()) > MAX_INSTRUCTIONS:
+            raise NotCheckedError(f"{entry.name} is over the CPU engine's limit of {MAX_INSTRUCTIONS:,} instructions")
+        self.has_own_lines = any(self.module.source.own_location(step) for step in entry.body or [])
+        self.line_of = cache(self.module.source.line_of)
+        self.roles = Roles(self.frames)
+        self.stack_bytes = self._stack_bytes()
+        self.parameter_positions, parameter_bytes = pack(entry.parameters)
+        self.parameters = self.memory.allocate(parameter_bytes, name="parameters", space=Space.CONSTANT)
+        self.buffers[entry] = self.parameters
+        self.reserved_slot = 0
+        """Of the shared memory that a card keeps for cooperative groups, if the kernel asks for it."""
+        self._lay_out_shared(kernel.reach.specials())
+
+    def _stack_bytes(self) -> int:
+        needed = sum(frame.size for frame in self.frames.values())
+        if needed > MAX_STACK_BYTES:
+            raise NotCheckedError(
+                f"{self.entry.name} needs more than {format_bytes(MAX_STACK_BYTES)} of stack a thread"
+            )
+        return min(needed + RECURSION_BYTES * (len(self.frames) > 1), MAX_STACK_BYTES)
+
+    def _lay_out_shared(self, specials: set[str]) -> None:
+        """Every array has a slot of its own, but those that the launch sizes are one and the same."""
+        shared = [variable for variable in self.variables if variable.space == "shared"]
+        dynamic = [variable for variable in shared if not variable.size]
+        addresses, self.static_shared_bytes = pack([variable for variable in shared if variable.size])
+        self.shared = [SharedArray(variable.name, address, variable.size) for variable, address in addresses.items()]
+        self.shared_slots = {variable: slot for slot, variable in enumerate(addresses, 1)}
+        if dynamic:
+            self.shared.append(SharedArray(dynamic[0].name, round_up(self.static_shared_bytes, 16), None))
+            self.shared_slots |= dict.fromkeys(dynamic, len(self.shared))
+        if any(name.startswith("%reserved_smem") for name in specials):
+            self.shared.append(SharedArray("the reserved shared memory", 0, RESERVED_SHARED_BYTES))
+            self.reserved_slot = len(self.shared)
+        if len(self.shared) >= SHARED_SLOTS:
+            raise NotCheckedError(f"{self.entry.name} has more than {SHARED_SLOTS - 1} shared arrays")
+
+    def address(self, symbol: Function | Variable) -> int | None:
+        """Of anything that is not in a frame. A shared array's is in its short form."""
+        if isinstance(symbol, Function) or symbol.space in SPACES:
+            return self.module.variables.address(symbol)
+        if symbol in self.shared_slots:
+            return self.shared_slots[symbol] << SHORT_SHIFT
+        if symbol in self.parameter_positions:
+            return self.parameters.address + self.parameter_positions[symbol]
+        return None
+
+    def local_array(self, function: Function, variable: Variable, position: int, size: int) -> int:
+        """The address of these bytes of the function's frame, before the frame's own position is added."""
+        key = function, position, size
+        if key not in self.buffers:
+            name = self.module.source.variable_name(variable.name)
+            self.buffers[key] = self.memory.allocate(size, name=name, space=Space.LOCAL)
+            region = self.memory.regions[self.buffers[key].slot]
+            region["position"] = position
+            region["in_frame"] = not function.is_entry
+            region["written"] = self.frames[function].bitmap_origin if variable.space == "local" else 0
+        return self.buffers[key].address
+
+    def own_line(self, instruction: Instruction, function: Function) -> tuple[str, int]:
+        """The user's line: the instruction's, or that of a call which leads to its function."""
+        pending = [(instruction, function)]
+        seen = {function}
+        for step, holder in pending:
+            # A debug build inlines functions without saying where, so the user's last line stands in.
+            body = self.frames[holder].body
+            for earlier in reversed(body[: body.index(step) + 1]):
+                if self.module.source.own_location(earlier):
+                    return self.module.source.line_of(earlier)
+            for caller, frame in self.frames.items():
+                calls = [call for call in frame.body if call.opcode == "call" and holder in call.operands]
+                if calls and caller not in seen:
+                    seen.add(caller)
+                    pending += [(call, caller) for call in calls]
+        return self.module.source.line_of(instruction)
+
+    def add_site(self, instruction: Instruction, function: Function, **details: Any) -> int:
+        own = self.module.source.own_location(instruction)
+        self.sites.append(Site(instruction, function, own or instruction.location, bool(own), **details))
+        return len(self.sites) - 1

@@ -1,0 +1,52 @@
+"""A kernel's functions -> LLVM IR, each a function that can yield and resume."""
+
+from kitlib.running.engine.codegen.emitter import Emitter
+from kitlib.running.engine.codegen.form import Form
+from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
+from kitlib.running.engine.codegen.ir import Code
+from kitlib.running.engine.codegen.symbols import Symbols
+from kitlib.running.engine.codegen.turn_loop import emit_turn_loop
+from kitlib.running.ptx.syntax import PRED, Function, Instruction
+
+
+def translate(symbols: Symbols) -> str:
+    """The kernel is `@f0`, and the scheduler calls it through `@turns`."""
+    code = Code()
+    for function in symbols.frames:
+        _function(code, symbols, function)
+    emit_turn_loop(code)
+    return "\n".join([*code.preamble, *code.lines])
+
+
+def _function(code: Code, symbols: Symbols, function: Function) -> None:
+    name = f"@f{symbols.numbers[function]}"
+    attributes = "nounwind alwaysinline" if function.is_entry else "nounwind"
+    code.add(f"define internal i64 {name}(i64 %machine, i64 %thread, i64 %frame) {attributes} {{")
+    emitter = Emitter(code, symbols, function)
+    code.add("br label %dispatch\nstart:")
+    if emitter.frame.bitmap_bytes:
+        (emitter.base + emitter.frame.bitmap).clear(emitter.frame.bitmap_bytes)
+    body = emitter.frame.body
+    for emitter.position in range(len(body) + 1):
+        if emitter.position in emitter.frame.targets:
+            code.fall_into(f"at{emitter.position}")
+        if emitter.position < len(body):
+            _instruction(emitter, body[emitter.position])
+    code.add(f"ret i64 {emitter.state_on_return}\ndispatch:")
+    cases = " ".join(f"i64 {number}, label %{label}" for number, label in enumerate(["start", *emitter.resume_labels]))
+    # A pointer into a dead frame can overwrite where a device function resumes, but not where the kernel does.
+    default = "impossible" if function.is_entry else "start"
+    code.add(f"switch {emitter.base.load(emitter.base.type)}, label %{default} [{cases}]\nimpossible:\nunreachable\n}}")
+
+
+def _instruction(emitter: Emitter, instruction: Instruction) -> None:
+    form = Form(instruction, lambda: emitter.symbols.own_line(instruction, emitter.function))
+    emitter.form = form
+    if not (semantics := INSTRUCTIONS.get(instruction.opcode)):
+        raise form.unsupported()
+    if instruction.guard is None:
+        semantics.translate(emitter, form)
+    else:
+        with emitter.code.when(emitter.read(instruction.guard, PRED)):
+            semantics.translate(emitter, form)
+    form.finish()

@@ -1,0 +1,114 @@
+"""What a kernel cannot write, in a launch or between two barriers. Reads of that need no witnesses."""
+
+from itertools import pairwise
+
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory import Buffer
+from kitlib.running.engine.codegen.symbols import Site, Symbols
+from kitlib.running.engine.scheduler.sites import Trait
+from kitlib.running.engine.scheduler.state import Wait
+from kitlib.running.ptx import flow
+from kitlib.running.ptx.accesses import MemoryOperand, declared_space, memory_operands
+from kitlib.running.ptx.syntax import PRED, Instruction, Variable, leaves
+
+_WRITES = ("write", "atomic")
+_LARGEST_INDEX = 2**32  # a larger number could be the distance from one buffer to another
+
+
+class WriteTargets:
+    """Follows the address of each write back, through registers, to the parameters and constants that make it.
+
+    An address that depends on anything else, such as a value from memory, may lead anywhere.
+    """
+
+    def __init__(self, symbols: Symbols) -> None:
+        self._symbols = symbols
+        self._writers = symbols.frames[symbols.entry].writers
+        self._followed: set[Instruction] = set()
+        self._constants: set[int] = set()
+        self._words: set[int] = set()
+        """The positions of the parameters' 8-byte words that go into an address."""
+        self._whole_words: set[int] = set()
+        """Those of them that are loaded in one piece."""
+        writes = (site for site in symbols.sites if site.access in _WRITES)
+        self._are_known = all(map(self._follow_write, writes))
+
+    def out_of_reach(self, launch: Launch) -> list[Buffer]:
+        """Of the buffers that the parameters point into. Those of the host lie too close together to tell."""
+        if not self._are_known:
+            return []
+        owner = self._symbols.memory.owner
+        reached = set(map(owner, self._constants))
+        for position in self._words:
+            word = int.from_bytes(launch.parameters[position : position + 8], "little", signed=True)
+            target = owner(word)
+            if not target and position in self._whole_words and abs(word) > _LARGEST_INDEX:
+                return []
+            reached.add(target)
+        return [buffer for buffer in launch.buffers if buffer not in reached and not buffer.is_on_host]
+
+    def _follow_write(self, site: Site) -> bool:
+        """False if it may lead anywhere."""
+        if declared_space(site.instruction) in ("shared", "local"):
+            return True
+        accesses = memory_operands(site.instruction)
+        if not accesses or site.function is not self._symbols.entry:
+            return False
+        pending = leaves(accesses[0].address)
+        for operand in pending:
+            for writer in self._new_writers(operand):
+                if loads := memory_operands(writer):
+                    if not self._note_parameter(loads[0]):
+                        return False
+                elif writer.opcode == "call":
+                    return False
+                else:
+                    pending += leaves(writer.operands[1:])
+            if isinstance(operand, int):
+                self._constants.add(operand)
+            elif isinstance(operand, Variable) and operand.space == "global":
+                self._constants.add(self._symbols.address(operand) or 0)
+        return True
+
+    def _new_writers(self, operand: object) -> set[Instruction]:
+        """A predicate only chooses between addresses, so it is not followed."""
+        if not isinstance(operand, Variable) or operand.type == PRED:
+            return set()
+        writers = set(self._writers.get(operand, ())) - self._followed
+        self._followed |= writers
+        return writers
+
+    def _note_parameter(self, load: MemoryOperand) -> bool:
+        """False if what it loads is none of the kernel's parameters."""
+        if load.address.base not in self._symbols.parameter_positions:
+            return False
+        start = self._symbols.parameter_positions[load.address.base] + load.address.offset
+        words = range(start // 8 * 8, start + load.size, 8)
+        self._words.update(words)
+        if load.size >= 8:
+            self._whole_words.update(words)
+        return True
+
+
+def barriers_before_reading(symbols: Symbols) -> set[Instruction]:
+    """The plain barriers from which no thread can come to a write of shared memory before it comes to another."""
+    if any(site.flags & Trait.IS_ASYNCHRONOUS for site in symbols.sites):  # such a write may land after a barrier
+        return set()
+    sites = [site for site in symbols.sites if site.function is symbols.entry]
+    barriers = {site.instruction for site in sites if site.flags & Trait.IS_PLAIN_BARRIER}
+    if not barriers:
+        return set()
+    writes = [site.instruction for site in sites if _may_lead_to_shared_write(site)]
+    unguarded = {barrier for barrier in barriers if barrier.guard is None}
+    writing = flow.leading_to(symbols.entry, writes, avoiding=unguarded)
+    steps = pairwise(symbols.frames[symbols.entry].body)
+    return {step for step, following in steps if step in barriers and following not in writing}
+
+
+def _may_lead_to_shared_write(site: Site) -> bool:
+    """A barrier for only some threads may let others go on, past a plain one."""
+    if site.operation in (Wait.SYNC, Wait.ALIGNED_SYNC, Wait.ARRIVE):
+        return not site.flags & Trait.IS_PLAIN_BARRIER
+    if site.access in _WRITES:
+        return declared_space(site.instruction) in ("shared", "generic")
+    return site.instruction.opcode == "call"

@@ -1,0 +1,49 @@
+"""The CPU backend: runs a launch on the engine."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+
+from kitlib import progress
+from kitlib.reference.gpus import Gpu
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.results import Result
+from kitlib.running.engine import launcher as engine
+from kitlib.running.engine.codegen.program import Program
+from kitlib.running.engine.outcome import result_of
+
+_DETAILED_ROWS_A_RUN = 4 * engine.DETAILED_REPORTS
+
+
+class CpuBackend:
+    def __init__(self, max_steps: int | None, between_slices: Callable[[], None] = lambda: None) -> None:
+        """`between_slices` is called many times a second during a launch, and may raise to stop it."""
+        self._between_slices = between_slices
+        self.max_steps = max_steps or engine.MAX_STEPS
+        self._detailed_rows_left = _DETAILED_ROWS_A_RUN
+
+    def registers(self, kernel: Kernel, card: Gpu | None) -> int | None:
+        """A kernel of several texts would be optimised as a whole, so its count is unknown."""
+        if not card or not card.compute_capability or len(kernel.module.texts) > 1 or not find_spec("cuda"):
+            return None
+        from kitlib.running.compilers import linker
+
+        compile_plain = kernel.module.source.compile_plain
+        texts = compile_plain() if compile_plain else kernel.module.texts
+        return linker.registers(texts[0], kernel.entry.name, int(card.compute_capability.replace(".", "")))
+
+    def run(self, launch: Launch) -> Result:
+        kernel = launch.kernel
+        if Program not in kernel.compiled:
+            kernel.compiled[Program] = Program(kernel)
+        detail = min(engine.DETAILED_REPORTS, max(self._detailed_rows_left, 0))
+        with progress.bar(kernel.name, launch.blocks_to_run, "block") as show_progress:
+
+            def advance(blocks: int) -> None:
+                self._between_slices()
+                show_progress(blocks)
+
+            outcome = engine.run(kernel.compiled[Program], launch, self.max_steps, detail, advance)
+        result = result_of(launch, outcome, self.max_steps)
+        self._detailed_rows_left -= sum(1 + len(finding.hazards) for finding in result.findings)
+        return result

@@ -1,0 +1,76 @@
+"""What a kernel asks of Python: `printf`, `malloc` and `free`."""
+
+import ctypes
+import sys
+from functools import partial
+from typing import Any
+
+from kitlib.running.cuda.memory import Buffer, Kind, Memory
+from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, SLOT_SHIFT, Space
+from kitlib.running.engine.checks.tables import Problem
+from kitlib.running.engine.printf import c_string, format_c
+from kitlib.running.engine.scheduler.library import library
+from kitlib.running.engine.scheduler.state import State, Wait
+from kitlib.units import GIB, KIB
+
+HEAP_TURNOVER = GIB  # what one launch may allocate in all, since each buffer takes room for its race cells
+_STEPS_A_CALL = 10_000
+
+
+class Host:
+    def __init__(self, machine: Any, memory: Memory) -> None:
+        self.machine = machine
+        self.memory = memory
+        self.turnover = 0
+
+    def serve(self, thread: Any, operation: int) -> None:
+        first = int(thread["value"])
+        second = int(thread["argument"])
+        if operation == Wait.PRINTF:
+            read = partial(self._read, thread)
+            text, thread["result"] = format_c(read(first), read(second), read)
+            sys.stdout.write(text)
+        elif operation == Wait.MALLOC:
+            thread["result"] = self._allocate(first)
+        elif first:
+            self._free(thread, first)
+        thread["state"] = State.READY
+        self.machine["steps"] += _STEPS_A_CALL
+
+    def _read(self, thread: Any, address: int) -> bytes:
+        """From the address to the end of its buffer, in any space; nothing for a bad one."""
+        buffer = self.memory.owner(address)
+        slot = buffer.slot if buffer else (address + HALF_SLOT) >> SLOT_SHIFT
+        if not buffer and not 0 < slot <= self.machine["shared_slots"]:
+            return b""
+        region = self.memory.regions[slot]
+        offset = address - int(region["base"])
+        start = int(region["data"])
+        size = int(region["size"])
+        if region["space"] == Space.LOCAL:
+            frame, offset = divmod(offset, 1 << FRAME_SHIFT) if region["in_frame"] else (0, offset)
+            position = 16 * frame + int(region["position"])
+            if not 0 <= position <= int(self.machine["stack_bytes"]) - size:
+                return b""
+            start = int(thread["stack"]) + position
+        return ctypes.string_at(start + offset, min(size - offset, 64 * KIB)) if 0 <= offset < size else b""
+
+    def _allocate(self, size: int) -> int:
+        if not 0 < size <= min(self.memory.heap_limit - self.memory.heap_bytes, HEAP_TURNOVER - self.turnover):
+            return 0
+        self.turnover += size
+        return self.memory.allocate(size, Kind.HEAP, name="the device heap").address
+
+    def _free(self, thread: Any, address: int) -> None:
+        buffer = self.memory.owner(address)
+        if buffer and buffer.kind is Kind.HEAP and buffer.address == address and not buffer.freed:
+            self.memory.free(buffer)
+        else:
+            here = self.machine.ctypes.data, int(self.machine["thread"])
+            library("checks").function("report", 6)(
+                *here, Problem.BAD_FREE, thread["site"], buffer.slot if buffer else 0, address
+            )
+
+
+def string_in(buffer: Buffer | None, address: int) -> str:
+    return c_string(buffer.data[max(address - buffer.address, 0) :][: 4 * KIB].tobytes()) if buffer else ""

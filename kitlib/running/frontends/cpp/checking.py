@@ -1,0 +1,134 @@
+"""Checks a built program, and all that it starts, on the CPU engine."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from kitlib.case import Case
+from kitlib.case.reasons import Reason
+from kitlib.case.schema import conform
+from kitlib.errors import NotCheckedError
+from kitlib.running import session
+from kitlib.running.cuda.device import Device
+from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.places import Stack, Trace
+from kitlib.running.cuda.results import Finding
+from kitlib.running.cuda.run_log import Allocated, Found, Launched, Log
+from kitlib.running.engine.cpu_backend import CpuBackend
+from kitlib.running.engine.scheduler import library
+from kitlib.running.frontends.cpp import guards, refusals
+from kitlib.running.frontends.cpp.channel import Channel
+from kitlib.running.frontends.cpp.device_code import source_text
+from kitlib.running.frontends.cpp.host_code import HostCode, LineTables
+from kitlib.running.frontends.cpp.process import Process
+from kitlib.running.frontends.cpp.supervisor import ProgramTimeoutError, Supervisor, supervised
+from kitlib.running.processes.commands import ending
+from kitlib.running.rows import case_of
+
+
+def check(
+    command: Sequence[str], settings: session.Settings, input: str | None, build_options: Sequence[str] | None
+) -> Case:
+    """Each process that uses CUDA has a device of its own, and is a source of its own in the Case."""
+    timeout = settings.timeout
+    if timeout is not None:
+        # The engine's first compile must not use up the program's time.
+        library.library("checks")
+    settings = replace(settings, timeout=None)
+    commands_log = session.new_driver(settings).log
+    commands_log.name = Path(command[0]).name
+    processes: dict[int, Process] = {}
+    status = None
+    stop = None
+    with ExitStack() as stack:
+        tables = LineTables(stack)
+        supervisor = stack.enter_context(supervised(command, input, timeout))
+
+        def welcome(channel: Channel) -> Process:
+            process = Process(channel, _new_driver(settings, supervisor), HostCode(channel.pid, tables), processes)
+            process.device_code.build_options = build_options
+            processes[process.number] = process
+            return process
+
+        try:
+            status = supervisor.serve(welcome)
+        except ProgramTimeoutError:
+            stop = _stop(f"The program was stopped at the time limit of {timeout:g} s", Reason.TIME_LIMIT)
+        except KeyboardInterrupt:
+            stop = _stop("The program was interrupted", Reason.ENDED_EARLY)
+    if not processes and not stop and (why := refusals.python_command(command[0])):
+        raise NotCheckedError(why)
+    if not processes and status == 0:
+        raise NotCheckedError(refusals.NO_CALLS)
+    for process in processes.values():
+        if process.channel.pid == supervisor.command.process.pid:
+            commands_log = process.driver.log
+            process.exit_status = status
+    for process in processes.values():
+        _conclude(process, is_commands=process.driver.log is commands_log, was_stopped=stop is not None)
+    logs = [process.driver.log for process in processes.values()]
+    if status and commands_log not in logs and all(log.is_complete for log in logs):
+        stop = _stop(f"The command {ending(status)}", Reason.ENDED_EARLY)
+    if stop:
+        commands_log.add(Found(stop))
+        commands_log.mark_incomplete()
+    return _case_of(list(dict.fromkeys([commands_log, *logs])), tables)
+
+
+def _new_driver(settings: session.Settings, supervisor: Supervisor) -> Driver:
+    backend = CpuBackend(settings.max_steps, between_slices=supervisor.check_time)
+    driver = replace(session.new_driver(settings), device=Device(), backend=backend)
+    driver.device.memory.on_free.append(driver.note_free)
+    return driver
+
+
+def _conclude(process: Process, *, is_commands: bool, was_stopped: bool) -> None:
+    """Only the command's own exit status is a failure in itself, since a test may be meant to exit with 1."""
+    driver = process.driver
+    status = process.exit_status
+    for entry in driver.log.entries:
+        if isinstance(entry, Allocated):
+            entry.buffer.name = entry.buffer.description
+    if process.guards.permit_count > guards.MAX_PERMITS:
+        message = "Host code touched other bytes of the pages in use so often that not every touch was checked"
+        driver.report(Finding("other", message, tool="racecheck", severity="info"))
+    if was_stopped or process.was_dismissed:
+        return
+    has_exited = status is not None and status >= 0
+    # After a sticky error no free can succeed.
+    if has_exited and not process.context_error:
+        for leak in process.allocations.leaks(has_succeeded=status == 0):
+            driver.report(leak)
+    crash = None if has_exited else process.fault
+    if crash and not is_commands:
+        status = -crash.signal
+    if status and (is_commands or crash):
+        stack = crash.stack if crash else ()
+        driver.report(_stop(f"The program {ending(status)}", Reason.ENDED_EARLY, stack))
+        driver.log.mark_incomplete()
+
+
+def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:
+    return Finding("tool_error", message, Trace.on_host(stack), tool="app", reason=reason)
+
+
+def _case_of(logs: list[Log], tables: LineTables) -> Case:
+    """A process that launched nothing and did nothing wrong, as one that only lists its tests, is left out."""
+    busy = [log for log in logs if any(isinstance(entry, Launched | Found) for entry in log.entries)]
+    return Case.concat(_with_host_source(case_of(log), tables) for log in busy or logs[-1:])
+
+
+def _with_host_source(case: Case, tables: LineTables) -> Case:
+    """The files of kernels are listed already, but a host's line may be in another."""
+    files = set(case.backtraces["file"].dropna()) - set(case.listings["file"])
+    rows = [
+        {"source_id": 0, "file": file, "line": number, "text": line}
+        for file in sorted(files)
+        for number, line in enumerate((source_text(tables.paths.get(file, file)) or "").splitlines(), 1)
+    ]
+    if not rows:
+        return case
+    return replace(case, listings=pd.concat([case.listings, conform("listings", rows)], ignore_index=True))

@@ -1,0 +1,150 @@
+"""The kernels and variables that a program registers, and their PTX."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from kitlib.analysis.ownership import is_own_code
+from kitlib.running.compilers import cache, nvcc
+from kitlib.running.cuda.memory import Buffer, Kind
+from kitlib.running.cuda.module import Kernel, Module
+from kitlib.running.cuda.sources import CudaSource
+from kitlib.running.frontends.cpp import refusals
+from kitlib.running.frontends.cpp.failure import CallError, Error
+from kitlib.running.ptx.syntax import Variable
+from kitlib.units import MIB
+
+if TYPE_CHECKING:
+    from kitlib.running.frontends.cpp.process import Process
+
+_SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp", ".hh", ".hxx", ".inl", ".tpp")
+_LARGEST_SOURCE_BYTES = 4 * MIB
+_PREFERRED_TARGET = 80
+_DEVICE_RUNTIME = re.compile(r"^\.visible \.func [^;{]*\bcudaCGGetIntrinsicHandle\b[^;{]*\{", re.MULTILINE)
+"""nvcc links this library into separately compiled code. The engine has its own versions of its functions."""
+
+
+class Symbol(NamedTuple):
+    binary: int
+    name: str
+
+
+@dataclass
+class Registry:
+    """What a program has told the runtime before main(). Kernels and variables go by their host addresses."""
+
+    binaries: dict[int, list[int]] = field(default_factory=dict)
+    """By handle, the addresses of the fat binaries that are linked into one module."""
+    kernels: dict[int, Symbol] = field(default_factory=dict)
+    variables: dict[int, Symbol] = field(default_factory=dict)
+    managed_pointers: dict[int, Symbol] = field(default_factory=dict)
+    """By the address of the pointer through which host code reaches a `__managed__` variable."""
+
+
+class DeviceCode:
+    """Loads each module when it is first needed."""
+
+    def __init__(self, process: "Process") -> None:
+        self._process = process
+        self.registry = Registry()
+        self.build_options: Sequence[str] | None = None
+        """If kitlib built the program, and so can build its kernels again without optimising them."""
+        self.modules: dict[int, Module] = {}
+        self.shared_limits: dict[Kernel, int] = {}
+        """The dynamic shared memory that cudaFuncSetAttribute has allowed."""
+
+    def kernel(self, address: int) -> Kernel:
+        if address not in self.registry.kernels:
+            raise CallError(Error.cudaErrorInvalidResourceHandle, f"{address:#x} is not the address of a kernel")
+        binary, name = self.registry.kernels[address]
+        return self.module(binary)[name]
+
+    def variable(self, address: int) -> Buffer:
+        if address in self.registry.variables:
+            binary, name = self.registry.variables[address]
+            return self.module(binary).variables.buffer(self._declaration(self.module(binary), name))
+        managed = self._process.buffer_at(address)
+        if managed and managed.kind is Kind.MANAGED and managed not in self._process.allocations:
+            return managed
+        raise CallError(
+            Error.cudaErrorInvalidSymbol,
+            "its symbol is not a __device__ or __constant__ variable. Pass the variable itself, and neither its "
+            "name in quotes, its address, nor a pointer that it holds",
+        )
+
+    def module(self, binary: int) -> Module:
+        if binary not in self.modules:
+            texts = [text for address in self.registry.binaries[binary] if (text := self._ptx_at(address))]
+            module = self._process.driver.load(texts, _source_of(texts, self.build_options))
+            self._bind_managed_variables(binary, module)
+            self.modules[binary] = module
+        return self.modules[binary]
+
+    def _bind_managed_variables(self, binary: int, module: Module) -> None:
+        for pointer, symbol in self.registry.managed_pointers.items():
+            if symbol.binary == binary:
+                variable = self._declaration(module, symbol.name)
+                buffer = self._process.host_memory.allocate(variable.size, Kind.MANAGED)
+                module.variables.bind(variable, buffer)
+                self._process.write(pointer, buffer.address.to_bytes(8, "little"))
+
+    def _declaration(self, module: Module, name: str) -> Variable:
+        variable = module.symbols.get(name)
+        if not isinstance(variable, Variable):
+            raise CallError(Error.cudaErrorInvalidSymbol, f"the program's device code has no variable {name}")
+        return variable
+
+    def _ptx_at(self, address: int) -> str | None:
+        """A fat binary's own layout is not documented. It ends no later than the next one, or than its mapping."""
+        mapping = self._process.host_code.mapping_at(address)
+        assert mapping
+        starts = [start for parts in self.registry.binaries.values() for start in parts]
+        stop = min([mapping.stop, *(start for start in starts if start > address)])
+        with tempfile.NamedTemporaryFile(suffix=".fatbin") as file:
+            file.write(self._process.channel.read(address, stop - address))
+            file.flush()
+            # It fails at whatever follows the fat binary, having printed all that came before.
+            dump = subprocess.run([nvcc.tool("cuobjdump"), "-ptx", file.name], capture_output=True, check=False)
+        parts = re.split(r"^Fatbin \w+ code:$", dump.stdout.decode(errors="replace"), flags=re.MULTILINE)
+        texts = [part[start.start() :] for part in parts if (start := re.search(r"^\.version ", part, re.MULTILINE))]
+        if not texts:
+            raise self._process.driver.refuse(refusals.missing_ptx(mapping.file))
+        best = min(texts, key=_distance_from_preferred_target)
+        return None if _DEVICE_RUNTIME.search(best) else best
+
+
+def source_text(path: str) -> str | None:
+    """Of a file that the program's line tables name, if it is the user's own and is still there."""
+    file = Path(path)
+    try:
+        is_source = is_own_code(path) and file.suffix in _SOURCE_SUFFIXES and file.is_file()
+        return file.read_text(errors="replace") if is_source and file.stat().st_size < _LARGEST_SOURCE_BYTES else None
+    except OSError:
+        return None
+
+
+def _source_of(ptx: list[str], options: Sequence[str] | None) -> CudaSource:
+    paths = {path for text in ptx for path in re.findall(r'^\s*\.file\s+\d+\s+"([^"]+)"', text, re.MULTILINE)}
+    texts = {path: text for path in paths if (text := source_text(path)) is not None}
+    names = {path: cache.without_folders(path) for path in texts}
+    source = CudaSource({names[path]: text for path, text in sorted(texts.items())}, names)
+    units = [Path(path) for path in sorted(texts) if path.endswith(".cu")]
+    if options is not None:
+        source.compile_unoptimised = lambda: [nvcc.compile_ptx(unit, [*options, "-G"]).text for unit in units]
+    return source
+
+
+def target_of(ptx: str) -> int:
+    """80 for PTX that was compiled for compute capability 8.0."""
+    target = re.search(r"^\.target \D+(\d+)", ptx, re.MULTILINE)
+    return int(target[1]) if target else 0
+
+
+def _distance_from_preferred_target(ptx: str) -> tuple[bool, int]:
+    """A later target may use instructions that the engine lacks, so any earlier one is better."""
+    number = target_of(ptx)
+    return number > _PREFERRED_TARGET, abs(number - _PREFERRED_TARGET)

@@ -1,0 +1,123 @@
+"""The types that a runtime call's parameters may be annotated with."""
+
+import ctypes
+import struct
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+
+from kitlib.case.reasons import Reason
+from kitlib.running.cuda.results import Access, Target
+from kitlib.running.frontends.cpp.failure import CallError, Error
+
+if TYPE_CHECKING:
+    from kitlib.running.frontends.cpp.process import Process
+
+Struct = TypeVar("Struct")
+_LONGEST_ARRAY_BYTES = 1 << 24
+_STRING_PART_BYTES = 1024
+
+
+class Pointer(NamedTuple):
+    """To something in the program that the call reads or sets. `size` is that of the type it points to, or 0."""
+
+    process: "Process"
+    address: int
+    size: int
+
+    @classmethod
+    def from_argument(cls, process: "Process", address: int, pointee_size: int) -> "Pointer":
+        return cls(process, address, pointee_size)
+
+    def __bool__(self) -> bool:
+        return bool(self.address)
+
+    def read(self, size: int | None = None) -> bytes:
+        size = self.size if size is None else size
+        data = self.process.channel.read(self.address, min(size, _LONGEST_ARRAY_BYTES))
+        if len(data) < size:
+            raise self._unusable()
+        return data
+
+    def number(self) -> int:
+        return int.from_bytes(self.read(), "little")
+
+    def numbers(self, count: int) -> list[int]:
+        """An array of pointers, handles or sizes."""
+        return [number for (number,) in struct.iter_unpack("Q", self.read(8 * count))]
+
+    def struct(self, binding: type[Struct]) -> Struct:
+        """As its class from `cuda.bindings.runtime`."""
+        value: Any = binding()
+        ctypes.memmove(value.getPtr(), self.read(), self.size)
+        return value
+
+    def string(self) -> str:
+        data = b""
+        while b"\0" not in data:
+            part = self.process.channel.read(self.address + len(data), _STRING_PART_BYTES)
+            if not part:
+                raise self._unusable()
+            data += part
+        return data.partition(b"\0")[0].decode(errors="replace")
+
+    def set(self, value: Any) -> None:
+        """To an integer, to bytes, or to a struct of `cuda.bindings.runtime`."""
+        if isinstance(value, int):
+            value = (value % (1 << 8 * self.size)).to_bytes(self.size, "little")
+        elif not isinstance(value, bytes):
+            value = ctypes.string_at(value.getPtr(), self.size)
+        if not self.process.write(self.address, value):
+            raise self._unusable()
+
+    def set_if_given(self, value: Any) -> None:
+        if self:
+            self.set(value)
+
+    def _unusable(self) -> CallError:
+        buffer = self.process.buffer_at(self.address)
+        if buffer and not buffer.is_on_host and 0 <= self.address - buffer.address < buffer.size:
+            why = f"it needs the address of a variable on the host, and was given one in {buffer.description}"
+            access = Access(None, None, "global", Target.of(buffer), self.address - buffer.address)
+            return CallError(Error.cudaErrorInvalidValue, why, reason=Reason.DEVICE_POINTER, access=access)
+        what = f"the address {self.address:#x}, which is not in the host's memory" if self else "a null pointer"
+        return CallError(Error.cudaErrorInvalidValue, f"one of its arguments is {what}")
+
+
+class Dim3(NamedTuple):
+    x: int
+    y: int
+    z: int
+
+    @classmethod
+    def from_argument(cls, process: "Process", data: bytes, pointee_size: int) -> "Dim3":
+        return cls(*struct.unpack("3I", data))
+
+
+class Extent(NamedTuple):
+    """`width` is in bytes, except for a CUDA array."""
+
+    width: int
+    height: int = 1
+    depth: int = 1
+
+    @classmethod
+    def from_argument(cls, process: "Process", data: bytes, pointee_size: int) -> "Extent":
+        return cls(*struct.unpack("3Q", data))
+
+
+class Handle:
+    """Something of kitlib's that the program knows by a number. A call given a wrong number fails."""
+
+    noun: ClassVar[str]
+    wrong_number: ClassVar[Error] = Error.cudaErrorInvalidResourceHandle
+    number = 0
+
+    @classmethod
+    def from_argument(cls, process: "Process", number: int, pointee_size: int) -> Self:
+        return cls.find(process, number)
+
+    @classmethod
+    def find(cls, process: "Process", number: int) -> Self:
+        found = process.handles.get(number)
+        if not isinstance(found, cls):
+            raise CallError(cls.wrong_number, f"{number:#x} is no {cls.noun}: it was never made, or has been destroyed")
+        return found
