@@ -93,6 +93,6 @@ class Checker:
 
 def _verdict_on_errors(driver: "Driver", start: int = 0) -> str | None:
     """None if the log has no error from the entry `start` on."""
-    from kitlib.running.rows import case_of
+    from kitlib.running.findings.rows import case_of
 
     return repr(case_of(driver.log)) if driver.log.has_errors(start) else None

@@ -12,8 +12,8 @@ from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.launch import dimensions
 from kitlib.running.cuda.limits import CardChoice
 from kitlib.running.cuda.module import Kernel
+from kitlib.running.findings.rows import case_of
 from kitlib.running.processes import child, parent
-from kitlib.running.rows import case_of
 from kitlib.running.session import Settings
 
 

@@ -10,11 +10,11 @@ from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.errors import ReadError
 from kitlib.running import session
-from kitlib.running.cuda.results import Finding
 from kitlib.running.engine.scheduler import library
+from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.rows import case_of
 from kitlib.running.gpu import sanitizer
 from kitlib.running.processes import commands, parent
-from kitlib.running.rows import case_of
 from kitlib.running.session import Settings
 
 _HAND_IN_SECONDS = 15

@@ -13,8 +13,8 @@ from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda import arrays
 from kitlib.running.cuda.arrays import DeviceArray
 from kitlib.running.cuda.memory import Buffer, Memory
-from kitlib.running.cuda.places import Trace
-from kitlib.running.cuda.results import Finding
+from kitlib.running.findings.facts import Finding
+from kitlib.running.places import Trace
 from kitlib.running.ptx import syntax
 from kitlib.running.ptx.syntax import Variable, round_up
 

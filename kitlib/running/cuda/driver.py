@@ -16,13 +16,14 @@ from kitlib.running.cuda.footprints import Footprint, footprints_of
 from kitlib.running.cuda.launch import Launch, block_numbers, dimensions
 from kitlib.running.cuda.memory import Buffer, Kind
 from kitlib.running.cuda.module import Kernel, Module
-from kitlib.running.cuda.places import Stack, Trace, python_stack
-from kitlib.running.cuda.results import Finding, Result
+from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.run_log import Allocated, Exhausted, Found, Freed, Launched, Log
 from kitlib.running.cuda.sources import Source
 from kitlib.running.cuda.stream_races import StreamRaces
 from kitlib.running.cuda.streams import DEFAULT_STREAM, Event, Operation, Stream
 from kitlib.running.cuda.tensors import TensorArgument
+from kitlib.running.findings.facts import Finding
+from kitlib.running.places import Stack, Trace, python_stack
 from kitlib.units import plural
 
 CopyEnd = int | np.ndarray

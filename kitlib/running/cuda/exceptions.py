@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Kind
-from kitlib.running.cuda.places import Place, Trace
-from kitlib.running.cuda.results import Finding, Result
+from kitlib.running.cuda.results import Result
+from kitlib.running.findings.facts import Finding
+from kitlib.running.places import Place, Trace
 from kitlib.running.ptx.syntax import Variable
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import numpy as np
 
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.places import Place
 from kitlib.running.cuda.results import Counts, Result
+from kitlib.running.places import Place
 from kitlib.units import MIB
 
 _BYTES_AT_ONCE = 16 * MIB

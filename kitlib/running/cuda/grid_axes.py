@@ -8,7 +8,8 @@ import numpy as np
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.results import Counts, Finding, Result, Target
+from kitlib.running.cuda.results import Counts, Result
+from kitlib.running.findings.facts import Finding, Target
 from kitlib.running.ptx import index_checks
 from kitlib.running.ptx.accesses import memory_operands
 from kitlib.running.ptx.syntax import Function, Instruction, Offset, Special, Variable, leaves

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.results import Finding
+from kitlib.running.findings.facts import Finding
 from kitlib.running.ptx.index_checks import FAR_BELOW_ZERO, AxisKind, Subscript
 
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from kitlib.analysis import short_name
 from kitlib.errors import KitlibError
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.places import Place, Stack, Trace
 from kitlib.running.cuda.tensors import TensorArgument
+from kitlib.running.places import Place, Stack, Trace
 from kitlib.running.ptx.syntax import Function, Instruction
 
 if TYPE_CHECKING:

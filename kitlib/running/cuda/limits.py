@@ -12,8 +12,8 @@ from kitlib.reference import gpus
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.places import Stack, Trace
-from kitlib.running.cuda.results import Finding
+from kitlib.running.findings.facts import Finding
+from kitlib.running.places import Stack, Trace
 from kitlib.units import GIB, KIB, format_bytes
 
 CardChoice = str | Mapping[str, Any] | pd.Series | pd.DataFrame | None

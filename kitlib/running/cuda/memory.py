@@ -18,8 +18,8 @@ import pandas as pd
 
 from kitlib.analysis.short_names import base_name
 from kitlib.errors import KitlibError, NotCheckedError
-from kitlib.running.cuda.places import Stack, own_place
 from kitlib.running.cuda.regions import HALF_SLOT, HOST_REACH, SHARED_SLOTS, SLOT_SHIFT, SLOTS, Region, Space
+from kitlib.running.places import Stack, own_place
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import GIB, MIB, format_bytes
 

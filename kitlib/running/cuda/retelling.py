@@ -1,8 +1,9 @@
 """A Triton launch's findings in Triton's terms: programs and elements, not threads and bytes."""
 
 from kitlib.running.cuda.launch import Dimensions, Launch
-from kitlib.running.cuda.results import Access, Finding, Hazard, Result, Side
+from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.tensors import TensorArgument
+from kitlib.running.findings.facts import Access, Finding, Hazard, Side
 from kitlib.units import plural
 
 _VERBS = {"read": "loads", "write": "stores to", "atomic": "updates"}

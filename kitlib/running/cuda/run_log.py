@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from kitlib.case import Case
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.places import Stack
-from kitlib.running.cuda.results import Finding, Result
+from kitlib.running.cuda.results import Result
+from kitlib.running.findings.facts import Finding
+from kitlib.running.places import Stack
 
 
 class Allocated(NamedTuple):

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from kitlib.analysis.ownership import is_own_code
 from kitlib.running.compilers.signatures import Parameter, parameters_of
-from kitlib.running.cuda.places import python_file, python_file_name
+from kitlib.running.places import python_file, python_file_name
 from kitlib.running.ptx.syntax import Function, Instruction, Location
 
 PTX_FILE = "kernel.ptx"

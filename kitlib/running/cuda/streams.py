@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from kitlib.case.schema import HOST_STREAM
 from kitlib.running.cuda.footprints import Footprint
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.places import Stack
+from kitlib.running.places import Stack
 
 
 @dataclass(eq=False)

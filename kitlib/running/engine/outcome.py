@@ -11,9 +11,8 @@ from kitlib.case.reasons import Reason
 from kitlib.running.cuda import index_findings
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Kind
-from kitlib.running.cuda.places import Trace
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, Space
-from kitlib.running.cuda.results import TALLIES, Access, Counts, Finding, Group, Hazard, Result, Side, Target
+from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
 from kitlib.running.engine import launcher as engine
 from kitlib.running.engine.checks.tables import HARMFUL_RACES, HARMLESS_RACES, Problem, Report
 from kitlib.running.engine.host_calls import string_in
@@ -21,6 +20,8 @@ from kitlib.running.engine.scheduler.state import Stop
 from kitlib.running.engine.skipped_barriers import went_round
 from kitlib.running.engine.textures.texture_findings import explain_texture_fault
 from kitlib.running.engine.wording import WORDINGS
+from kitlib.running.findings.facts import Access, Finding, Hazard, Side, Target
+from kitlib.running.places import Trace
 from kitlib.running.ptx.accesses import declared_space
 from kitlib.units import MIB, plural
 

@@ -9,7 +9,8 @@ import numpy as np
 from kitlib.errors import KitlibWarning
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.results import TALLIES, Finding, Target
+from kitlib.running.cuda.results import TALLIES
+from kitlib.running.findings.facts import Finding, Target
 from kitlib.running.gpu import transfer
 from kitlib.running.gpu.build import Build
 from kitlib.running.gpu.instrument import SPACES

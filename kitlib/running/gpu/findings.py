@@ -7,14 +7,15 @@ import numpy as np
 
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.launch import Launch, unravel
-from kitlib.running.cuda.places import Trace
-from kitlib.running.cuda.results import TALLIES, Access, Counts, Finding, Group, Result
+from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
+from kitlib.running.findings.facts import Access, Finding
 from kitlib.running.gpu.attempt import Attempt
 from kitlib.running.gpu.counting import Tallies
 from kitlib.running.gpu.editing import EditablePtx
 from kitlib.running.gpu.positions import with_position
 from kitlib.running.gpu.tool_logs import BAD_ADDRESSES, ToolLogs
 from kitlib.running.gpu.workers import DriverError, TimeLimitError, WorkerError
+from kitlib.running.places import Trace
 
 _FATAL = {*BAD_ADDRESSES, "device_assert", "hardware_exception", "invalid_free", "barrier"}
 _OUT_OF_MEMORY = 2

@@ -7,7 +7,7 @@ import numpy as np
 
 from kitlib.running.cuda import index_findings
 from kitlib.running.cuda.launch import Launch, unravel
-from kitlib.running.cuda.results import Access, Finding
+from kitlib.running.findings.facts import Access, Finding
 from kitlib.running.gpu import transfer
 from kitlib.running.gpu.build import Build
 from kitlib.running.gpu.counting import Located

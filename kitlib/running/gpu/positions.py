@@ -1,6 +1,6 @@
 """Where an access lies in its buffer, in words."""
 
-from kitlib.running.cuda.results import Access
+from kitlib.running.findings.facts import Access
 from kitlib.units import plural
 
 

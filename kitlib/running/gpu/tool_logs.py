@@ -12,13 +12,13 @@ import pyarrow as pa
 from kitlib.readers.inputs import loads
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.places import Place, Trace
-from kitlib.running.cuda.results import Access, Finding, Hazard, Side, Target
+from kitlib.running.findings.facts import Access, Finding, Hazard, Side, Target
 from kitlib.running.gpu.attempt import Attempt
 from kitlib.running.gpu.build import NUMBERED_FILE
 from kitlib.running.gpu.counting import NULL_REACH, SHARED_WINDOW, CountedLine, Located
 from kitlib.running.gpu.editing import EditablePtx
 from kitlib.running.gpu.positions import with_position
+from kitlib.running.places import Place, Trace
 
 BAD_ADDRESSES = {"invalid_access", "misaligned_access"}
 Logged = dict[str, Any]

@@ -16,8 +16,8 @@ from kitlib.case import casefile
 from kitlib.running import frontends, session
 from kitlib.running.cuda import current
 from kitlib.running.cuda.run_log import Entry, Log, has_errors
+from kitlib.running.findings.rows import case_of
 from kitlib.running.processes import parent
-from kitlib.running.rows import case_of
 
 
 class _SharedLog(Log):

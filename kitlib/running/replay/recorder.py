@@ -11,10 +11,11 @@ from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Buffer, Kind
 from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.places import Trace
 from kitlib.running.cuda.regions import Space
-from kitlib.running.cuda.results import Finding, Result
+from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.variables import SPACES
+from kitlib.running.findings.facts import Finding
+from kitlib.running.places import Trace
 from kitlib.running.ptx.syntax import Function
 from kitlib.running.replay.recording import (
     MAX_LAUNCH_BYTES,

@@ -13,9 +13,9 @@ from kitlib.errors import ReadError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.exceptions import Exceptions
 from kitlib.running.cuda.memory import MAX_BUFFER_BYTES
-from kitlib.running.cuda.places import Place
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, SLOTS
 from kitlib.running.cuda.tensors import TensorArgument
+from kitlib.running.places import Place
 from kitlib.units import GIB, KIB, MIB
 
 PAGE = 4 * KIB

@@ -15,10 +15,10 @@ from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.module import Kernel
 from kitlib.running.cuda.run_log import Log
 from kitlib.running.engine.cpu_backend import CpuBackend
+from kitlib.running.findings.rows import case_of
 from kitlib.running.ptx.syntax import pack
 from kitlib.running.replay.recording import Recording, decode
 from kitlib.running.replay.restoring import restore_buffers, restore_kernel
-from kitlib.running.rows import case_of
 from kitlib.units import printable
 
 

@@ -12,9 +12,9 @@ from kitlib.running.abi.runtime.device_calls import check_device
 from kitlib.running.cuda import limits
 from kitlib.running.cuda.footprints import Footprint
 from kitlib.running.cuda.memory import MAX_BUFFER_BYTES, Buffer, Kind
-from kitlib.running.cuda.results import Access, Target
 from kitlib.running.cuda.run_log import Exhausted
 from kitlib.running.cuda.streams import Stream
+from kitlib.running.findings.facts import Access, Target
 from kitlib.running.frontends.cpp.call_table import runtime_call
 from kitlib.running.frontends.cpp.failure import CallError, Error, QuietCallError
 from kitlib.running.frontends.cpp.parameters import Extent, Handle, Pointer

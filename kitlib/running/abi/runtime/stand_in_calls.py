@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.results import Access, Target
+from kitlib.running.findings.facts import Access, Target
 from kitlib.running.frontends.cpp import refusals
 from kitlib.running.frontends.cpp.call_table import call_without_context
 from kitlib.running.frontends.cpp.failure import CallError, Error

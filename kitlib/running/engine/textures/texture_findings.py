@@ -6,9 +6,9 @@ from kitlib.case.reasons import Reason
 from kitlib.running.cuda.descriptors import Descriptor, Geometry
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.results import Access, Finding, Target
 from kitlib.running.cuda.textures import descriptor_buffer
 from kitlib.running.engine.checks.tables import Problem, Report
+from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.ptx.syntax import Instruction
 from kitlib.units import plural
 

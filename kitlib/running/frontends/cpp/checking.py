@@ -14,19 +14,19 @@ from kitlib.errors import NotCheckedError
 from kitlib.running import session
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.places import Stack, Trace
-from kitlib.running.cuda.results import Finding
 from kitlib.running.cuda.run_log import Allocated, Found, Launched, Log
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.engine.scheduler import library
+from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.rows import case_of
 from kitlib.running.frontends.cpp import guards, refusals
 from kitlib.running.frontends.cpp.channel import Channel
 from kitlib.running.frontends.cpp.device_code import source_text
 from kitlib.running.frontends.cpp.host_code import HostCode, LineTables
 from kitlib.running.frontends.cpp.process import Process
 from kitlib.running.frontends.cpp.supervisor import ProgramTimeoutError, Supervisor, supervised
+from kitlib.running.places import Stack, Trace
 from kitlib.running.processes.commands import ending
-from kitlib.running.rows import case_of
 
 
 def check(

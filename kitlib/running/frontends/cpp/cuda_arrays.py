@@ -8,9 +8,9 @@ from cuda.bindings import runtime
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.descriptors import Geometry, Number
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.results import Access, Target
 from kitlib.running.cuda.streams import Stream
 from kitlib.running.cuda.textures import Image, TexelFormat
+from kitlib.running.findings.facts import Access, Target
 from kitlib.running.frontends.cpp.failure import CallError, Error
 from kitlib.running.frontends.cpp.parameters import Extent, Handle
 from kitlib.running.frontends.cpp.pointers import where_freed

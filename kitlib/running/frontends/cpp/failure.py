@@ -5,7 +5,7 @@ from typing import Any
 from cuda.bindings.runtime import cudaError_t as Error
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.results import Access
+from kitlib.running.findings.facts import Access
 
 __all__ = ["CallError", "Error", "QuietCallError"]
 

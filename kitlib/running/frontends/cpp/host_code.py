@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kitlib.analysis import short_name
 from kitlib.running.compilers import cache
-from kitlib.running.cuda.places import Place, Stack
+from kitlib.running.places import Place, Stack
 
 _FIXED_ADDRESS_EXECUTABLE = 2  # ELF's ET_EXEC
 _STAND_IN = "libkitlib.so"

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda import arguments, limits
 from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.results import Finding, Result
+from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.streams import Stream
+from kitlib.running.findings.facts import Finding
 from kitlib.running.frontends.cpp.failure import CallError, Error, QuietCallError
 from kitlib.running.frontends.cpp.parameters import Dim3, Pointer
 from kitlib.running.frontends.cpp.pointers import describe_host_address

@@ -5,7 +5,7 @@ import struct
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.results import Access, Target
+from kitlib.running.findings.facts import Access, Target
 from kitlib.running.frontends.cpp.failure import CallError, Error
 
 if TYPE_CHECKING:

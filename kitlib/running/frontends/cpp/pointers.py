@@ -3,10 +3,10 @@
 from kitlib.analysis.short_names import base_name
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.places import own_place
-from kitlib.running.cuda.results import Access, Target
+from kitlib.running.findings.facts import Access, Target
 from kitlib.running.frontends.cpp.failure import CallError, Error
 from kitlib.running.frontends.cpp.process import Process
+from kitlib.running.places import own_place
 
 
 def locate(process: Process, address: int, size: int, access: str | None = None) -> Buffer | None:

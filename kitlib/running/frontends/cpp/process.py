@@ -13,10 +13,9 @@ from cuda.bindings.runtime import cudaStreamCaptureMode as CaptureMode
 from kitlib.errors import KitlibError, NotCheckedError
 from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.places import Stack, Trace
-from kitlib.running.cuda.results import Finding
 from kitlib.running.cuda.run_log import Found, Launched, Log
 from kitlib.running.cuda.streams import DEFAULT_STREAM, Event, Stream
+from kitlib.running.findings.facts import Finding
 from kitlib.running.frontends.cpp import refusals
 from kitlib.running.frontends.cpp.call_table import CALLS
 from kitlib.running.frontends.cpp.channel import Channel, ChannelAction, ProcessEndedError, Request
@@ -28,6 +27,7 @@ from kitlib.running.frontends.cpp.host_memory import HostMemory
 from kitlib.running.frontends.cpp.leaks import Allocations
 from kitlib.running.frontends.cpp.parameters import Handle
 from kitlib.running.frontends.cpp.queues import LEGACY_STREAM, Capture, Queue
+from kitlib.running.places import Stack, Trace
 
 _FIRST_HANDLE = 0x1000
 _STDOUT = 1

@@ -11,8 +11,8 @@ from cuda.bindings.runtime import cudaPitchedPtr, cudaPos
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.footprints import Footprint
 from kitlib.running.cuda.memory import Buffer, reserve
-from kitlib.running.cuda.results import Access, Target
 from kitlib.running.cuda.streams import Stream
+from kitlib.running.findings.facts import Access, Target
 from kitlib.running.frontends.cpp.failure import CallError, Error
 from kitlib.running.frontends.cpp.parameters import Extent
 from kitlib.running.frontends.cpp.pointers import check_host_block, locate, locate_on_device, not_on_device

@@ -13,10 +13,10 @@ from kitlib.case.reasons import Reason
 from kitlib.running.cuda.current import current_driver
 from kitlib.running.cuda.driver import CopyEnd
 from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.places import Trace
-from kitlib.running.cuda.results import Access, Finding, Target
 from kitlib.running.cuda.streams import Event, Stream
+from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.frontends.numba import host_arrays
+from kitlib.running.places import Trace
 
 CALLS: dict[str, Callable[..., Any]] = {}
 _DRIVER_VERSION = 13_000

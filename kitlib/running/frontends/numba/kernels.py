@@ -12,9 +12,9 @@ from kitlib.running.cuda import exceptions
 from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.exceptions import Exceptions
 from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.places import Place, python_file_name
 from kitlib.running.cuda.sources import LOCAL_ARRAY, PythonSource, enclosing_function
 from kitlib.running.frontends.numba import recipes
+from kitlib.running.places import Place, python_file_name
 
 _ARRAY_SYMBOLS = {
     "shared.array": ("_cudapy_smem", "static_shared_memory"),

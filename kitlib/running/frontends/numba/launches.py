@@ -21,11 +21,11 @@ from kitlib.running.cuda import arguments, limits
 from kitlib.running.cuda.current import current_driver
 from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.places import Trace
-from kitlib.running.cuda.results import Finding
 from kitlib.running.cuda.run_log import Launched
+from kitlib.running.findings.facts import Finding
 from kitlib.running.frontends.numba import recipes, recompiling
 from kitlib.running.frontends.numba.kernels import from_numba
+from kitlib.running.places import Trace
 
 _compile_cuda = dispatcher.compile_cuda
 _kernels: weakref.WeakKeyDictionary[Any, Kernel] = weakref.WeakKeyDictionary()

@@ -14,12 +14,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.memory import reserve
-from kitlib.running.cuda.places import Trace
-from kitlib.running.cuda.results import Access, Finding, Target
 from kitlib.running.cuda.tensors import Layout
+from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.frontends.pytorch import storages
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
 from kitlib.running.frontends.pytorch.written import mark_written, written_elements
+from kitlib.running.places import Trace
 from kitlib.units import MIB, plural
 
 _WANTED: ContextVar[torch.device | None] = ContextVar("wanted", default=None)

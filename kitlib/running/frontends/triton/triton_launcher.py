@@ -17,11 +17,11 @@ from kitlib.running.cuda import arguments
 from kitlib.running.cuda.current import current_driver
 from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.places import Trace
-from kitlib.running.cuda.results import Finding
 from kitlib.running.cuda.sources import PythonSource
 from kitlib.running.cuda.tensors import Layout, TensorArgument
+from kitlib.running.findings.facts import Finding
 from kitlib.running.frontends.triton import block_pointers, copies, repairs, specialisations, target
+from kitlib.running.places import Trace
 
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.{4})", re.DOTALL)
 """In a cubin, the attribute EIATTR_REGCOUNT: its format, code and length, a symbol, and the count."""

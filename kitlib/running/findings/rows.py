@@ -14,10 +14,11 @@ from kitlib.readers import interpretation
 from kitlib.running.cuda.launch import Launch, unravel
 from kitlib.running.cuda.memory import Buffer
 from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.places import Place, Stack
-from kitlib.running.cuda.results import TALLIES, Access, Counts, Finding, Result, Side, Target
+from kitlib.running.cuda.results import TALLIES, Counts, Result
 from kitlib.running.cuda.run_log import Allocated, Entry, Exhausted, Found, Freed, Included, Launched, Log
 from kitlib.running.cuda.sources import Listing
+from kitlib.running.findings.facts import Access, Finding, Side, Target
+from kitlib.running.places import Place, Stack
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import MIB
 
