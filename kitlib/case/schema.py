@@ -67,6 +67,11 @@ _LAUNCH_ID = _integer("The row of `launches`")
 _STACK_ID = _integer("The stack in `backtraces`")
 _STREAM = _address("The stream that the memory is kept for")
 _BUS_ID = _text("The card's PCI address, as `0000:4b:00`")
+ROLE = _choice(
+    "parameters gradients optimizer activations temporary other",
+    "What the memory is for, if the format says; `memory_at` works out the rest",
+)
+_POOL_ID = _integer("Which private pool it belongs to, such as a CUDA graph's; NA for the allocator's own")
 
 
 def _hazard_side(side: str) -> dict[str, Column]:
@@ -108,6 +113,7 @@ FRAMES: dict[str, FrameSpec] = {
         settings=_text("The debugging aids and allocator settings seen to be on, such as `expandable_segments`"),
         architectures=_text("What the program was built for, such as `sm_80 sm_90`, if an error turns on that"),
         ending=_text("The last exception, signal or failed exit in the text, if no finding stands for it"),
+        allocator=_text("A snapshot's allocator settings, written as for `PYTORCH_CUDA_ALLOC_CONF`"),
     ),
     "findings": _frame(
         "reported problem, in order",
@@ -223,6 +229,8 @@ FRAMES: dict[str, FrameSpec] = {
         log_line=_LOG_LINE,
         pool=_choice("small large private", "The pool of PyTorch's allocator that it belongs to"),
         stream=_STREAM,
+        role=ROLE,
+        pool_id=_POOL_ID,
     ),
     "memory_events": _frame(
         "step in device memory's history",
@@ -235,6 +243,10 @@ FRAMES: dict[str, FrameSpec] = {
         stack_id=_STACK_ID,
         log_line=_LOG_LINE,
         stream=_STREAM,
+        role=ROLE,
+        pool_id=_POOL_ID,
+        allocated_bytes=_integer("All that is in use after the event, if the format says"),
+        reserved_bytes=_integer("All that the allocator holds after the event, if the format says"),
     ),
     "devices": _frame(
         "observation of a card",

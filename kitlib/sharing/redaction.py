@@ -48,6 +48,7 @@ _VOCABULARY = {
     "framework",
     "settings",
     "architectures",
+    "allocator",
 }
 _MOST_NAMES_TOLD = 12
 
