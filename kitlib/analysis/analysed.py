@@ -8,11 +8,11 @@ from weakref import WeakKeyDictionary
 import pandas as pd
 
 from kitlib.analysis import configurations, diagnosis, grouping, steps, strides
-from kitlib.analysis.card_memory import MemoryOfCards, memory_of_cards
 from kitlib.analysis.coverage import Coverage, coverage_of
 from kitlib.analysis.figures import figures_of
 from kitlib.analysis.focus import Focus, focus_on
 from kitlib.analysis.frame_rows import RowValues, distinct_values, is_among, records
+from kitlib.analysis.memory.card_memory import MemoryOfCards, memory_of_cards
 from kitlib.case import Case
 
 Status = Literal["clean", "findings", "not checked"]

@@ -1,7 +1,7 @@
 """The numbers behind a problem that no rule explains, for the reader to take further."""
 
-from kitlib.analysis.budget import Budget, budget_of
 from kitlib.analysis.frame_rows import RowValues
+from kitlib.analysis.memory.budget import Budget, budget_of
 from kitlib.case import Case
 from kitlib.units import format_bytes, plural
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from kitlib.analysis.budget import Budget, budgets
 from kitlib.analysis.frame_rows import first, having, matching
 from kitlib.analysis.grouping import own_frames
+from kitlib.analysis.memory.budget import Budget, budgets
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import is_on, line_of, reported, source_of
 from kitlib.case import Case

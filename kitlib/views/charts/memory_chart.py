@@ -6,7 +6,7 @@ import altair as alt
 import pandas as pd
 
 from kitlib.analysis import analyse
-from kitlib.analysis.card_memory import FREE, IN_USE, OTHERS, OUTSIDE_POOL, UNRECORDED, CardMemory
+from kitlib.analysis.memory.card_memory import FREE, IN_USE, OTHERS, OUTSIDE_POOL, UNRECORDED, CardMemory
 from kitlib.case import Case
 from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.units import GIB, format_bytes, plural

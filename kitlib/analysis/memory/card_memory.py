@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from kitlib.analysis.budget import Budget, budget_of
 from kitlib.analysis.frame_rows import RowValues, matching, records
 from kitlib.analysis.machines import candidates, observed_or_nominal
+from kitlib.analysis.memory.budget import Budget, budget_of
 from kitlib.case import Case
 from kitlib.case.schema import conform
 
