@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -37,6 +38,14 @@ def is_alive(pid):
 def test_a_program_has_its_own_arguments_input_and_output(capsys):
     run("correct.cu", "_output", "two words", input="héllo\n")
     assert capsys.readouterr() == ("two words: héllo\nhost\ndevice 1\ndevice 2\n", "warning\n")
+
+
+def test_programs_in_threads_keep_their_own_kernels_output_and_leave_stdout_alone(program, capsys):
+    stdout = sys.stdout
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda _: kitlib.run_command([program, "_output", "a"], backend="cpu", input="b\n"), range(8)))
+    assert sys.stdout is stdout
+    assert capsys.readouterr().out.count("device 2\n") == 8
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda import exceptions, grid_axes, limits, retelling, unwritten
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.footprints import Footprint, footprints_of
-from kitlib.running.cuda.launch import Launch, block_numbers, dimensions
+from kitlib.running.cuda.launch import Launch, block_numbers, dimensions, print_output
 from kitlib.running.cuda.memory import Buffer, Kind
 from kitlib.running.cuda.module import Kernel, Module
 from kitlib.running.cuda.results import Result
@@ -60,6 +60,8 @@ class Driver:
     races: StreamRaces = field(default_factory=StreamRaces)
     host_stack: Callable[[], Stack] = python_stack
     """Gives the host code that is calling."""
+    write_output: Callable[[str], object] = print_output
+    """Takes what kernels print."""
     raises: bool = False
     """Whether a kernel's exception is raised on the host, as its framework would. Otherwise it is a finding."""
     blocks: Any = None
@@ -191,6 +193,7 @@ class Driver:
         launch = Launch(kernel, *sizes, operator.index(shared), parameters, dict(buffers), self.host_stack())
         launch.is_cooperative = kernel.uses_grid_barrier if is_cooperative is None else is_cooperative
         launch.shared_limit = shared_limit
+        launch.write_output = self.write_output
         launch.tensors = list(tensors)
         if self.blocks is not None:
             launch.chosen_blocks = block_numbers(self.blocks, launch.grid)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 Dimensions = tuple[int, int, int]
 
 
+def print_output(text: str) -> None:
+    print(text, end="")
+
+
 @dataclass(eq=False)
 class Launch:
     kernel: "Kernel"
@@ -31,6 +35,8 @@ class Launch:
     """Those that the parameters point into, each with its parameter's name."""
     stack: Stack = ()
     """The host code that launched it."""
+    write_output: Callable[[str], object] = print_output
+    """Takes what the kernel prints."""
     shared_limit: int | None = None
     """The shared memory that the kernel has opted in to; None for all that the card allows."""
     chosen_blocks: list[int] | None = None

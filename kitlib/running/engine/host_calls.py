@@ -1,7 +1,7 @@
 """What a kernel asks of Python: `printf`, `malloc` and `free`."""
 
 import ctypes
-import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -18,9 +18,10 @@ _STEPS_A_CALL = 10_000
 
 
 class Host:
-    def __init__(self, machine: Any, memory: Memory) -> None:
+    def __init__(self, machine: Any, memory: Memory, write_output: Callable[[str], object]) -> None:
         self.machine = machine
         self.memory = memory
+        self.write_output = write_output
         self.turnover = 0
 
     def serve(self, thread: Any, operation: int) -> None:
@@ -29,7 +30,7 @@ class Host:
         if operation == Wait.PRINTF:
             read = partial(self._read, thread)
             text, thread["result"] = format_c(read(first), read(second), read)
-            sys.stdout.write(text)
+            self.write_output(text)
         elif operation == Wait.MALLOC:
             thread["result"] = self._allocate(first)
         elif first:

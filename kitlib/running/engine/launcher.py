@@ -84,7 +84,7 @@ def run(
                 memory.regions["only_read_in"][buffer.slot] = fields["launch"]
         room = Room(fields, launch, memory)
         machine = Machine.filled(fields | room.fields)
-        status, thread = _drive(machine, program, room, Host(machine, memory), advance)
+        status, thread = _drive(machine, program, room, Host(machine, memory, launch.write_output), advance)
         tallies = room.table("tallies")[1 : machine["tally_count"] + 1].copy()
         outcome = Outcome(
             program,

@@ -1,6 +1,5 @@
 """The GPU backend: runs a launch once under each tool and once with counters, side by side."""
 
-import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -50,7 +49,7 @@ class GpuBackend:
                 _kill(attempts)
                 raise
             self._workers()
-        sys.stdout.write(attempts[-1].stdout)
+        launch.write_output(attempts[-1].stdout)
         return result_of(launch, build.tool_ptx, attempts, tallies)
 
     def _build(self, kernel: Kernel) -> Build:

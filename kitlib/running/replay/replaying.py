@@ -1,7 +1,6 @@
 """`replay`."""
 
-import io
-from contextlib import redirect_stdout, suppress
+from contextlib import suppress
 from typing import Any
 
 from kitlib.case import Case
@@ -68,13 +67,9 @@ def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) 
     mended_name = _name_to_replace(case, kernel)
     log = Log("cpu")
     engine = _Engine(max_steps)
-    output = io.StringIO()
-    try:
-        with redirect_stdout(output):
-            for launch_id, data in sorted(case.recordings.items()):
-                _replay_one(launch_id, data, Driver(Device(), engine, log), engine, kernel, mended_name)
-    finally:
-        print(printable(output.getvalue()), end="")
+    for launch_id, data in sorted(case.recordings.items()):
+        driver = Driver(Device(), engine, log, write_output=lambda text: print(printable(text), end=""))
+        _replay_one(launch_id, data, driver, engine, kernel, mended_name)
     return case_of(log)
 
 

@@ -1,7 +1,6 @@
 """A program's launch, from its arguments to the error that a card would give."""
 
 import contextlib
-import io
 from typing import NamedTuple
 
 from kitlib.case.reasons import Reason
@@ -52,7 +51,6 @@ def _launch(process: Process, kernel: Kernel, shape: Chevrons, values: list[byte
     with contextlib.ExitStack() as stack:
         for buffer in process.host_memory.registered:
             stack.enter_context(process.host_memory.mirrored(buffer))
-        printed = stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
         result = driver.launch(
             kernel,
             tuple(shape.grid),
@@ -64,7 +62,6 @@ def _launch(process: Process, kernel: Kernel, shape: Chevrons, values: list[byte
             shared_limit=kernel.static_shared_bytes + dynamic_shared_limit(process, kernel),
             is_cooperative=shape.is_cooperative,
         ).result
-    process.kernel_output += printed.getvalue()
     if not result.has_started:
         raise _refusal(process, result.findings[0])
     if result.findings:

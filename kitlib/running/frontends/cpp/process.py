@@ -85,7 +85,8 @@ class Process:
         self.is_in_callback = False
         self.exit_status: int | None = None
         self.last_answered = time.monotonic()
-        self.kernel_output = ""
+        self.kernel_output: list[str] = []
+        driver.write_output = self.kernel_output.append
         """What kernels have printed, which a card holds back until the host waits for it."""
         self._threads: dict[int, HostThread] = defaultdict(HostThread)
         self._handle_numbers = itertools.count(_FIRST_HANDLE, 16)
@@ -247,8 +248,8 @@ class Process:
         return self._constants[data]
 
     def flush_kernel_output(self) -> None:
-        if text := self.kernel_output:
-            self.kernel_output = ""
+        if text := "".join(self.kernel_output):
+            self.kernel_output.clear()
             self._print(_STDOUT, text)
 
     def complain(self, text: str) -> None:
