@@ -14,7 +14,7 @@ from pathlib import Path
 import nbformat
 
 from kitlib.errors import KitlibError, ReadError
-from kitlib.running.engine.scheduler import library
+from kitlib.running.engine.native import library
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the notebooks and their data inside the package; a checkout has them beside it.

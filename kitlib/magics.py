@@ -17,7 +17,7 @@ from IPython.display import display
 
 import kitlib
 from kitlib.running.compilers import cache, nvcc
-from kitlib.running.engine.scheduler import library
+from kitlib.running.engine.native import library
 from kitlib.units import whole_number
 
 _HELP_FLAGS = {"-h", "--help"}

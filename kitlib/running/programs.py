@@ -9,7 +9,7 @@ from pathlib import Path
 from kitlib.case import Case
 from kitlib.errors import KitlibError, KitlibWarning, needing_numba_cuda
 from kitlib.running.cuda.limits import CardChoice
-from kitlib.running.engine.scheduler import library
+from kitlib.running.engine.native import library
 from kitlib.running.gpu import sanitizer
 from kitlib.running.gpu.command import run_sanitized
 from kitlib.running.session import Settings

@@ -10,7 +10,7 @@ from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.errors import ReadError
 from kitlib.running import session
-from kitlib.running.engine.scheduler import library
+from kitlib.running.engine.native import library
 from kitlib.running.findings.facts import Finding
 from kitlib.running.findings.rows import case_of
 from kitlib.running.gpu import sanitizer

@@ -4,13 +4,14 @@ import ctypes
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kitlib.running.engine.native import library
 from kitlib.running.engine.printf import format_c
-from kitlib.running.engine.scheduler import library
 
 RUN_PTX = """import sys, kitlib
 kernel = kitlib.Kernel.from_ptx(".version 8.0\\n.target sm_80\\n.address_size 64\\n.entry k() { ret; }")
@@ -26,6 +27,22 @@ def test_a_damaged_archive_reads_whole_or_as_missing(tmp_path_factory, data):
     at = data.draw(st.integers(0, len(whole) - 1))
     archive.write_bytes(whole[:at] + data.draw(st.sampled_from([b"", bytes([whole[at] ^ 255]) + whole[at + 1 :]])))
     assert library.read_archive(archive) in (None, b"object code")
+
+
+@pytest.mark.parametrize("unit", library.UNITS)
+def test_the_caches_key_covers_every_module_that_a_unit_imports(unit):
+    code = f"""if True:
+        import importlib, sys, unittest.mock
+        import kitlib
+        before = set(sys.modules)
+        for name in ("numba", "numba.core", "numba.extending"):  # so that nothing is compiled
+            sys.modules[name] = unittest.mock.MagicMock()
+        importlib.import_module({library.UNITS[unit].entry_points!r})
+        print(*(sys.modules[name].__file__ for name in set(sys.modules) - before if name.startswith("kitlib.")))"""
+    printed = subprocess.run([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True, check=True).stdout
+    imported = {path for path in map(Path, printed.split()) if path.name != "__init__.py"}
+    assert len(imported) > 3
+    assert imported <= library.sources_of(unit)
 
 
 @pytest.mark.slow

@@ -48,5 +48,5 @@ class Region(Record):
     lowest: int  # the lowest offset that the launch has accessed
     highest: int  # and the highest
     has_writes: int  # whether any cell of the first plane is filled
-    has_witnesses: int  # or of the second
-    has_second_witnesses: int  # or of the third
+    has_priors: int  # or of the second
+    has_second_priors: int  # or of the third

@@ -12,7 +12,7 @@ from kitlib.running.engine import launcher as engine
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.outcome import result_of
 
-_DETAILED_ROWS_A_RUN = 4 * engine.DETAILED_REPORTS
+_DETAILED_ROWS_A_RUN = 4 * engine.DETAILED_DETECTIONS
 
 
 class CpuBackend:
@@ -36,7 +36,7 @@ class CpuBackend:
         kernel = launch.kernel
         if Program not in kernel.compiled:
             kernel.compiled[Program] = Program(kernel)
-        detail = min(engine.DETAILED_REPORTS, max(self._detailed_rows_left, 0))
+        detail = min(engine.DETAILED_DETECTIONS, max(self._detailed_rows_left, 0))
         with progress.bar(kernel.name, launch.blocks_to_run, "block") as show_progress:
 
             def advance(blocks: int) -> None:

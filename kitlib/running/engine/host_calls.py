@@ -7,10 +7,10 @@ from typing import Any
 
 from kitlib.running.cuda.memory import Buffer, Kind, Memory
 from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, SLOT_SHIFT, Space
-from kitlib.running.engine.checks.tables import Problem
+from kitlib.running.engine.native.library import library
 from kitlib.running.engine.printf import c_string, format_c
-from kitlib.running.engine.scheduler.library import library
-from kitlib.running.engine.scheduler.state import State, Wait
+from kitlib.running.engine.state.threads import State, Wait
+from kitlib.running.engine.state.violations import Violation
 from kitlib.units import GIB, KIB
 
 HEAP_TURNOVER = GIB  # what one launch may allocate in all, since each buffer takes room for its race cells
@@ -18,8 +18,8 @@ _STEPS_A_CALL = 10_000
 
 
 class Host:
-    def __init__(self, machine: Any, memory: Memory, write_output: Callable[[str], object]) -> None:
-        self.machine = machine
+    def __init__(self, worker: Any, memory: Memory, write_output: Callable[[str], object]) -> None:
+        self.worker = worker
         self.memory = memory
         self.write_output = write_output
         self.turnover = 0
@@ -36,13 +36,13 @@ class Host:
         elif first:
             self._free(thread, first)
         thread["state"] = State.READY
-        self.machine["steps"] += _STEPS_A_CALL
+        self.worker["steps"] += _STEPS_A_CALL
 
     def _read(self, thread: Any, address: int) -> bytes:
         """From the address to the end of its buffer, in any space; nothing for a bad one."""
         buffer = self.memory.owner(address)
         slot = buffer.slot if buffer else (address + HALF_SLOT) >> SLOT_SHIFT
-        if not buffer and not 0 < slot <= self.machine["shared_slots"]:
+        if not buffer and not 0 < slot <= self.worker["shared_slots"]:
             return b""
         region = self.memory.regions[slot]
         offset = address - int(region["base"])
@@ -51,7 +51,7 @@ class Host:
         if region["space"] == Space.LOCAL:
             frame, offset = divmod(offset, 1 << FRAME_SHIFT) if region["in_frame"] else (0, offset)
             position = 16 * frame + int(region["position"])
-            if not 0 <= position <= int(self.machine["stack_bytes"]) - size:
+            if not 0 <= position <= int(self.worker["stack_bytes"]) - size:
                 return b""
             start = int(thread["stack"]) + position
         return ctypes.string_at(start + offset, min(size - offset, 64 * KIB)) if 0 <= offset < size else b""
@@ -67,9 +67,9 @@ class Host:
         if buffer and buffer.kind is Kind.HEAP and buffer.address == address and not buffer.freed:
             self.memory.free(buffer)
         else:
-            here = self.machine.ctypes.data, int(self.machine["thread"])
+            here = self.worker.ctypes.data, int(self.worker["thread"])
             library("checks").function("report", 6)(
-                *here, Problem.BAD_FREE, thread["site"], buffer.slot if buffer else 0, address
+                *here, Violation.BAD_FREE, thread["site"], buffer.slot if buffer else 0, address
             )
 
 

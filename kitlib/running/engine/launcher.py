@@ -11,27 +11,28 @@ from kitlib.errors import NotCheckedError
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
 from kitlib.running.cuda.memory import Buffer, reserve
 from kitlib.running.cuda.regions import SLOT_SHIFT, Space
-from kitlib.running.engine.checks import tables
-from kitlib.running.engine.checks.tables import BLOCK_SHIFT, THREAD_BITS, THREAD_SHIFT
+from kitlib.running.engine.arena import MAX_RESIDENT_BLOCKS, MAX_RESIDENT_THREADS, Arena
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.host_calls import Host
-from kitlib.running.engine.room import MAX_RESIDENT_BLOCKS, MAX_RESIDENT_THREADS, Room
-from kitlib.running.engine.scheduler.library import library
-from kitlib.running.engine.scheduler.sites import ATOMICS, STORES, WRITES, AccessKind
-from kitlib.running.engine.scheduler.state import Machine, Stop, Thread
+from kitlib.running.engine.native.library import library
+from kitlib.running.engine.state.shadow import BLOCK_SHIFT, COARSEST_GRANULE, THREAD_BITS, THREAD_SHIFT
+from kitlib.running.engine.state.sites import ATOMICS, STORES, WRITES, AccessKind
+from kitlib.running.engine.state.threads import Thread
+from kitlib.running.engine.state.violations import MAX_DETECTIONS
+from kitlib.running.engine.state.worker import Stop, Worker
 from kitlib.running.ptx.syntax import round_up
 from kitlib.running.records import bit_set
 
 MAX_STEPS = 2 * 10**9
 """Instructions, roughly, that may run with no thread finishing before a kernel is taken never to end."""
-DETAILED_REPORTS = 4096
+DETAILED_DETECTIONS = 4096
 _STEPS_A_SLICE = 1 << 21  # between returns to Python, which is where Ctrl-C is noticed
 _LEAST_CLOCK_BITS = 8
 _launch_numbers = itertools.count(1)
 
 
 class Who(NamedTuple):
-    """What a stamp says of an access."""
+    """What an epoch says of an access."""
 
     thread: Dimensions
     block: Dimensions
@@ -46,7 +47,7 @@ class Outcome:
     launch: Launch
     status: int
     last_site: int
-    reports: np.ndarray
+    detections: np.ndarray
     subscripts: np.ndarray
     """For a report of an index, the number of its check and then the words of its subscript."""
     tallies: np.ndarray
@@ -54,12 +55,12 @@ class Outcome:
     has_read_global: bool
     """Whether an endless loop looks at global memory."""
     site_shift: int
-    clock_shift: int
+    time_shift: int
 
-    def decode(self, stamp: int) -> Who:
-        thread = (stamp & THREAD_BITS) >> THREAD_SHIFT
-        block = stamp % (1 << self.site_shift) >> BLOCK_SHIFT
-        site = stamp % (1 << self.clock_shift) >> self.site_shift
+    def decode(self, epoch: int) -> Who:
+        thread = (epoch & THREAD_BITS) >> THREAD_SHIFT
+        block = epoch % (1 << self.site_shift) >> BLOCK_SHIFT
+        site = epoch % (1 << self.time_shift) >> self.site_shift
         return Who(unravel(thread, self.launch.block), unravel(block, self.launch.grid), site)
 
 
@@ -67,7 +68,7 @@ def run(
     program: Program,
     launch: Launch,
     max_steps: int = MAX_STEPS,
-    detailed_reports: int = DETAILED_REPORTS,
+    detailed_detections: int = DETAILED_DETECTIONS,
     advance: Callable[[int], object] = lambda blocks: None,
 ) -> Outcome:
     """Runs a launch that is within a GPU's limits. `advance` is told now and then how many more blocks are done."""
@@ -77,58 +78,58 @@ def run(
         program.workspace.data[:] = 0
         fields = _describe(program, launch)
         fields["max_steps"] = min(max_steps, 2**62)
-        fields["detailed_reports"] = detailed_reports
+        fields["detailed_detections"] = detailed_detections
         fields["shared_bytes"] = _place_shared_arrays(program, launch, fields["launch"])
         if not launch.needs_footprints:  # which are made from the witnesses
             for buffer in program.write_targets.out_of_reach(launch):
                 memory.regions["only_read_in"][buffer.slot] = fields["launch"]
-        room = Room(fields, launch, memory)
-        machine = Machine.filled(fields | room.fields)
-        status, thread = _drive(machine, program, room, Host(machine, memory, launch.write_output), advance)
-        tallies = room.table("tallies")[1 : machine["tally_count"] + 1].copy()
+        room = Arena(fields, launch, memory)
+        worker = Worker.filled(fields | room.fields)
+        status, thread = _drive(worker, program, room, Host(worker, memory, launch.write_output), advance)
+        tallies = room.table("tallies")[1 : worker["tally_count"] + 1].copy()
         outcome = Outcome(
             program,
             launch,
             status,
             int(thread["site"]),
-            room.table("reports")[: machine["report_count"]],
-            room.table("reported_subscripts").reshape(tables.MAX_REPORTS, -1),
+            room.table("detections")[: worker["detection_count"]],
+            room.table("detected_subscripts").reshape(MAX_DETECTIONS, -1),
             tallies,
             _touched(program, tallies, fields["launch"]) if launch.needs_footprints else {},
-            bool(machine["has_read_global"]),
+            bool(worker["has_read_global"]),
             fields["site_shift"],
-            fields["clock_shift"],
+            fields["time_shift"],
         )
-        room.hand_on(machine)
+        room.hand_on(worker)
         return outcome
 
 
-def _drive(machine: Any, program: Program, room: Room, host: Host, advance: Callable[[int], object]) -> tuple[int, Any]:
+def _drive(worker: Any, program: Program, room: Arena, host: Host, advance: Callable[[int], object]) -> tuple[int, Any]:
     """Gives why the launch ended, and the thread that ran last."""
     schedule = library("checks").function("schedule", 1)
-    address = machine.ctypes.data
+    address = worker.ctypes.data
     threads = room.table("threads")
     done = 0
     while True:
-        machine["pause_at"] = machine["steps"] + _STEPS_A_SLICE
+        worker["pause_at"] = worker["steps"] + _STEPS_A_SLICE
         status = schedule(address)
-        thread = threads[max(machine["thread"] - machine["threads"], 0) // Thread.dtype.itemsize]
+        thread = threads[max(worker["thread"] - worker["threads"], 0) // Thread.dtype.itemsize]
         if status == Stop.HOST_CALL:
             host.serve(thread, program.sites["operation"][thread["site"]])
         elif status != Stop.PAUSED:
             return status, thread
-        finished = int(machine["admitted"] - machine["resident"])
+        finished = int(worker["admitted"] - worker["resident"])
         advance(finished - done)
         done = finished
 
 
 def _describe(program: Program, launch: Launch) -> dict[str, int]:
-    """The Machine's fields that follow from the kernel and the shape of the launch."""
+    """The Worker's fields that follow from the kernel and the shape of the launch."""
     blocks = launch.block_count
     threads = launch.thread_count
     site_shift = BLOCK_SHIFT + (blocks - 1).bit_length()
-    clock_shift = site_shift + len(program.sites).bit_length()
-    if clock_shift > 63 - _LEAST_CLOCK_BITS:
+    time_shift = site_shift + len(program.sites).bit_length()
+    if time_shift > 63 - _LEAST_CLOCK_BITS:
         raise NotCheckedError(f'{blocks:,} blocks are more than the CPU engine can check. Try fewer, or backend="gpu".')
     program.reset_sites(site_shift)
     return {
@@ -143,10 +144,10 @@ def _describe(program: Program, launch: Launch) -> dict[str, int]:
         "thread_count": threads,
         "max_resident": min(launch.blocks_to_run, MAX_RESIDENT_BLOCKS, MAX_RESIDENT_THREADS // threads),
         "block_bits": (1 << site_shift) - (1 << BLOCK_SHIFT),
-        "clock_bits": -(1 << clock_shift),
+        "time_bits": -(1 << time_shift),
         "site_shift": site_shift,
-        "clock_shift": clock_shift,
-        "grid_barrier": 1 << clock_shift,
+        "time_shift": time_shift,
+        "grid_barrier": 1 << time_shift,
     }
 
 
@@ -163,10 +164,10 @@ def _place_shared_arrays(program: Program, launch: Launch, launch_number: int) -
         region["written"] = slot != program.symbols.reserved_slot  # which the driver clears
         region["launch"] = launch_number
         region["plane"] = 8 * total
-        region["granule"] = tables.COARSEST_GRANULE
+        region["granule"] = COARSEST_GRANULE
         region["has_writes"] = 1
-        region["has_witnesses"] = 1
-        region["has_second_witnesses"] = 1
+        region["has_priors"] = 1
+        region["has_second_priors"] = 1
     return total
 
 

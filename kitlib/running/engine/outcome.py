@@ -14,10 +14,10 @@ from kitlib.running.cuda.memory import Kind
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, Space
 from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
 from kitlib.running.engine import launcher as engine
-from kitlib.running.engine.checks.tables import HARMFUL_RACES, HARMLESS_RACES, Problem, Report
 from kitlib.running.engine.host_calls import string_in
-from kitlib.running.engine.scheduler.state import Stop
 from kitlib.running.engine.skipped_barriers import went_round
+from kitlib.running.engine.state.violations import HARMFUL_RACES, HARMLESS_RACES, Detection, Violation
+from kitlib.running.engine.state.worker import Stop
 from kitlib.running.engine.textures.texture_findings import explain_texture_fault
 from kitlib.running.engine.wording import WORDINGS
 from kitlib.running.findings.facts import Access, Finding, Hazard, Side, Target
@@ -53,31 +53,31 @@ class _Reader:
         self._trace = cache(self._find_trace)
 
     def read_reports(self) -> None:
-        names = Report.dtype.names or ()
+        names = Detection.dtype.names or ()
         reports: list[Any] = [
-            SimpleNamespace(**dict(zip(names, row, strict=True))) for row in self.outcome.reports.tolist()
+            SimpleNamespace(**dict(zip(names, row, strict=True))) for row in self.outcome.detections.tolist()
         ]
-        races = (report for report in reports if HARMFUL_RACES >> report.problem & 1)
+        races = (report for report in reports if HARMFUL_RACES >> report.violation & 1)
         racing = {(site, race.slot) for race in races for site in (race.site, self.outcome.decode(race.other).site)}
         for row, report in enumerate(reports):
-            if (HARMFUL_RACES | HARMLESS_RACES) >> report.problem & 1:
+            if (HARMFUL_RACES | HARMLESS_RACES) >> report.violation & 1:
                 # Only cooperative groups use the reserved shared memory, and they rely on how a card runs a warp.
                 if report.slot != self.outcome.program.symbols.reserved_slot:
                     self._add_race(report)
-            elif report.problem in (Problem.PAST_AXIS, Problem.NEGATIVE_INDEX):
+            elif report.violation in (Violation.PAST_AXIS, Violation.NEGATIVE_INDEX):
                 self._add_index(report, row)
-            elif report.problem == Problem.WATCHED:
+            elif report.violation == Violation.WATCHED:
                 self._note_exception(report)
-            elif report.problem in (Problem.BAD_TEXTURE, Problem.OUTSIDE_SURFACE):
+            elif report.violation in (Violation.BAD_TEXTURE, Violation.OUTSIDE_SURFACE):
                 finding = self._finding(report, "invalid_access")
                 explain_texture_fault(finding, report, self.sites[report.site].instruction, self.launch)
                 self.result.findings.append(finding)
-            elif report.problem == Problem.EXITED_BEFORE_BARRIER:
+            elif report.violation == Violation.EXITED_BEFORE_BARRIER:
                 self._add_absence(report)
-            elif report.problem == Problem.ENDLESS_LOOP:
+            elif report.violation == Violation.ENDLESS_LOOP:
                 self._add_endless_loop(report)
             # A read that races with the write it wanted finds nothing only because it happened to come first.
-            elif report.problem != Problem.UNWRITTEN or (report.site, report.slot) not in racing:
+            elif report.violation != Violation.UNWRITTEN or (report.site, report.slot) not in racing:
                 self._add_problem(report)
 
     def add_stop(self, max_steps: int) -> None:
@@ -115,9 +115,9 @@ class _Reader:
             *self.outcome.program.symbols.line_of(site.instruction), site.access or "read", space or "global", target
         )
 
-    def _finding(self, report: Report, kind: str) -> Finding:
+    def _finding(self, report: Detection, kind: str) -> Finding:
         """With who, where in the source and, for an access, where in memory, but no words yet."""
-        who = self.outcome.decode(report.stamp)
+        who = self.outcome.decode(report.epoch)
         finding = Finding(kind, "", self._trace(report.site, report.origin), _TOOLS.get(kind, "memcheck"))
         finding.occurrences = report.occurrences
         finding.thread = who.thread
@@ -125,7 +125,7 @@ class _Reader:
         finding.access = self._access(report) if self.sites[report.site].access else None
         return finding
 
-    def _access(self, report: Report) -> Access:
+    def _access(self, report: Detection) -> Access:
         site = self.sites[report.site]
         space, target = self._target(report.slot)
         if target:
@@ -134,22 +134,22 @@ class _Reader:
         space = declared_space(site.instruction)
         return Access(site.access, site.size, _SPACE_NAMES.get(space, space), None, report.address)
 
-    def _note_exception(self, report: Report) -> None:
+    def _note_exception(self, report: Detection) -> None:
         if self.result.raised:
             self.result.raised.occurrences += report.occurrences
         else:
             self.result.raised = self._finding(report, "device_assert")
             self.result.raised.access = None
 
-    def _add_problem(self, report: Report) -> None:
-        problem = Problem(report.problem)
+    def _add_problem(self, report: Detection) -> None:
+        violation = Violation(report.violation)
         site = self.sites[report.site]
         detail = report.address
-        kind, template, reason, severity = WORDINGS[problem]
+        kind, template, reason, severity = WORDINGS[violation]
         finding = self._finding(report, kind)
         finding.reason = reason
         finding.severity = severity
-        if problem == Problem.OUT_OF_BOUNDS and finding.access:
+        if violation == Violation.OUT_OF_BOUNDS and finding.access:
             finding.reason = _why_invalid(finding.access)
         group = "the grid's threads" if site.instruction.opcode == "call" else "the block's threads"
         words = {
@@ -163,24 +163,24 @@ class _Reader:
         self._excuse_library(finding, report.site)
         self.result.findings.append(finding)
 
-    def _add_index(self, report: Report, row: int) -> None:
+    def _add_index(self, report: Detection, row: int) -> None:
         check, *words = self.outcome.subscripts[row].tolist()
         subscript = self.outcome.program.symbols.index_checks.subscript(check, words)
-        if report.problem == Problem.PAST_AXIS:
+        if report.violation == Violation.PAST_AXIS:
             self._add_problem(report)
             index_findings.add_subscript(self.result.findings[-1], subscript)
         else:
             self.result.findings.append(index_findings.as_note(self._finding(report, "other"), subscript))
 
-    def _add_endless_loop(self, report: Report) -> None:
+    def _add_endless_loop(self, report: Detection) -> None:
         """`report.address` is the word that the loop polls, if it polls one."""
-        wording = WORDINGS[Problem.ENDLESS_LOOP]
+        wording = WORDINGS[Violation.ENDLESS_LOOP]
         finding = self._finding(report, wording.kind)
         buffer = self.memory.owner(report.address)
         if buffer is self.outcome.program.workspace:  # cooperative groups wait for the grid in a loop of their own
             finding.kind = "barrier"
             finding.reason = Reason.DEADLOCK
-            finding.message = WORDINGS[Problem.DEADLOCK].message.format(awaited="the grid's threads")
+            finding.message = WORDINGS[Violation.DEADLOCK].message.format(awaited="the grid's threads")
         elif self.outcome.has_read_global and (self.launch.needs_footprints or self.launch.chosen_blocks):
             finding.kind = "tool_error"
             finding.reason = Reason.UNSUPPORTED
@@ -195,7 +195,7 @@ class _Reader:
             finding.columns = {"subject": target and target.name}
         self.result.findings.append(finding)
 
-    def _add_absence(self, report: Report) -> None:
+    def _add_absence(self, report: Detection) -> None:
         """To return before a barrier is harmless. To go round it, and on with the others' code, is undefined."""
         finding = self._finding(report, "barrier")
         last = self.outcome.decode(report.other).site - 1
@@ -209,20 +209,20 @@ class _Reader:
             finding.message = "Some of the block's threads left before this barrier, and count as arrived"
         self.result.findings.append(finding)
 
-    def _add_race(self, report: Report) -> None:
+    def _add_race(self, report: Detection) -> None:
         """One finding for each pair of lines and buffer, and under it a hazard for each pair of threads."""
         first = self._side(report.other, self.outcome.decode(report.other).site, report)
-        second = self._side(report.stamp, report.site, report)
+        second = self._side(report.epoch, report.site, report)
         where = self._access(report)
         lines = frozenset(side.place[1:] for side in (first, second) if side.place)
-        key = report.problem, report.slot, lines
+        key = report.violation, report.slot, lines
         if key in self._races:
             self._races[key].occurrences += report.occurrences
         else:
             finding = self._finding(report, "race")
             self._races[key] = finding
             name = where.target and where.target.name
-            _, template, finding.reason, finding.severity = WORDINGS[Problem(report.problem)]
+            _, template, finding.reason, finding.severity = WORDINGS[Violation(report.violation)]
             line = first.place and first.place.line
             finding.message = template.format(name=name, space=where.space, first=first, second=second, line=line)
             self._excuse_library(finding, report.site, self.outcome.decode(report.other).site)
@@ -244,8 +244,8 @@ class _Reader:
             finding.severity = "info"
             finding.message += ". This is the library's own code, which does so by design"
 
-    def _side(self, stamp: int, site: int, report: Report) -> Side:
-        who = self.outcome.decode(stamp)
+    def _side(self, epoch: int, site: int, report: Detection) -> Side:
+        who = self.outcome.decode(epoch)
         trace = self._trace(site, report.origin if site == report.site else 0)
         return Side(self.sites[site].access, trace.place, who.thread, who.block)
 

@@ -17,6 +17,7 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 from kitlib.errors import CompileError
+from kitlib.running.ptx.marked_pointers import MAX_CHECKS
 from kitlib.running.ptx.syntax import Instruction
 
 OPCODE = "index"
@@ -24,11 +25,6 @@ BLANK_OPCODE = "blank"
 """`blank %result;` gives a zero that leaves local memory unwritten when it is stored there."""
 MAX_RANK = 32
 
-# A marked pointer is MARK + (the check's number << CHECK_SHIFT). Views and fields add their offsets to that.
-MARK_SHIFT = 60
-MARK = 5 << MARK_SHIFT
-CHECK_SHIFT = 42
-MAX_CHECKS = 1 << 17
 
 FAR_BELOW_ZERO = -(2**28)
 """An index below this that fits its axis once 2³² is added has overflowed: nobody counts so far from the end."""

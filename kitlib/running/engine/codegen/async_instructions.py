@@ -5,7 +5,7 @@ from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value, unsigned
 from kitlib.running.engine.codegen.memory_instructions import HINTS, generic_address, locate, space_of, store_value
 from kitlib.running.engine.codegen.semantics import Semantics, no_result
-from kitlib.running.engine.scheduler.sites import AccessKind, Trait
+from kitlib.running.engine.state.sites import AccessKind, Trait
 from kitlib.running.ptx.syntax import U32, U64, Variable
 
 # From the low bits, an mbarrier's word holds the arrivals still awaited, the arrivals in each phase, and the phase.
@@ -81,7 +81,7 @@ def copy_async(emitter: Emitter, form: Form) -> None:
     if isinstance(given, Variable) and given.type.bits == 1:
         length = length.equals(0).pick(length.like(size), 0)
     address = generic_address(emitter, source, "global")
-    staged = emitter.machine["staged"]
+    staged = emitter.worker["staged"]
     kind = unsigned(8 * size)
     staged.store(emitter.code.constant(kind, 0))
     # C++ may copy a struct with its padding. Triton copies only elements.

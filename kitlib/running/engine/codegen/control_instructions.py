@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from kitlib.running.engine.checks.tables import Problem
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value, unsigned
 from kitlib.running.engine.codegen.semantics import Semantics, no_result
-from kitlib.running.engine.scheduler.state import State, Wait
+from kitlib.running.engine.state.threads import State, Wait
+from kitlib.running.engine.state.violations import Violation
 from kitlib.running.ptx.flow import branch_targets
 from kitlib.running.ptx.syntax import U32, U64, Function, Instruction, Label, Variable
 
@@ -34,7 +34,7 @@ def branch_by_index(emitter: Emitter, form: Form) -> None:
     for number, label in enumerate(branch_targets(form.instruction)):
         with emitter.code.when(index.equals(number)):
             _jump(emitter, label)
-    emitter.abort(Problem.BAD_CALL)
+    emitter.abort(Violation.BAD_CALL)
 
 
 def leave(emitter: Emitter, form: Form) -> None:
@@ -62,7 +62,7 @@ def call(emitter: Emitter, form: Form) -> None:
             with emitter.code.when(pointer.equals(emitter.address_of(function))):
                 _call(emitter, function, results, arguments)
                 emitter.code.leave(f"br label %{done}")
-    emitter.abort(Problem.BAD_CALL)
+    emitter.abort(Violation.BAD_CALL)
     emitter.code.fall_into(done)
 
 
@@ -76,15 +76,15 @@ def _call(emitter: Emitter, callee: Function, results: list[Any], arguments: lis
     if callee.body is None:
         result = _call_builtin(emitter, callee, [_argument(emitter, argument) for argument in arguments])
         for target in results:
-            emitter.machine["staged"].store(result)
-            _receive(emitter, target, emitter.machine["staged"], 8)
+            emitter.worker["staged"].store(result)
+            _receive(emitter, target, emitter.worker["staged"], 8)
         return
     code = emitter.code
     frame = emitter.symbols.frames[callee]
     size = emitter.frame.size
     depth = emitter.base - emitter.thread["stack"] + (size + frame.size)
-    with code.when(depth > emitter.machine["stack_bytes"], is_rare=True):
-        emitter.abort(Problem.STACK_OVERFLOW)
+    with code.when(depth > emitter.worker["stack_bytes"], is_rare=True):
+        emitter.abort(Violation.STACK_OVERFLOW)
     emitter.thread["stack_used"] = depth.maximum(emitter.thread["stack_used"])
     emitter.base.store(code.constant(U64, 0), size)
     for formal, argument in zip(callee.parameters, arguments, strict=True):
@@ -99,7 +99,7 @@ def _call(emitter: Emitter, callee: Function, results: list[Any], arguments: lis
     emitter.spend(len(frame.body), again := code.new_label())
     code.fall_into(again)
     number = emitter.symbols.numbers[callee]
-    state = code.emit(U64, f"call i64 @f{number}(i64 %machine, i64 %thread, {emitter.base + size})")
+    state = code.emit(U64, f"call i64 @f{number}(i64 %worker, i64 %thread, {emitter.base + size})")
     with code.when(~state.equals(State.RETURNED)):
         emitter.yield_to(again, state)
     for formal, target in zip(callee.results, results, strict=False):
@@ -135,7 +135,7 @@ def _call_builtin(emitter: Emitter, callee: Function, arguments: list[Value]) ->
     if callee.name in _HOST_CALLS:
         return emitter.wait(State.AT_HOST, _HOST_CALLS[callee.name], value=first, argument=second)[0]
     if callee.name == "__assertfail":
-        emitter.abort(Problem.ASSERTION, first)
+        emitter.abort(Violation.ASSERTION, first)
     elif callee.name == "cudaCGSynchronize":
         emitter.wait(State.AT_GRID)
     elif callee.name != "cudaCGGetIntrinsicHandle":
@@ -144,7 +144,7 @@ def _call_builtin(emitter: Emitter, callee: Function, arguments: list[Value]) ->
 
 
 def trap(emitter: Emitter, _: Form) -> None:
-    emitter.abort(Problem.TRAP)
+    emitter.abort(Violation.TRAP)
 
 
 def _lists_results(instruction: Instruction) -> bool:

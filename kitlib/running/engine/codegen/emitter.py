@@ -6,7 +6,8 @@ from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, SHARED_SLOTS, SH
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Code, RecordView, Value, join, unsigned
 from kitlib.running.engine.codegen.symbols import Symbols
-from kitlib.running.engine.scheduler.state import FUEL, Block, Machine, State, Thread
+from kitlib.running.engine.state.threads import Block, State, Thread
+from kitlib.running.engine.state.worker import TIME_SLICE, Worker
 from kitlib.running.ptx.syntax import (
     PRED,
     S32,
@@ -35,10 +36,10 @@ class Emitter:
         self.symbols = symbols
         self.function = function
         self.frame = symbols.frames[function]
-        self.machine = RecordView(Value(code, U64, "%machine"), Machine)
+        self.worker = RecordView(Value(code, U64, "%worker"), Worker)
         self.thread = RecordView(Value(code, U64, "%thread"), Thread)
         self.base = Value(code, U64, "%frame")
-        self.sites = self.machine["sites"]
+        self.sites = self.worker["sites"]
         self.state_on_return = State.EXITED if function.is_entry else State.RETURNED
         self.position = 0
         self.resume_labels: list[str] = []
@@ -105,17 +106,17 @@ class Emitter:
 
     def _special(self, name: str) -> Value:
         register, _, axis = name[1:].partition(".")
-        machine = self.machine
+        worker = self.worker
         thread = self.thread
-        block = RecordView(machine["block"], Block)
+        block = RecordView(worker["block"], Block)
         lane = thread["index"].to(U32) & 31
         own = lane.like(1) << lane
-        time = machine["steps"] - machine["fuel"] + FUEL
+        time = worker["steps"] - worker["budget"] + TIME_SLICE
         registers = {
             "tid": lambda: thread[axis],
-            "ntid": lambda: machine[f"block_{axis}"],
+            "ntid": lambda: worker[f"block_{axis}"],
             "ctaid": lambda: block[axis],
-            "nctaid": lambda: machine[f"grid_{axis}"],
+            "nctaid": lambda: worker[f"grid_{axis}"],
             "laneid": lambda: lane,
             "warpid": lambda: thread["index"] >> 5,
             "nwarpid": lambda: lane.like(64),
@@ -127,19 +128,19 @@ class Emitter:
             "lanemask_le": lambda: own | (own - 1),
             "lanemask_ge": lambda: -own,
             "lanemask_gt": lambda: -own ^ own,
-            "dynamic_smem_size": lambda: machine["dynamic_shared"],
-            "total_smem_size": lambda: machine["dynamic_shared"] + self.symbols.static_shared_bytes,
+            "dynamic_smem_size": lambda: worker["dynamic_shared"],
+            "total_smem_size": lambda: worker["dynamic_shared"] + self.symbols.static_shared_bytes,
             "reserved_smem_offset_1": lambda: lane.like(self.symbols.reserved_slot << SHORT_SHIFT),
             # Cooperative groups find their grid barrier's memory through these two.
-            "envreg1": lambda: machine["workspace"] >> 32,
-            "envreg2": lambda: machine["workspace"],
+            "envreg1": lambda: worker["workspace"] >> 32,
+            "envreg2": lambda: worker["workspace"],
             **dict.fromkeys(["clock", "clock64", "globaltimer", "globaltimer_lo"], lambda: time),
             **dict.fromkeys(["clock_hi", "globaltimer_hi"], lambda: time >> 32),
         }
         if register not in registers or axis not in ("", "x", "y", "z"):  # the parser lets byte selectors through
             raise self.form.unsupported(name)
         if register.startswith(("clock", "globaltimer")):  # a loop that waits for the time will end
-            machine["has_progressed"] = 1
+            worker["has_progressed"] = 1
         return registers[register]()
 
     def scratch(self) -> Value:
@@ -150,12 +151,12 @@ class Emitter:
         return self.symbols.add_site(self.form.instruction, self.function, **details)
 
     def call_runtime(self, function: str, *arguments: Value | int) -> Value:
-        return self.code.call_runtime(function, self.machine.address, self.thread.address, *arguments)
+        return self.code.call_runtime(function, self.worker.address, self.thread.address, *arguments)
 
-    def abort(self, problem: int, detail: Value | int = 0) -> None:
+    def abort(self, violation: int, detail: Value | int = 0) -> None:
         """Reports a fault that would end the launch on a GPU. Here it ends the thread, so that all are counted."""
-        self.call_runtime("report", problem, self.site(), 0, detail)
-        self.machine["trapped"] = 1
+        self.call_runtime("report", violation, self.site(), 0, detail)
+        self.worker["trapped"] = 1
         self.code.leave(f"ret i64 {State.EXITED}")
 
     def yield_to(self, label: str, state: Value | int) -> None:
@@ -174,8 +175,8 @@ class Emitter:
 
     def spend(self, steps: int, label: str) -> None:
         """Charges for a loop's round or a call, and lets other threads run if this one's turn is up."""
-        self.machine["fuel"] = fuel = self.machine["fuel"] - max(steps, 8)
-        with self.code.when(fuel < 0, is_rare=True):
+        self.worker["budget"] = budget = self.worker["budget"] - max(steps, 8)
+        with self.code.when(budget < 0, is_rare=True):
             self.thread["site"] = self.site()
             self.yield_to(label, State.READY)
 

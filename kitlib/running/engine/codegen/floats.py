@@ -2,7 +2,7 @@
 
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value, join, spell, unsigned
-from kitlib.running.engine.scheduler import host_cpu
+from kitlib.running.engine.native import host_cpu
 from kitlib.running.ptx.syntax import F32, F64, S64, U32, U64, Type
 
 FORMATS = {"f16": (5, 10), "bf16": (8, 7), "tf32": (8, 10), "e4m3": (4, 3), "e5m2": (5, 2)}

@@ -8,7 +8,7 @@ from itertools import count
 
 import numpy as np
 
-from kitlib.running.engine.scheduler.library import library
+from kitlib.running.engine.native.library import library
 from kitlib.running.ptx.syntax import PRED, S64, U64, Type
 from kitlib.running.records import Record
 

@@ -13,7 +13,7 @@ from kitlib.running.engine.codegen.ir import RecordView, Value, join, unsigned
 from kitlib.running.engine.codegen.quick_checks import check_quickly, has_quick_checks
 from kitlib.running.engine.codegen.roles import ordering_traits
 from kitlib.running.engine.codegen.semantics import Semantics, no_result
-from kitlib.running.engine.scheduler.sites import AccessKind, Trait
+from kitlib.running.engine.state.sites import AccessKind, Trait
 from kitlib.running.ptx.accesses import declared_space, vector_lanes
 from kitlib.running.ptx.syntax import F32, U64, Offset, Special, Type, Variable, leaves
 
@@ -115,7 +115,7 @@ def _locate_by_bounds_alone(emitter: Emitter, address: Value, site: int, size: i
     is_inside = (offset < room) & (offset + size <= room)
     with emitter.code.when(~is_inside, is_rare=True):
         emitter.call_runtime("access", address, site)
-    return is_inside.pick(offset + region["data"], emitter.machine["sink"].view(U64))
+    return is_inside.pick(offset + region["data"], emitter.worker["sink"].view(U64))
 
 
 def _copying_traits(emitter: Emitter, target: Any, space: str) -> int:
@@ -171,7 +171,7 @@ def store(emitter: Emitter, form: Form) -> None:
 
 
 def store_value(emitter: Emitter, address: Value, value: Value, kind: int, traits: int = 0) -> None:
-    emitter.machine["staged"].store(value)
+    emitter.worker["staged"].store(value)
     pointer, site = locate(emitter, address, "write", value.type.size, kind, flags=traits)
     if kind != AccessKind.WRITE:
         bits = value.view(unsigned(8 * value.type.size))

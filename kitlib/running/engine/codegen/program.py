@@ -7,15 +7,15 @@ import numpy as np
 
 from kitlib.running.cuda.memory import Kind
 from kitlib.running.cuda.module import Kernel
-from kitlib.running.engine.checks.tables import KIND_SHIFT, RELEASABLE, UNSETTLED
 from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
 from kitlib.running.engine.codegen.quick_checks import has_quick_checks, quick_checks
 from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.engine.codegen.translator import translate
 from kitlib.running.engine.codegen.write_targets import WriteTargets, barriers_before_reading
-from kitlib.running.engine.scheduler import host_cpu
-from kitlib.running.engine.scheduler.library import library
-from kitlib.running.engine.scheduler.sites import AccessKind, SiteRecord, Trait, rivals
+from kitlib.running.engine.native import host_cpu
+from kitlib.running.engine.native.library import library
+from kitlib.running.engine.state.shadow import KIND_SHIFT, RELEASABLE, UNSETTLED
+from kitlib.running.engine.state.sites import AccessKind, SiteRecord, Trait, rivals
 
 _OPTIMISED_LINES = 100_000  # past this, LLVM would take longer than it saves
 
@@ -32,7 +32,7 @@ class Program:
         self.sites = self._fresh_sites.copy()
         has_waits = any(site.flags & Trait.IS_COMPARED for site in symbols.sites)
         self.fields = {
-            "turns": self._engine.get_function_address("turns"),
+            "run_slices": self._engine.get_function_address("run_slices"),
             "access": library("checks").address("access"),
             "regions": symbols.memory.regions.ctypes.data,
             "sites": self.sites.ctypes.data,
@@ -46,9 +46,9 @@ class Program:
             "has_waits": has_waits,
             "check_count": len(symbols.index_checks),
             "subscript_words": symbols.index_checks.words,
-            "has_knowledge": has_waits or symbols.roles.has_release_nodes,
+            "has_vector_clocks": has_waits or symbols.roles.has_release_nodes,
         }
-        """Of the Machine: those that are the same in every launch."""
+        """Of the Worker: those that are the same in every launch."""
 
     def reset_sites(self, site_shift: int) -> None:
         self.sites[:] = self._fresh_sites
@@ -56,7 +56,7 @@ class Program:
 
 
 def _site_records(symbols: Symbols) -> np.ndarray:
-    """A tag still lacks the site's number, whose place in a stamp depends on the size of the grid."""
+    """A tag still lacks the site's number, whose place in an epoch depends on the size of the grid."""
     groups: dict[tuple[str, int, str | None], int] = {}
     places: dict[object, int] = {}
     before_reading = barriers_before_reading(symbols)

@@ -2,8 +2,8 @@
 
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.ir import RecordView, Value
-from kitlib.running.engine.scheduler.library import library
-from kitlib.running.engine.scheduler.sites import ACCESS_SIZES, AccessKind, SiteRecord
+from kitlib.running.engine.native.library import library
+from kitlib.running.engine.state.sites import ACCESS_SIZES, AccessKind, SiteRecord
 from kitlib.running.ptx.syntax import S64, U64
 
 _READS = {"first": "first_read", "shared": "shared_read", "input": "input_read", "later": "later_read"}
@@ -37,9 +37,9 @@ def check_quickly(emitter: Emitter, address: Value, number: int) -> Value:
     passed, admitted, checked, done = (code.new_label() for _ in range(4))
     offset = address - record["base"]
     cell = offset.intrinsic("fshr", offset, site.size.bit_length() - 1)  # as native.exact_quotient
-    with code.usually(cell < record["input_cells"]):
+    with code.usually(cell < record["input_granules"]):
         code.leave(f"br label %{passed}")
-    with code.usually(cell < record["saturable_cells"]), code.usually(_is_saturated(emitter, record, cell)):
+    with code.usually(cell < record["saturable_granules"]), code.usually(_is_saturated(emitter, record, cell)):
         code.fall_into(passed)
         data = _admit(record, offset.to(S64))
         code.fall_into(admitted)
@@ -51,15 +51,15 @@ def check_quickly(emitter: Emitter, address: Value, number: int) -> Value:
 
 
 def _call_check(emitter: Emitter, record: RecordView, address: Value) -> Value:
-    arguments = ", ".join(map(str, (emitter.machine.address, emitter.thread.address, address, record.address)))
+    arguments = ", ".join(map(str, (emitter.worker.address, emitter.thread.address, address, record.address)))
     return emitter.code.emit(U64, f"call i64 {record['check'].pointer()}({arguments})")
 
 
 def _is_saturated(emitter: Emitter, record: RecordView, cell: Value) -> Value:
     """As race_cells.is_saturated."""
-    machine = emitter.machine
-    second = (record["second_witnesses"] + cell * 8).load(S64)
-    return ((second - machine["saturation_mark"]) & machine["saturation_bits"]).equals(0)
+    worker = emitter.worker
+    second = (record["second_priors"] + cell * 8).load(S64)
+    return ((second - worker["saturation_mark"]) & worker["saturation_bits"]).equals(0)
 
 
 def _admit(record: RecordView, offset: Value) -> Value:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kitlib.running.engine.codegen.stack_frame import StackFrame
 from kitlib.running.engine.codegen.value_flow import Uses, ValueFlow
-from kitlib.running.engine.scheduler.sites import AccessKind, Trait
+from kitlib.running.engine.state.sites import AccessKind, Trait
 from kitlib.running.ptx import flow
 from kitlib.running.ptx.syntax import Function, Instruction
 

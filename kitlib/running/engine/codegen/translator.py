@@ -4,24 +4,24 @@ from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
 from kitlib.running.engine.codegen.ir import Code
+from kitlib.running.engine.codegen.slice_loop import emit_slice_loop
 from kitlib.running.engine.codegen.symbols import Symbols
-from kitlib.running.engine.codegen.turn_loop import emit_turn_loop
 from kitlib.running.ptx.syntax import PRED, Function, Instruction
 
 
 def translate(symbols: Symbols) -> str:
-    """The kernel is `@f0`, and the scheduler calls it through `@turns`."""
+    """The kernel is `@f0`, and the scheduler calls it through `@run_slices`."""
     code = Code()
     for function in symbols.frames:
         _function(code, symbols, function)
-    emit_turn_loop(code)
+    emit_slice_loop(code)
     return "\n".join([*code.preamble, *code.lines])
 
 
 def _function(code: Code, symbols: Symbols, function: Function) -> None:
     name = f"@f{symbols.numbers[function]}"
     attributes = "nounwind alwaysinline" if function.is_entry else "nounwind"
-    code.add(f"define internal i64 {name}(i64 %machine, i64 %thread, i64 %frame) {attributes} {{")
+    code.add(f"define internal i64 {name}(i64 %worker, i64 %thread, i64 %frame) {attributes} {{")
     emitter = Emitter(code, symbols, function)
     code.add("br label %dispatch\nstart:")
     if emitter.frame.bitmap_bytes:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from kitlib.running.engine.checks.tables import Problem
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value
 from kitlib.running.engine.codegen.semantics import Semantics
-from kitlib.running.engine.scheduler.sites import Trait
-from kitlib.running.engine.scheduler.state import CONVERGED, NAMED_BARRIERS, State, Wait
+from kitlib.running.engine.state.sites import Trait
+from kitlib.running.engine.state.threads import CONVERGED, NAMED_BARRIERS, State, Wait
+from kitlib.running.engine.state.violations import Violation
 from kitlib.running.ptx.syntax import PRED, S32, U32, U64, Instruction
 
 _REDUCTIONS = {
@@ -31,10 +31,10 @@ def _operands_and_mask(emitter: Emitter, form: Form, count: int) -> tuple[list[A
 
 def _check_barrier(emitter: Emitter, number: Value, count: Value, needs_count: bool) -> None:
     with emitter.code.when(number >= NAMED_BARRIERS):
-        emitter.abort(Problem.BAD_BARRIER_NUMBER, number.to(U64))
+        emitter.abort(Violation.BAD_BARRIER_NUMBER, number.to(U64))
     is_invalid = ~(count & 31).equals(0)
     with emitter.code.when(is_invalid | count.equals(0) if needs_count else is_invalid):
-        emitter.abort(Problem.BAD_BARRIER_COUNT, count.to(U64))
+        emitter.abort(Violation.BAD_BARRIER_COUNT, count.to(U64))
 
 
 def barrier(emitter: Emitter, form: Form) -> None:

@@ -5,8 +5,8 @@ from itertools import pairwise
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Buffer
 from kitlib.running.engine.codegen.symbols import Site, Symbols
-from kitlib.running.engine.scheduler.sites import Trait
-from kitlib.running.engine.scheduler.state import Wait
+from kitlib.running.engine.state.sites import Trait
+from kitlib.running.engine.state.threads import Wait
 from kitlib.running.ptx import flow
 from kitlib.running.ptx.accesses import MemoryOperand, declared_space, memory_operands
 from kitlib.running.ptx.syntax import PRED, Instruction, Variable, leaves

@@ -11,8 +11,8 @@ from kitlib.running.engine.matrices import plans
 from kitlib.running.engine.matrices.fragments import BITS, LANES, Shape
 from kitlib.running.engine.matrices.plan_records import OPERAND_BYTES, RESULT_OFFSET, SCRATCH_BYTES
 from kitlib.running.engine.matrices.plans import Multiplication, Plan, Transfer
-from kitlib.running.engine.scheduler.sites import AccessKind
-from kitlib.running.engine.scheduler.state import WHOLE_WARP, State, Wait
+from kitlib.running.engine.state.sites import AccessKind
+from kitlib.running.engine.state.threads import WHOLE_WARP, State, Wait
 from kitlib.running.ptx.syntax import F32, F64, U32, U64, Type
 
 _ORDERS = ("row", "col")

@@ -26,7 +26,7 @@ from kitlib.running.engine.matrices.plan_records import (
     Product,
     Rearrangement,
 )
-from kitlib.running.engine.scheduler.library import library
+from kitlib.running.engine.native.library import library
 from kitlib.running.records import Record
 
 ROUNDINGS = {"rz": 0, "rn": TO_NEAREST, "rp": 2, "rm": 3}

@@ -25,7 +25,7 @@ from kitlib.running.engine.matrices.plan_records import (
     Product,
     Rearrangement,
 )
-from kitlib.running.engine.scheduler.native import (
+from kitlib.running.engine.native.intrinsics import (
     Doubles,
     Words,
     address_of,
@@ -36,10 +36,10 @@ from kitlib.running.engine.scheduler.native import (
     native,
     octets,
     record_view,
-    thread_at,
     words,
 )
-from kitlib.running.engine.scheduler.small_floats import NEAREST, narrow, widen
+from kitlib.running.engine.native.small_floats import NEAREST, narrow, widen
+from kitlib.running.engine.state.views import thread_at
 
 _MOST_ELEMENTS = 16 * 256  # single bits, in m16n8k256
 # An H100 aligns the terms of a sum with the largest, keeps 25 bits of each after the point, and adds those exactly.

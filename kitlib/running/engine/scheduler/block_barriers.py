@@ -1,61 +1,64 @@
 """Lets the threads that wait at a block's barriers go on, once those that they wait for have come."""
 
 from kitlib.running.engine.checks.barriers import check_divergence, report_absent
-from kitlib.running.engine.checks.clocks import join, learn, publish, tick
-from kitlib.running.engine.checks.race_cells import set_barrier
-from kitlib.running.engine.checks.reading_phases import end_reading_phase, start_reading_phase
-from kitlib.running.engine.checks.tables import BLOCK_SHIFT, THREAD_SHIFT, Problem
-from kitlib.running.engine.scheduler.native import address_of, clear, named_barrier_at, native, site_at, thread_at
-from kitlib.running.engine.scheduler.reporting import report
-from kitlib.running.engine.scheduler.sites import Trait
-from kitlib.running.engine.scheduler.state import Block, Knowledge, Machine, NamedBarrier, State, Wait
+from kitlib.running.engine.native.intrinsics import address_of, clear, native
+from kitlib.running.engine.races.happens_before import join, learn, publish, tick
+from kitlib.running.engine.races.reading_phases import end_reading_phase, start_reading_phase
+from kitlib.running.engine.races.shadow_words import set_barrier
 from kitlib.running.engine.scheduler.warps import existing_lanes, lanes_in, resume, synchronise_lanes
+from kitlib.running.engine.state.reporting import report
+from kitlib.running.engine.state.shadow import BLOCK_SHIFT, THREAD_SHIFT
+from kitlib.running.engine.state.sites import Trait
+from kitlib.running.engine.state.threads import Block, NamedBarrier, State, VectorClocks, Wait
+from kitlib.running.engine.state.views import named_barrier_at, site_at, thread_at
+from kitlib.running.engine.state.violations import Violation
+from kitlib.running.engine.state.worker import Worker
 
-_KNOWLEDGE_BYTES = Knowledge.dtype.itemsize
+_VECTOR_CLOCKS_BYTES = VectorClocks.dtype.itemsize
 _NAMED_BARRIER_BYTES = NamedBarrier.dtype.itemsize
 
 
 @native
-def pass_barrier(machine: Machine, block: Block, clock: int) -> None:
-    block.barrier = clock
-    block.clock = clock
-    set_barrier(machine, clock)
-    end_reading_phase(machine)
+def pass_barrier(worker: Worker, block: Block, time: int) -> None:
+    block.barrier = time
+    block.time = time
+    set_barrier(worker, time)
+    end_reading_phase(worker)
     # What one thread knew, all now know. So any thread's atomic carries the fences of all.
-    for index in range(machine.thread_count if machine.has_knowledge else 0):
-        learn(machine, address_of(block), address_of(thread_at(block.threads, index)))
-        clear(address_of(thread_at(block.threads, index)), _KNOWLEDGE_BYTES)
+    for index in range(worker.thread_count if worker.has_vector_clocks else 0):
+        learn(worker, address_of(block), address_of(thread_at(block.threads, index)))
+        clear(address_of(thread_at(block.threads, index)), _VECTOR_CLOCKS_BYTES)
     threads = block.threads
-    stamp = clock | block.number << BLOCK_SHIFT
-    for index in range(machine.thread_count):
+    epoch = time | block.number << BLOCK_SHIFT
+    for index in range(worker.thread_count):
         thread = thread_at(threads, index)
         thread.state = min(thread.state, State.READY.value)  # one that has left stays so
-        thread.stamp = stamp + (index << THREAD_SHIFT)
+        thread.epoch = epoch + (index << THREAD_SHIFT)
 
 
 @native
-def _hold_vote(machine: Machine, block: Block, number: int) -> bool:
+def _hold_vote(worker: Worker, block: Block, number: int) -> bool:
     """Gives the waiting threads the sum of their votes. False if one waits at another barrier, or with a count."""
     votes = 0
-    for index in range(machine.thread_count):
+    for index in range(worker.thread_count):
         thread = thread_at(block.threads, index)
         if thread.state == State.AT_BARRIER:
             if thread.argument != number or thread.mask:
                 return False
             votes += thread.value
-    for index in range(machine.thread_count):
+    for index in range(worker.thread_count):
         thread_at(block.threads, index).result = votes
         thread_at(block.threads, index).members = block.live
     return True
 
 
 @native
-def _are_any_elsewhere(machine: Machine, block: Block, site: int) -> bool:
+def _are_any_elsewhere(worker: Worker, block: Block, site: int) -> bool:
     """Whether a thread waits at another barrier than this. The first loop, with no branch, rules that out quickly."""
     differences = 0
-    for index in range(machine.thread_count):
+    for index in range(worker.thread_count):
         differences |= thread_at(block.threads, index).site ^ site
-    for index in range(machine.thread_count if differences else 0):
+    for index in range(worker.thread_count if differences else 0):
         thread = thread_at(block.threads, index)
         if thread.site != site and thread.state == State.AT_BARRIER:
             return True
@@ -63,39 +66,39 @@ def _are_any_elsewhere(machine: Machine, block: Block, site: int) -> bool:
 
 
 @native
-def release_whole_block(machine: Machine, block: Block) -> bool:
+def release_whole_block(worker: Worker, block: Block) -> bool:
     """For when every live thread is at some barrier: completes it, if it is one that they all share."""
     threads = block.threads
     first = 0
     while thread_at(threads, first).state != State.AT_BARRIER:
         first += 1
     site = thread_at(threads, first).site
-    other_sites = _are_any_elsewhere(machine, block, site)
-    is_plain = not other_sites and site_at(machine.sites, site).flags & Trait.IS_PLAIN_BARRIER
-    if not is_plain and not _hold_vote(machine, block, thread_at(threads, first).argument):
+    other_sites = _are_any_elsewhere(worker, block, site)
+    is_plain = not other_sites and site_at(worker.sites, site).flags & Trait.IS_PLAIN_BARRIER
+    if not is_plain and not _hold_vote(worker, block, thread_at(threads, first).argument):
         return False
     if other_sites:
-        check_divergence(machine, block)
-    if block.live < machine.thread_count and not machine.trapped:
-        report_absent(machine, block, site)
-    pass_barrier(machine, block, tick(machine, block, block.clock))
-    if is_plain and site_at(machine.sites, site).flags & Trait.STARTS_READING:
-        start_reading_phase(machine)
+        check_divergence(worker, block)
+    if block.live < worker.thread_count and not worker.trapped:
+        report_absent(worker, block, site)
+    pass_barrier(worker, block, tick(worker, block, block.time))
+    if is_plain and site_at(worker.sites, site).flags & Trait.STARTS_READING:
+        start_reading_phase(worker)
     return True
 
 
 @native
-def _complete(machine: Machine, block: Block, barrier: NamedBarrier) -> None:
-    for index in range(machine.thread_count):
+def _complete(worker: Worker, block: Block, barrier: NamedBarrier) -> None:
+    for index in range(worker.thread_count):
         thread = thread_at(block.threads, index)
         if barrier.waiting >> (index >> 5) & 1 and thread.state == State.AT_BARRIER:
             resume(thread, barrier.votes, barrier.voters)
-            learn(machine, address_of(thread), address_of(barrier))
+            learn(worker, address_of(thread), address_of(barrier))
     clear(address_of(barrier), _NAMED_BARRIER_BYTES)
 
 
 @native
-def _arrive(machine: Machine, block: Block, first: int, lanes: int) -> bool:
+def _arrive(worker: Worker, block: Block, first: int, lanes: int) -> bool:
     """All of a warp's live lanes wait at a barrier. Says whether any thread can go on."""
     leader = first
     while not lanes >> (leader - first) & 1:
@@ -105,14 +108,14 @@ def _arrive(machine: Machine, block: Block, first: int, lanes: int) -> bool:
     if not thread.mask or barrier.waiting >> (first >> 5) & 1:
         return False
     if barrier.warps and barrier.threads != thread.mask:
-        report(machine, thread, Problem.UNEQUAL_BARRIER_COUNTS, thread.site, 0, thread.mask, 0)
-    machine.has_progressed = 1
-    synchronise_lanes(machine, block, first, lanes)
-    learn(machine, address_of(barrier), address_of(thread))
-    barrier.acquired = join(machine, barrier.acquired, publish(machine, block, thread))
+        report(worker, thread, Violation.UNEQUAL_BARRIER_COUNTS, thread.site, 0, thread.mask, 0)
+    worker.has_progressed = 1
+    synchronise_lanes(worker, block, first, lanes)
+    learn(worker, address_of(barrier), address_of(thread))
+    barrier.acquired = join(worker, barrier.acquired, publish(worker, block, thread))
     barrier.threads = thread.mask
     barrier.warps += 1
-    only_arrives = site_at(machine.sites, thread.site).operation == Wait.ARRIVE
+    only_arrives = site_at(worker.sites, thread.site).operation == Wait.ARRIVE
     for lane in range(32):
         if lanes >> lane & 1:
             barrier.votes += thread_at(block.threads, first + lane).value
@@ -123,16 +126,16 @@ def _arrive(machine: Machine, block: Block, first: int, lanes: int) -> bool:
         barrier.waiting |= 1 << (first >> 5)
     if 32 * barrier.warps < barrier.threads:
         return only_arrives
-    _complete(machine, block, barrier)
+    _complete(worker, block, barrier)
     return True
 
 
 @native
-def release_named_barriers(machine: Machine, block: Block) -> bool:
+def release_named_barriers(worker: Worker, block: Block) -> bool:
     """Barriers with a thread count, which whole warps arrive at; says whether any thread can go on."""
     released = False
-    for first in range(0, machine.thread_count, 32):
-        lanes = lanes_in(machine, block, first, State.AT_BARRIER)
-        if lanes and lanes | lanes_in(machine, block, first, State.EXITED) == existing_lanes(machine, first):
-            released |= _arrive(machine, block, first, lanes)
+    for first in range(0, worker.thread_count, 32):
+        lanes = lanes_in(worker, block, first, State.AT_BARRIER)
+        if lanes and lanes | lanes_in(worker, block, first, State.EXITED) == existing_lanes(worker, first):
+            released |= _arrive(worker, block, first, lanes)
     return released

@@ -4,211 +4,203 @@ One block is resident at a time. Others join it only while its threads poll memo
 """
 
 from kitlib.running.engine.checks.barriers import end_deadlocked
-from kitlib.running.engine.checks.clocks import tick
-from kitlib.running.engine.checks.counts import hand_in_all
-from kitlib.running.engine.checks.granules import clear_shared_cells, shared_cells
 from kitlib.running.engine.checks.hangs import is_going_in_circles, report_endless_loops
-from kitlib.running.engine.checks.race_cells import set_barrier
-from kitlib.running.engine.checks.reading_phases import end_reading_phase
-from kitlib.running.engine.checks.tables import BLOCK_SHIFT, SHARED_FOOTPRINT, THREAD_SHIFT
+from kitlib.running.engine.native.intrinsics import address_of, clear, inlined, native, words
+from kitlib.running.engine.races.granules import clear_shared_shadow, shared_shadow
+from kitlib.running.engine.races.happens_before import tick
+from kitlib.running.engine.races.reading_phases import end_reading_phase
+from kitlib.running.engine.races.shadow_words import set_barrier
 from kitlib.running.engine.scheduler.block_barriers import pass_barrier, release_named_barriers, release_whole_block
-from kitlib.running.engine.scheduler.native import (
-    address_of,
-    block_at,
-    clear,
-    inlined,
-    named_barrier_at,
-    native,
-    region_at,
-    thread_at,
-    words,
-)
-from kitlib.running.engine.scheduler.state import NAMED_BARRIERS, Block, Knowledge, Machine, State, Stop, Thread
-from kitlib.running.engine.scheduler.turns import run_threads
+from kitlib.running.engine.scheduler.time_slices import run_threads
 from kitlib.running.engine.scheduler.warps import release_partial_warps, release_warp
+from kitlib.running.engine.state.counts import hand_in_all
+from kitlib.running.engine.state.shadow import BLOCK_SHIFT, SHARED_FOOTPRINT, THREAD_SHIFT
+from kitlib.running.engine.state.threads import NAMED_BARRIERS, Block, State, Thread, VectorClocks
+from kitlib.running.engine.state.views import block_at, named_barrier_at, region_at, thread_at
+from kitlib.running.engine.state.worker import Stop, Worker
 from kitlib.running.records import bit_set
 
 _CAN_RUN = bit_set(State.READY, State.POLLING, State.AT_HOST)
-_KNOWLEDGE_BYTES = Knowledge.dtype.itemsize
-_THREADS_KNOWLEDGE_BYTES = Thread.offset_of("fingerprint")
-_FIRST_ZEROED = Thread.offset_of("warp_clock")
+_VECTOR_CLOCKS_BYTES = VectorClocks.dtype.itemsize
+_THREADS_VECTOR_CLOCKS_BYTES = Thread.offset_of("fingerprint")
+_FIRST_ZEROED = Thread.offset_of("warp_time")
 _ZEROED_BYTES = Thread.offset_of("state") - _FIRST_ZEROED
 
 
 @inlined
-def _resident(machine: Machine, turn: int) -> Block:
-    return block_at(machine.blocks, words(machine.seats)[turn])
+def _resident(worker: Worker, turn: int) -> Block:
+    return block_at(worker.blocks, words(worker.resident_order)[turn])
 
 
 @native
-def _init_seat(machine: Machine, block: Block, seat: int) -> None:
-    """Sets what stays the same for every block that takes this seat."""
-    first = seat * machine.thread_count
-    block.seat = seat
-    block.threads = address_of(thread_at(machine.threads, first))
-    block.named = address_of(named_barrier_at(machine.named, seat * NAMED_BARRIERS))
-    block.shared = machine.shared + seat * SHARED_FOOTPRINT * machine.shared_bytes
-    block.tallies = machine.tally_heads + 8 * seat * machine.site_count
-    block.lanes = machine.lanes + 8 * 32 * first
-    for index in range(machine.thread_count):
+def _init_resident(worker: Worker, block: Block, resident_index: int) -> None:
+    """Sets what stays the same for every block that takes this resident_index."""
+    first = resident_index * worker.thread_count
+    block.resident_index = resident_index
+    block.threads = address_of(thread_at(worker.threads, first))
+    block.named = address_of(named_barrier_at(worker.named, resident_index * NAMED_BARRIERS))
+    block.shared = worker.shared + resident_index * SHARED_FOOTPRINT * worker.shared_bytes
+    block.tallies = worker.tally_heads + 8 * resident_index * worker.site_count
+    block.lanes = worker.lanes + 8 * 32 * first
+    for index in range(worker.thread_count):
         thread = thread_at(block.threads, index)
         thread.index = index
-        thread.stack = machine.stacks + (first + index) * machine.stack_bytes
-        thread.stack_used = machine.frame_bytes
-        thread.x = index % machine.block_x
-        thread.y = index // machine.block_x % machine.block_y
-        thread.z = index // machine.block_x // machine.block_y
+        thread.stack = worker.stacks + (first + index) * worker.stack_bytes
+        thread.stack_used = worker.frame_bytes
+        thread.x = index % worker.block_x
+        thread.y = index // worker.block_x % worker.block_y
+        thread.z = index // worker.block_x // worker.block_y
 
 
 @inlined
-def _start_threads(machine: Machine, block: Block) -> None:
+def _start_threads(worker: Worker, block: Block) -> None:
     threads = block.threads
-    for index in range(machine.thread_count if machine.has_knowledge else 0):
-        clear(address_of(thread_at(threads, index)), _THREADS_KNOWLEDGE_BYTES)
-    stamp = block.clock | block.number << BLOCK_SHIFT
-    for index in range(machine.thread_count):
+    for index in range(worker.thread_count if worker.has_vector_clocks else 0):
+        clear(address_of(thread_at(threads, index)), _THREADS_VECTOR_CLOCKS_BYTES)
+    epoch = block.time | block.number << BLOCK_SHIFT
+    for index in range(worker.thread_count):
         thread = thread_at(threads, index)
         clear(address_of(thread) + _FIRST_ZEROED, _ZEROED_BYTES)
         thread.state = State.READY
-        thread.stamp = stamp | index << THREAD_SHIFT
+        thread.epoch = epoch | index << THREAD_SHIFT
         thread.site = -1
         thread.mask = 0
         words(thread.stack)[0] = 0  # where it resumes
 
 
 @native
-def _admit(machine: Machine) -> None:
-    """Starts the next block, in the first free seat."""
-    block = _resident(machine, machine.resident)
+def _admit(worker: Worker) -> None:
+    """Starts the next block, in the first free resident_index."""
+    block = _resident(worker, worker.resident)
     if not block.threads:
-        _init_seat(machine, block, words(machine.seats)[machine.resident])
-    clear(block.shared, machine.shared_bytes + machine.shared_bytes // 4)  # its bytes, and past their written bits
-    clear_shared_cells(machine, block)
+        _init_resident(worker, block, words(worker.resident_order)[worker.resident])
+    clear(block.shared, worker.shared_bytes + worker.shared_bytes // 4)  # its bytes, and past their written bits
+    clear_shared_shadow(worker, block)
     clear(block.named, address_of(named_barrier_at(0, NAMED_BARRIERS)))
-    clear(address_of(block), _KNOWLEDGE_BYTES)
-    for head in range(machine.site_count):
-        words(block.tallies)[head] = machine.tallies
-    block.number = words(machine.chosen_blocks)[machine.admitted] if machine.chosen_blocks else machine.admitted
-    block.x = block.number % machine.grid_x
-    block.y = block.number // machine.grid_x % machine.grid_y
-    block.z = block.number // machine.grid_x // machine.grid_y
-    block.live = machine.thread_count
+    clear(address_of(block), _VECTOR_CLOCKS_BYTES)
+    for head in range(worker.site_count):
+        words(block.tallies)[head] = worker.tallies
+    block.number = words(worker.chosen_blocks)[worker.admitted] if worker.chosen_blocks else worker.admitted
+    block.x = block.number % worker.grid_x
+    block.y = block.number // worker.grid_x % worker.grid_y
+    block.z = block.number // worker.grid_x // worker.grid_y
+    block.live = worker.thread_count
     block.has_lanes = 0
-    block.barrier = machine.grid_barrier
-    block.clock = machine.grid_barrier
-    _start_threads(machine, block)
-    machine.steps += machine.shared_bytes // 8
-    machine.admitted += 1
-    machine.resident += 1
-    machine.has_progressed = 1
-    machine.block = 0
+    block.barrier = worker.grid_barrier
+    block.time = worker.grid_barrier
+    _start_threads(worker, block)
+    worker.steps += worker.shared_bytes // 8
+    worker.admitted += 1
+    worker.resident += 1
+    worker.has_progressed = 1
+    worker.block = 0
 
 
 @native
-def _switch_to(machine: Machine, block: Block) -> None:
-    end_reading_phase(machine)
-    hand_in_all(machine)
-    machine.block = address_of(block)
-    machine.block_stamp = block.number << BLOCK_SHIFT
-    set_barrier(machine, block.barrier)
-    for slot in range(1, machine.shared_slots + 1):
-        region = region_at(machine.regions, slot)
+def _switch_to(worker: Worker, block: Block) -> None:
+    end_reading_phase(worker)
+    hand_in_all(worker)
+    worker.block = address_of(block)
+    worker.block_epoch = block.number << BLOCK_SHIFT
+    set_barrier(worker, block.barrier)
+    for slot in range(1, worker.shared_slots + 1):
+        region = region_at(worker.regions, slot)
         region.data = block.shared + region.position
         if region.written:
-            region.written = block.shared + machine.shared_bytes + region.position // 8
+            region.written = block.shared + worker.shared_bytes + region.position // 8
         region.written_prefix = 0
-        region.cells = shared_cells(machine, block, region)
+        region.cells = shared_shadow(worker, block, region)
 
 
 @native
-def _release_waiters(machine: Machine, block: Block) -> None:
+def _release_waiters(worker: Worker, block: Block) -> None:
     """After a round of the block's threads, lets those go on that can."""
-    states = machine.states & ~(1 << State.EXITED)
-    machine.states = 0
-    if not states or (states == 1 << State.AT_BARRIER and release_whole_block(machine, block)):
+    states = worker.states & ~(1 << State.EXITED)
+    worker.states = 0
+    if not states or (states == 1 << State.AT_BARRIER and release_whole_block(worker, block)):
         return
     can_run = states & _CAN_RUN != 0
     if states & 1 << State.AT_WARP:
-        for first in range(0, machine.thread_count, 32):
-            can_run |= release_warp(machine, block, first)
+        for first in range(0, worker.thread_count, 32):
+            can_run |= release_warp(worker, block, first)
     if states & 1 << State.AT_BARRIER:
-        can_run |= release_named_barriers(machine, block)
+        can_run |= release_named_barriers(worker, block)
     if states == 1 << State.AT_GRID:
         block.at_grid = 1
-        machine.blocks_at_grid += 1
-    elif not can_run and not release_partial_warps(machine, block):
-        end_deadlocked(machine, block)
+        worker.blocks_at_grid += 1
+    elif not can_run and not release_partial_warps(worker, block):
+        end_deadlocked(worker, block)
 
 
 @native
-def _pass_grid_barrier(machine: Machine) -> None:
+def _pass_grid_barrier(worker: Worker) -> None:
     """Every resident thread waits at it, and no more blocks can come."""
-    clock = 0
-    for turn in range(machine.resident):
-        block = _resident(machine, turn)
-        clock = max(clock, tick(machine, block, block.clock))
-    for turn in range(machine.resident):
-        block = _resident(machine, turn)
+    time = 0
+    for turn in range(worker.resident):
+        block = _resident(worker, turn)
+        time = max(time, tick(worker, block, block.time))
+    for turn in range(worker.resident):
+        block = _resident(worker, turn)
         # Unlike a block's barrier, this one waits for those that have left.
-        if machine.resident < machine.block_count:
-            end_deadlocked(machine, block)
+        if worker.resident < worker.block_count:
+            end_deadlocked(worker, block)
         else:
-            pass_barrier(machine, block, clock)
-            machine.grid_barrier = clock
+            pass_barrier(worker, block, time)
+            worker.grid_barrier = time
         block.at_grid = 0
-    machine.blocks_at_grid = 0
+    worker.blocks_at_grid = 0
 
 
 @native
-def _start_round(machine: Machine) -> None:
-    room = min(machine.block_count - machine.admitted, machine.max_resident - machine.resident)
-    if machine.resident and is_going_in_circles(machine):
+def _start_round(worker: Worker) -> None:
+    room = min(worker.block_count - worker.admitted, worker.max_resident - worker.resident)
+    if worker.resident and is_going_in_circles(worker):
         # Only through global memory could a block that is yet to start break the circle.
-        if room and machine.has_read_global:
-            machine.needs_more_blocks = 1
+        if room and worker.has_read_global:
+            worker.needs_more_blocks = 1
         else:
-            report_endless_loops(machine)
-            machine.status = Stop.ENDLESS
-    all_wait_for_grid = machine.blocks_at_grid == machine.resident
-    if room and (all_wait_for_grid or machine.needs_more_blocks):
-        for _ in range(min(room, max(1, machine.resident))):
-            _admit(machine)
+            report_endless_loops(worker)
+            worker.status = Stop.ENDLESS
+    all_wait_for_grid = worker.blocks_at_grid == worker.resident
+    if room and (all_wait_for_grid or worker.needs_more_blocks):
+        for _ in range(min(room, max(1, worker.resident))):
+            _admit(worker)
     elif all_wait_for_grid:
-        _pass_grid_barrier(machine)
-    machine.turn = 0
-    machine.needs_more_blocks = 0
+        _pass_grid_barrier(worker)
+    worker.turn = 0
+    worker.needs_more_blocks = 0
 
 
 @native
-def _retire(machine: Machine) -> None:
-    """Frees the seat of the block whose turn it is."""
-    machine.resident -= 1
-    seats = words(machine.seats)
-    freed = seats[machine.turn]
-    seats[machine.turn] = seats[machine.resident]
-    seats[machine.resident] = freed
+def _retire(worker: Worker) -> None:
+    """Frees the resident_index of the block whose turn it is."""
+    worker.resident -= 1
+    resident_order = words(worker.resident_order)
+    freed = resident_order[worker.turn]
+    resident_order[worker.turn] = resident_order[worker.resident]
+    resident_order[worker.resident] = freed
 
 
 @native
-def schedule(machine: Machine) -> int:
+def schedule(worker: Worker) -> int:
     """Runs until the launch ends or Python is needed, and says which; the next call goes on from there."""
-    machine.status = Stop.FINISHED
-    while not machine.status and (machine.resident or machine.admitted < machine.block_count):
-        if machine.turn == machine.resident:
-            _start_round(machine)
+    worker.status = Stop.FINISHED
+    while not worker.status and (worker.resident or worker.admitted < worker.block_count):
+        if worker.turn == worker.resident:
+            _start_round(worker)
             continue
-        block = _resident(machine, machine.turn)
+        block = _resident(worker, worker.turn)
         if not block.at_grid:
-            if machine.block != address_of(block):
-                _switch_to(machine, block)
-            if not run_threads(machine, block):
+            if worker.block != address_of(block):
+                _switch_to(worker, block)
+            if not run_threads(worker, block):
                 break
-            _release_waiters(machine, block)
+            _release_waiters(worker, block)
         if block.live:
-            machine.turn += 1
+            worker.turn += 1
         else:
-            _retire(machine)
-        if not machine.status and machine.steps > machine.pause_at:
-            machine.status = Stop.PAUSED
-    hand_in_all(machine)  # Python reads the tallies, and may free a buffer that a site remembers
-    return machine.status
+            _retire(worker)
+        if not worker.status and worker.steps > worker.pause_at:
+            worker.status = Stop.PAUSED
+    hand_in_all(worker)  # Python reads the tallies, and may free a buffer that a site remembers
+    return worker.status

@@ -1,39 +1,41 @@
 """Completes the operations at which the lanes of a warp meet, once all of those in the mask have come."""
 
-from kitlib.running.engine.checks.clocks import learn, set_clock, tick
-from kitlib.running.engine.checks.tables import Problem
-from kitlib.running.engine.scheduler.native import address_of, call, clear, inlined, native, site_at, thread_at, words
-from kitlib.running.engine.scheduler.reporting import report
-from kitlib.running.engine.scheduler.state import CONVERGED, WHOLE_WARP, Block, Machine, State, Thread, Wait
+from kitlib.running.engine.native.intrinsics import address_of, call, clear, inlined, native, words
+from kitlib.running.engine.races.happens_before import learn, set_time, tick
+from kitlib.running.engine.state.reporting import report
+from kitlib.running.engine.state.threads import CONVERGED, WHOLE_WARP, Block, State, Thread, Wait
+from kitlib.running.engine.state.views import site_at, thread_at
+from kitlib.running.engine.state.violations import Violation
+from kitlib.running.engine.state.worker import Worker
 from kitlib.running.records import bit_set
 
 _REDUCTIONS = bit_set(Wait.BALLOT, Wait.SUM, Wait.MINIMUM, Wait.MAXIMUM, Wait.AND, Wait.OR, Wait.XOR)
 
 
 @inlined
-def existing_lanes(machine: Machine, first: int) -> int:
+def existing_lanes(worker: Worker, first: int) -> int:
     """Of the warp that starts at thread `first`. A block's last warp may be short."""
-    return (1 << min(32, machine.thread_count - first)) - 1
+    return (1 << min(32, worker.thread_count - first)) - 1
 
 
 @native
-def lanes_in(machine: Machine, block: Block, first: int, state: int) -> int:
+def lanes_in(worker: Worker, block: Block, first: int, state: int) -> int:
     lanes = 0
-    for lane in range(min(32, machine.thread_count - first)):
+    for lane in range(min(32, worker.thread_count - first)):
         if thread_at(block.threads, first + lane).state == state:
             lanes |= 1 << lane
     return lanes
 
 
 @native
-def _note_meeting(machine: Machine, block: Block, first: int, members: int, clock: int) -> None:
+def _note_meeting(worker: Worker, block: Block, first: int, members: int, time: int) -> None:
     """For a part of a warp: each member has now met the others, and all that any of them had met."""
     if not block.has_lanes:
-        clear(block.lanes, 8 * 32 * machine.thread_count)
+        clear(block.lanes, 8 * 32 * worker.thread_count)
         block.has_lanes = 1
-    met = words(machine.scratch)
+    met = words(worker.scratch)
     for lane in range(32):
-        met[lane] = clock if members >> lane & 1 else 0
+        met[lane] = time if members >> lane & 1 else 0
     for member in range(32):
         for lane in range(32 if members >> member & 1 else 0):
             met[lane] = max(met[lane], words(block.lanes)[32 * (first + member) + lane])
@@ -43,29 +45,29 @@ def _note_meeting(machine: Machine, block: Block, first: int, members: int, cloc
 
 
 @native
-def synchronise_lanes(machine: Machine, block: Block, first: int, members: int) -> None:
+def synchronise_lanes(worker: Worker, block: Block, first: int, members: int) -> None:
     """Orders the members' past before their future."""
     latest = 0
     leader = 0
     for lane in range(32):
         if members >> lane & 1:
             thread = thread_at(block.threads, first + lane)
-            latest = max(latest, thread.stamp)
+            latest = max(latest, thread.epoch)
             leader = leader or address_of(thread)
-            if machine.has_knowledge:
-                learn(machine, leader, address_of(thread))
-    clock = tick(machine, block, latest)
-    is_whole_warp = members == existing_lanes(machine, first)
+            if worker.has_vector_clocks:
+                learn(worker, leader, address_of(thread))
+    time = tick(worker, block, latest)
+    is_whole_warp = members == existing_lanes(worker, first)
     if not is_whole_warp:
-        _note_meeting(machine, block, first, members, clock)
+        _note_meeting(worker, block, first, members, time)
     for lane in range(32):
         if members >> lane & 1:
             thread = thread_at(block.threads, first + lane)
-            set_clock(machine, thread, clock)
+            set_time(worker, thread, time)
             if is_whole_warp:
-                thread.warp_clock = clock
-            if machine.has_knowledge:
-                learn(machine, address_of(thread), leader)
+                thread.warp_time = time
+            if worker.has_vector_clocks:
+                learn(worker, address_of(thread), leader)
 
 
 @inlined
@@ -111,7 +113,7 @@ def resume(thread: Thread, result: int, members: int) -> None:
 
 
 @native
-def _take_matrix_step(machine: Machine, block: Block, first: int, members: int) -> None:
+def _take_matrix_step(worker: Worker, block: Block, first: int, members: int) -> None:
     """A plan's first word is the native function that carries it out."""
     plan = 0
     for lane in range(32):
@@ -119,42 +121,42 @@ def _take_matrix_step(machine: Machine, block: Block, first: int, members: int) 
             thread = thread_at(block.threads, first + lane)
             thread.state = State.READY
             plan = thread.argument
-            if members != WHOLE_WARP and not machine.trapped:
-                report(machine, thread, Problem.PARTIAL_WARP, thread.site, 0, members, 0)
+            if members != WHOLE_WARP and not worker.trapped:
+                report(worker, thread, Violation.PARTIAL_WARP, thread.site, 0, members, 0)
     call(words(plan)[0], plan, address_of(thread_at(block.threads, first)), members, 0)
 
 
 @native
-def release_partial_warps(machine: Machine, block: Block) -> bool:
+def release_partial_warps(worker: Worker, block: Block) -> bool:
     """For when no thread can go on. Lanes that wait at a matrix instruction take it without the rest of their warp.
 
     Those furthest behind go first, as on a GPU, and so may rejoin the others. Says whether there were any.
     """
     released = False
-    for first in range(0, machine.thread_count, 32):
-        waiting = lanes_in(machine, block, first, State.AT_WARP)
-        earliest_site = machine.site_count
+    for first in range(0, worker.thread_count, 32):
+        waiting = lanes_in(worker, block, first, State.AT_WARP)
+        earliest_site = worker.site_count
         members = 0
         for lane in range(32):
             if waiting >> lane & 1:
                 site = thread_at(block.threads, first + lane).site
-                if site_at(machine.sites, site).operation == Wait.MATRIX and site <= earliest_site:
+                if site_at(worker.sites, site).operation == Wait.MATRIX and site <= earliest_site:
                     members = (members if site == earliest_site else 0) | 1 << lane
                     earliest_site = site
         if members:
-            _take_matrix_step(machine, block, first, members)
+            _take_matrix_step(worker, block, first, members)
             released = True
     return released
 
 
 @native
-def _exchange(machine: Machine, block: Block, first: int, members: int, operation: int) -> None:
+def _exchange(worker: Worker, block: Block, first: int, members: int, operation: int) -> None:
     if operation == Wait.MATRIX:
-        _take_matrix_step(machine, block, first, members)
+        _take_matrix_step(worker, block, first, members)
         return
     total = _reduce(block, first, members, operation) if _REDUCTIONS >> operation & 1 else 0
     if operation == Wait.SYNCWARP:
-        synchronise_lanes(machine, block, first, members)
+        synchronise_lanes(worker, block, first, members)
     for lane in range(32):
         if not members >> lane & 1:
             continue
@@ -164,59 +166,59 @@ def _exchange(machine: Machine, block: Block, first: int, members: int, operatio
         if operation == Wait.SHUFFLE and members >> source & 1:
             thread.result = thread_at(block.threads, first + source).value
         elif operation == Wait.SHUFFLE:
-            report(machine, thread, Problem.ABSENT_LANE, thread.site, 0, source, 0)
+            report(worker, thread, Violation.ABSENT_LANE, thread.site, 0, source, 0)
         elif operation == Wait.MATCH:
             thread.result = _lanes_with_value(block, first, members, thread.value)
 
 
 @native
-def _partners(machine: Machine, block: Block, first: int, waiting: int, thread: Thread) -> int:
+def _partners(worker: Worker, block: Block, first: int, waiting: int, thread: Thread) -> int:
     """Those of the waiting lanes that are at the same operation as the thread, with the same mask."""
-    operation = site_at(machine.sites, thread.site).operation
+    operation = site_at(worker.sites, thread.site).operation
     meets_other_sites = thread.mask != CONVERGED and operation != Wait.MATRIX
     members = 0
     for lane in range(32):
         if (waiting & thread.mask) >> lane & 1:
             peer = thread_at(block.threads, first + lane)
-            is_alike = meets_other_sites and site_at(machine.sites, peer.site).operation == operation
+            is_alike = meets_other_sites and site_at(worker.sites, peer.site).operation == operation
             if peer.mask == thread.mask and (peer.site == thread.site or is_alike):
                 members |= 1 << lane
     return members
 
 
 @native
-def release_warp(machine: Machine, block: Block, first: int) -> bool:
+def release_warp(worker: Worker, block: Block, first: int) -> bool:
     """Completes the warp operations whose lanes have all come; says whether there were any."""
-    waiting = lanes_in(machine, block, first, State.AT_WARP)
+    waiting = lanes_in(worker, block, first, State.AT_WARP)
     if not waiting:
         return False
-    live = existing_lanes(machine, first)
+    live = existing_lanes(worker, first)
     if waiting != live:
-        live &= ~lanes_in(machine, block, first, State.EXITED)
+        live &= ~lanes_in(worker, block, first, State.EXITED)
     released = False
-    earliest_site = machine.site_count
+    earliest_site = worker.site_count
     earliest_members = 0
     for lane in range(32):
         if not waiting >> lane & 1:
             continue
         thread = thread_at(block.threads, first + lane)
         if not thread.mask >> lane & 1:
-            report(machine, thread, Problem.OUTSIDE_MASK, thread.site, 0, thread.mask, 0)
+            report(worker, thread, Violation.OUTSIDE_MASK, thread.site, 0, thread.mask, 0)
             resume(thread, 0, 1 << lane)
             waiting &= ~(1 << lane)
             released = True
             continue
-        members = _partners(machine, block, first, waiting, thread)
+        members = _partners(worker, block, first, waiting, thread)
         waiting &= ~members
         if thread.mask == CONVERGED:
             if thread.site < earliest_site:
                 earliest_site = thread.site
                 earliest_members = members
         elif members == thread.mask & live:
-            _exchange(machine, block, first, members, site_at(machine.sites, thread.site).operation)
+            _exchange(worker, block, first, members, site_at(worker.sites, thread.site).operation)
             released = True
     # With no mask, the lanes furthest behind go first, as on a GPU, where they rejoin the others at the branch's end.
-    if earliest_members and not released and not lanes_in(machine, block, first, State.READY):
-        _exchange(machine, block, first, earliest_members, site_at(machine.sites, earliest_site).operation)
+    if earliest_members and not released and not lanes_in(worker, block, first, State.READY):
+        _exchange(worker, block, first, earliest_members, site_at(worker.sites, earliest_site).operation)
         return True
     return released

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from kitlib.running.cuda.descriptors import AddressMode, Descriptor, Geometry, Number
-from kitlib.running.engine.scheduler.native import address_of, exported, inlined, native, record_view, words
-from kitlib.running.engine.scheduler.small_floats import NEAREST_AWAY, exponent_of, narrow, power_of_two, widen
+from kitlib.running.engine.native.intrinsics import address_of, exported, inlined, native, record_view, words
+from kitlib.running.engine.native.small_floats import NEAREST_AWAY, exponent_of, narrow, power_of_two, widen
 from kitlib.running.engine.textures.fetches import Fetch, Lookup, Tap
 
 _ONE = 256  # positions and weights have 8 bits after the point

@@ -7,7 +7,7 @@ from kitlib.running.cuda.descriptors import Descriptor, Geometry
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory import Buffer
 from kitlib.running.cuda.textures import descriptor_buffer
-from kitlib.running.engine.checks.tables import Problem, Report
+from kitlib.running.engine.state.violations import Detection, Violation
 from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.ptx.syntax import Instruction
 from kitlib.units import plural
@@ -24,9 +24,9 @@ _MEMORY = {
 }
 
 
-def explain_texture_fault(finding: Finding, report: Report, instruction: Instruction, launch: Launch) -> None:
+def explain_texture_fault(finding: Finding, report: Detection, instruction: Instruction, launch: Launch) -> None:
     """Gives the finding its message and its reason."""
-    if report.problem == Problem.BAD_TEXTURE:
+    if report.violation == Violation.BAD_TEXTURE:
         _explain_bad_object(finding, launch, instruction, report.address)
     else:
         _explain_outside_surface(finding, launch, report.slot, report.address)

@@ -7,13 +7,13 @@ from typing import Any
 from kitlib.running.cuda.descriptors import HANDLE_OFFSET, Descriptor, Geometry
 from kitlib.running.cuda.regions import SLOTS, Region
 from kitlib.running.cuda.textures import WIDEST_TEXEL
-from kitlib.running.engine.checks.tables import Problem
 from kitlib.running.engine.codegen.emitter import Emitter, slot_of
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import RecordView, Value, join, unsigned
 from kitlib.running.engine.codegen.memory_instructions import locate, store_value
 from kitlib.running.engine.codegen.semantics import Semantics, no_result
-from kitlib.running.engine.scheduler.sites import AccessKind
+from kitlib.running.engine.state.sites import AccessKind
+from kitlib.running.engine.state.violations import Violation
 from kitlib.running.engine.textures.fetches import FETCH_BYTES, Fetch, Lookup, Tap
 from kitlib.running.ptx.syntax import F32, S32, S64, U32, U64, Offset, Variable
 
@@ -62,7 +62,7 @@ def _with_descriptor(emitter: Emitter, operand: Any, uses: str, geometries: int)
     descriptor = RecordView(region["data"].to(U64), Descriptor)
     code.leave(f"br {(descriptor[uses] & geometries).equals(0)}, label %{refuse}, label %{use}")
     code.fall_into(refuse)
-    emitter.call_runtime("report", Problem.BAD_TEXTURE, emitter.site(), slot, handle)
+    emitter.call_runtime("report", Violation.BAD_TEXTURE, emitter.site(), slot, handle)
     code.leave(f"br label %{done}")
     code.fall_into(use)
     yield descriptor
@@ -209,7 +209,7 @@ def _surface_address(
             detail = is_outside[axis].pick(coordinates[axis] & 0xFFFFFFFF | axis << 32, detail)
         access = "read" if emitter.form.opcode == "suld" else "write"
         site = emitter.site(access=access, size=size)
-        emitter.call_runtime("report", Problem.OUTSIDE_SURFACE, site, descriptor["slot"], detail)
+        emitter.call_runtime("report", Violation.OUTSIDE_SURFACE, site, descriptor["slot"], detail)
     return address, is_inside
 
 

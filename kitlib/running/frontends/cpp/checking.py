@@ -16,7 +16,7 @@ from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.run_log import Allocated, Found, Launched, Log
 from kitlib.running.engine.cpu_backend import CpuBackend
-from kitlib.running.engine.scheduler import library
+from kitlib.running.engine.native import library
 from kitlib.running.findings.facts import Finding
 from kitlib.running.findings.rows import case_of
 from kitlib.running.frontends.cpp import guards, refusals

@@ -13,7 +13,8 @@ from numba.cuda.cudadrv import nvvm
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
 from kitlib.running.frontends.numba.local_blanks import with_blank_local_arrays
 from kitlib.running.frontends.numba.subscripts import NOTED, LoweredSubscript
-from kitlib.running.ptx.index_checks import MARK, Axis, AxisKind, IndexCheck, spell
+from kitlib.running.ptx.index_checks import Axis, AxisKind, IndexCheck, spell
+from kitlib.running.ptx.marked_pointers import MARK
 
 # Numba's atomic max and min of floats retry until they see their own value, and a skipped access never shows it.
 _EXTREME_TEST = re.compile(r"%early_return = (fcmp uno (\w+) .*)")

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import zipfile
@@ -18,12 +19,14 @@ import llvmlite.binding as llvm
 from kitlib import progress
 from kitlib.errors import NotCheckedError
 from kitlib.running.compilers.cache import entry_folder
-from kitlib.running.engine.scheduler import host_cpu
+from kitlib.running.engine.native import host_cpu
 
 PREFIX = "kitlib_"
 """Of each entry point's symbol."""
 OBJECT_CODE = "checks.o"
-_RUNNING = Path(__file__).parents[2]
+_ROOT = Path(__file__).parents[4]
+_BUILDER = "kitlib.running.engine.native.build_library"
+_IMPORT = re.compile(r"^from (kitlib[\w.]*) import (\([^)]*|.*)", re.MULTILINE)  # to parse would slow every start
 
 
 class Unit(NamedTuple):
@@ -31,35 +34,13 @@ class Unit(NamedTuple):
 
     title: str
     entry_points: str  # the module that exports them
-    sources: tuple[str, ...]  # patterns for the files that it is made from
     usual_seconds: int
 
 
-_BASICS = (
-    "records.py",
-    "engine/scheduler/build_library.py",
-    "engine/scheduler/native.py",
-    "engine/scheduler/small_floats.py",
-)
 UNITS = {
-    "checks": Unit(
-        "the checks",
-        "kitlib.running.engine.scheduler.entry_points",
-        ("records.py", "cuda/regions.py", "ptx/index_checks.py", "engine/scheduler/*.py", "engine/checks/*.py"),
-        20,
-    ),
-    "matrices": Unit(
-        "the tensor cores",
-        "kitlib.running.engine.matrices.warp_steps",
-        (*_BASICS, "engine/scheduler/state.py", "engine/matrices/plan_records.py", "engine/matrices/warp_steps.py"),
-        5,
-    ),
-    "textures": Unit(
-        "the texture unit",
-        "kitlib.running.engine.textures.sampling",
-        (*_BASICS, "cuda/descriptors.py", "engine/textures/fetches.py", "engine/textures/sampling.py"),
-        5,
-    ),
+    "checks": Unit("the checks", "kitlib.running.engine.entry_points", 20),
+    "matrices": Unit("the tensor cores", "kitlib.running.engine.matrices.warp_steps", 5),
+    "textures": Unit("the texture unit", "kitlib.running.engine.textures.sampling", 5),
 }
 
 
@@ -117,9 +98,25 @@ def read_archive(archive: Path) -> bytes | None:
         return None
 
 
+def sources_of(unit: str) -> set[Path]:
+    """The files that go into a unit: its entry points' module, all of kitlib that this imports, and the builder."""
+    pending = [UNITS[unit].entry_points]
+    found = set()
+    for module in pending:
+        path = _path_of(module)
+        if path not in found and path.is_file():  # what is imported from a module may or may not be one itself
+            found.add(path)
+            for parent, names in _IMPORT.findall(path.read_text("utf-8")):
+                pending += [parent, *(f"{parent}.{name}" for name in re.findall(r"\w+", names) if name.islower())]
+    return found | {_path_of(_BUILDER), _path_of(host_cpu.__name__)}
+
+
+def _path_of(module: str) -> Path:
+    return _ROOT.joinpath(*module.split(".")).with_suffix(".py")
+
+
 def _archive(unit: str) -> Path:
-    sources = sorted(path for pattern in UNITS[unit].sources for path in _RUNNING.glob(pattern))
-    digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in sources]
+    digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in sorted(sources_of(unit))]
     recipe = digests, version("numba"), version("llvmlite"), host_cpu.NAME, host_cpu.FEATURES
     try:
         return entry_folder(unit, recipe) / f"{unit}.zip"
@@ -132,10 +129,10 @@ def _archive(unit: str) -> Path:
 def _start_build(unit: str, archive: Path, errors: int) -> subprocess.Popen[str]:
     """In a process of its own, which keeps Numba out of this one, and which Ctrl-C here does not undo."""
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
-    environment["PYTHONPATH"] = os.pathsep.join([str(_RUNNING.parents[1]), *filter(None, sys.path)])
+    environment["PYTHONPATH"] = os.pathsep.join([str(_ROOT), *filter(None, sys.path)])
     environment["NUMBA_OPT"] = "0"  # build_library.py optimises once, when all is linked
     return subprocess.Popen(
-        [sys.executable, "-P", "-m", "kitlib.running.engine.scheduler.build_library", unit, archive],
+        [sys.executable, "-P", "-m", _BUILDER, unit, archive],
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,

@@ -11,7 +11,7 @@ ACCESS_SIZES = (1, 2, 4, 8, 16, 32)
 class AccessKind(IntEnum):
     """How an access takes part in races. A strong access is an atomic or a flag: those may overlap each other."""
 
-    OVERWRITTEN = 0  # no site's: an access that a later write has replaced. An empty stamp has this kind too.
+    OVERWRITTEN = 0  # no site's: an access that a later write has replaced. An empty epoch has this kind too.
     READ = 1  # plain, or volatile and used as data
     READ_ONLY = 2  # through the cache that assumes that nothing writes, as __ldg is
     PEEK = 3  # a plain read before an atomic on the same word
@@ -75,7 +75,7 @@ class Trait(IntEnum):
 
 class SiteRecord(Record):
     number: int  # its index among the sites
-    tag: int  # its part of a stamp
+    tag: int  # its part of an epoch
     kind: int  # an AccessKind
     rivals_in_block: int  # the kinds that it conflicts with in its own block
     rivals: int  # and in any block
@@ -95,11 +95,11 @@ class SiteRecord(Record):
     base: int  # its device address
     data: int  # the host address of its bytes
     writes: int  # and of the first plane of its cells
-    first_witnesses: int  # of the second
-    second_witnesses: int  # and of the third
-    cell_count: int  # how many cells it has; 0 if the quick checks do not apply
-    saturable_cells: int  # the same, once the site has met a saturated one; else 0
-    input_cells: int  # how many of its first cells were written, and cannot be written now
+    first_priors: int  # of the second
+    second_priors: int  # and of the third
+    granule_count: int  # how many cells it has; 0 if the quick checks do not apply
+    saturable_granules: int  # the same, once the site has met a saturated one; else 0
+    input_granules: int  # how many of its first cells were written, and cannot be written now
     tally: int  # its Tally, or 0. The next three are yet to be added to that.
     occurrences: int  # how many accesses there were
     min_offset: int  # where the lowest started

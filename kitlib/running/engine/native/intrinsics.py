@@ -8,20 +8,6 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from kitlib.running.cuda.regions import Region
-from kitlib.running.engine.checks.tables import (
-    BlockRelease,
-    Copy,
-    History,
-    Node,
-    Report,
-    Search,
-    SweepEntry,
-    Tally,
-    Witness,
-)
-from kitlib.running.engine.scheduler.sites import ACCESS_SIZES, SiteRecord
-from kitlib.running.engine.scheduler.state import Block, Knowledge, NamedBarrier, Thread
 from kitlib.running.records import Record
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -60,9 +46,9 @@ def exported(function: F) -> F:
     return function
 
 
-def export_for_each_size(name: str, function: Callable[..., int]) -> None:
+def export_for_each_size(name: str, function: Callable[..., int], sizes: tuple[int, ...]) -> None:
     """As `exported`, with the last parameter made a constant: `read_4` is `read` with a size of 4."""
-    EXPORTED[name] = inlined(function), ACCESS_SIZES
+    EXPORTED[name] = inlined(function), sizes
 
 
 def _signature(function: Callable[..., Any]) -> Any:
@@ -99,21 +85,6 @@ def _pointer(item: Any) -> Any:
     return pointer
 
 
-region_at = record_view(Region)
-site_at = record_view(SiteRecord)
-thread_at = record_view(Thread)
-block_at = record_view(Block)
-named_barrier_at = record_view(NamedBarrier)
-node_at = record_view(Node)
-knowledge_at = record_view(Knowledge)
-search_at = record_view(Search)
-history_at = record_view(History)
-witness_at = record_view(Witness)
-copy_at = record_view(Copy)
-sweep_entry_at = record_view(SweepEntry)
-block_release_at = record_view(BlockRelease)
-tally_at = record_view(Tally)
-report_at = record_view(Report)
 words = _pointer(types.int64)
 halfwords = _pointer(types.uint32)
 octets = _pointer(types.uint8)

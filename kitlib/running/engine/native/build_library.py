@@ -9,8 +9,8 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
-from kitlib.running.engine.scheduler import host_cpu
-from kitlib.running.engine.scheduler.library import OBJECT_CODE, PREFIX, UNITS, read_archive
+from kitlib.running.engine.native import host_cpu
+from kitlib.running.engine.native.library import OBJECT_CODE, PREFIX, UNITS, read_archive
 
 
 def main(unit: str, archive: Path) -> None:
@@ -33,11 +33,11 @@ def main(unit: str, archive: Path) -> None:
 def _linked(entry_points: str) -> llvm.ModuleRef:
     """One module, in which only the entry points are visible."""
     # To import these is to compile them, so it waits for the lock.
-    from kitlib.running.engine.scheduler import native
+    from kitlib.running.engine.native import intrinsics
 
     importlib.import_module(entry_points)
     whole = llvm.parse_assembly("")
-    for name, (function, sizes) in native.EXPORTED.items():
+    for name, (function, sizes) in intrinsics.EXPORTED.items():
         wrappers = [_c_wrapper(f"{name}_{size}", function, size) for size in sizes] or [_c_wrapper(name, function)]
         part = llvm.parse_assembly("\n".join([*function.inspect_llvm().values(), *wrappers]))
         whole.triple = part.triple

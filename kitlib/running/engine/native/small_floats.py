@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kitlib.running.engine.scheduler.native import inlined
+from kitlib.running.engine.native.intrinsics import inlined
 
 # A format is given by its bits of exponent and of fraction. The one with 4 of exponent, e4m3, has no infinity:
 # only its all-ones pattern is not a number.

@@ -1,0 +1,145 @@
+"""The native functions that translated kernels and the launcher call. Only build_library.py imports this."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from kitlib.running.cuda.regions import Region, Space
+from kitlib.running.engine.access import full_path, quick_paths
+from kitlib.running.engine.checks import axis_bounds, hangs
+from kitlib.running.engine.native import small_floats
+from kitlib.running.engine.native.intrinsics import (
+    address_of,
+    call,
+    exact_quotient,
+    export_for_each_size,
+    exported,
+    inlined,
+    usually,
+)
+from kitlib.running.engine.races import async_copies, signals, touched
+from kitlib.running.engine.scheduler import scheduler
+from kitlib.running.engine.state import counts, reporting
+from kitlib.running.engine.state.sites import ACCESS_SIZES, SiteRecord, Trait
+from kitlib.running.engine.state.threads import Thread
+from kitlib.running.engine.state.views import region_at, site_at
+from kitlib.running.engine.state.worker import Worker
+
+
+@exported
+def schedule(worker: Worker) -> int:
+    return scheduler.schedule(worker)
+
+
+@exported
+def access(worker: Worker, thread: Thread, address: int, site: int) -> int:
+    return full_path.access(worker, thread, address, site)
+
+
+@inlined
+def _check_in_full(worker: Worker, thread: Thread, address: int, site: SiteRecord) -> int:
+    """The quick checks go on to slower ones by their addresses, so that they stay small and save few registers."""
+    return call(worker.access, address_of(worker), address_of(thread), address, site.number)
+
+
+@inlined
+def _check_as_later(worker: Worker, thread: Thread, address: int, site: SiteRecord) -> int:
+    site.check = site.later_check
+    return call(site.later_check, address_of(worker), address_of(thread), address, address_of(site))
+
+
+def _export_quick_check(name: str, attempt: Callable[..., bool], slower_check: Callable[..., int]) -> None:
+    def check(worker: Worker, thread: Thread, address: int, site: SiteRecord, size: int) -> int:
+        offset = address - site.base
+        index = exact_quotient(offset, size)
+        if not usually(np.uint64(index) < np.uint64(site.granule_count)):
+            return _check_in_full(worker, thread, address, site)
+        if not usually(attempt(worker, thread, site, index, size)):
+            return slower_check(worker, thread, address, site)
+        counts.count(site, offset)
+        return site.data + offset
+
+    export_for_each_size(name, check, ACCESS_SIZES)
+
+
+_export_quick_check("input_read", quick_paths.try_input_read, _check_in_full)
+_export_quick_check("first_read", quick_paths.try_first_read, _check_as_later)
+_export_quick_check("first_write", quick_paths.try_first_write, _check_as_later)
+_export_quick_check("shared_read", quick_paths.try_shared_read, _check_as_later)
+_export_quick_check("shared_write", quick_paths.try_shared_write, _check_as_later)
+_export_quick_check("later_read", quick_paths.try_later_read, _check_in_full)
+_export_quick_check("later_read_only", quick_paths.try_later_read_only, _check_in_full)
+_export_quick_check("later_write", quick_paths.try_later_write, _check_in_full)
+
+
+@exported
+def after_strong_access(worker: Worker, thread: Thread, address: int, site: int, wrote: int, changed: int) -> int:
+    signals.signal(worker, thread, site_at(worker.sites, site), wrote != 0, changed != 0)
+    if changed:
+        worker.has_progressed = 1
+    else:
+        thread.polled = address
+        space = region_at(site_at(worker.sites, site).region, 0).space
+        hangs.poll(worker, thread, space == Space.GLOBAL)
+    return 0
+
+
+@exported
+def fence(worker: Worker, thread: Thread, traits: int) -> int:
+    signals.fence(worker, thread, traits)
+    hangs.poll(worker, thread, not traits & Trait.BLOCK_SCOPE)
+    return 0
+
+
+@exported
+def after_mbarrier_arrival(worker: Worker, thread: Thread, completes: int) -> int:
+    signals.arrive_at_mbarrier(worker, thread, completes != 0)
+    worker.has_progressed = 1
+    return 0
+
+
+@exported
+def after_mbarrier_wait(worker: Worker, thread: Thread, is_complete: int) -> int:
+    if is_complete:
+        signals.pass_mbarrier(worker, thread)
+    else:
+        hangs.poll(worker, thread, False)
+    return 0
+
+
+@exported
+def wait_for_copies(worker: Worker, thread: Thread, groups: int) -> int:
+    async_copies.finish_copies(worker, thread, groups)
+    return 0
+
+
+@exported
+def subscript_of(worker: Worker, thread: Thread, check: int) -> int:
+    return axis_bounds.subscript_of(worker, thread, check)
+
+
+@exported
+def unusual_index(worker: Worker, thread: Thread, site: int, check: int, is_past: int) -> int:
+    return axis_bounds.unusual_index(worker, thread, site, check, is_past)
+
+
+@exported
+def mark_touched(region: Region, kinds: int, bitmap: int) -> int:
+    touched.mark_touched(region, kinds, bitmap)
+    return 0
+
+
+@exported
+def report(worker: Worker, thread: Thread, violation: int, site: int, slot: int, address: int) -> int:
+    reporting.report(worker, thread, violation, site, slot, address, 0)
+    return 0
+
+
+@exported
+def widen(bits: int, exponent_bits: int, fraction_bits: int) -> float:
+    return small_floats.widen(bits, exponent_bits, fraction_bits)
+
+
+@exported
+def narrow(value: float, exponent_bits: int, fraction_bits: int, rounding: int, saturates: int) -> int:
+    return small_floats.narrow(value, exponent_bits, fraction_bits, rounding, saturates)

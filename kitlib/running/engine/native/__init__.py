@@ -1,0 +1,1 @@
+"""Compiles Python to machine code, once, and loads it from the cache."""

@@ -1,0 +1,1 @@
+"""The race detector, in native code."""

@@ -1,0 +1,154 @@
+"""Fences, and the flags and atomics that carry a release from one thread to another.
+
+A fence releases what came before it, and its thread's later strong writes leave that at their words. A strong read
+sees what lies at its word, and its thread's next fence acquires it. An access marked release or acquire does both
+steps at once, for its own word only. Between blocks, all four need the scope of the device.
+"""
+
+from kitlib.running.cuda.regions import Space
+from kitlib.running.engine.native.intrinsics import inlined, native, words
+from kitlib.running.engine.races.happens_before import is_same_thread, join, publish, set_time, tick, time_of
+from kitlib.running.engine.state.reporting import scramble, stop
+from kitlib.running.engine.state.shadow import MAX_BLOCK_RELEASES, BlockRelease, History
+from kitlib.running.engine.state.sites import STRONG_WRITES, SiteRecord, Trait
+from kitlib.running.engine.state.threads import Thread
+from kitlib.running.engine.state.views import block_at, block_release_at, history_at, region_at
+from kitlib.running.engine.state.worker import Stop, Worker
+
+_RESIDENT_BITS = 16
+_SPARE_TIMES = 2**62  # a time past this is left for barriers and fences
+
+
+@native
+def fence(worker: Worker, thread: Thread, traits: int) -> None:
+    block = block_at(worker.block, 0)
+    if traits & Trait.ACQUIRES:
+        seen = thread.seen_in_block if traits & Trait.BLOCK_SCOPE else join(worker, thread.seen, block.seen)
+        thread.acquired = join(worker, thread.acquired, seen)
+    if traits & Trait.RELEASES:
+        thread.released_in_block = publish(worker, block, thread)
+        if not traits & Trait.BLOCK_SCOPE:
+            thread.released = thread.released_in_block
+
+
+@inlined
+def may_release(worker: Worker, thread: Thread, site: SiteRecord) -> bool:
+    has_fenced = thread.released_in_block != 0 or block_at(worker.block, 0).released != 0
+    return STRONG_WRITES >> site.kind & 1 != 0 and (has_fenced or site.flags & Trait.RELEASES != 0)
+
+
+@inlined
+def drop_releases(history: History) -> None:
+    history.has_releases = 0
+    history.released = 0
+    history.releaser = 0
+    history.completed = 0
+    history.generation += 1
+
+
+@native
+def _block_release(worker: Worker, history: History, claims: bool) -> BlockRelease:
+    """The running block's entry for the word. Its node is 0 if nothing valid lies there."""
+    block = block_at(worker.block, 0)
+    key = history.identity << _RESIDENT_BITS | block.resident_index
+    position = scramble(key)
+    entry = block_release_at(worker.block_releases, position % MAX_BLOCK_RELEASES)
+    while entry.key not in (0, key):
+        position += 1
+        entry = block_release_at(worker.block_releases, position % MAX_BLOCK_RELEASES)
+    if claims and not entry.key:
+        if 4 * worker.block_release_count > 3 * MAX_BLOCK_RELEASES:
+            stop(worker, Stop.OUT_OF_MEMORY)
+        else:
+            entry.key = key
+            worker.block_release_count += 1
+    if entry.key and (entry.block != block.number or entry.generation != history.generation):
+        entry.block = block.number
+        entry.generation = history.generation
+        entry.node = 0
+    return entry
+
+
+@inlined
+def _is_in_shared_memory(site: SiteRecord) -> bool:
+    return region_at(site.region, 0).space == Space.SHARED
+
+
+@native
+def _see(worker: Worker, thread: Thread, site: SiteRecord, history: History, changed: bool) -> None:
+    in_block = 0
+    if _is_in_shared_memory(site):
+        in_block = history.released
+    elif worker.has_block_scope:
+        in_block = _block_release(worker, history, False).node
+    from_afar = 0 if site.flags & Trait.BLOCK_SCOPE else history.released
+    # A loop that polls sees the same again and again.
+    novelty = (in_block + from_afar) << 16 | site.flags
+    if novelty == thread.last_seen and not changed:
+        return
+    thread.last_seen = novelty
+    seen = join(worker, in_block, from_afar)
+    thread.seen = join(worker, thread.seen, seen)
+    thread.seen_in_block = join(worker, thread.seen_in_block, in_block)
+    if site.flags & Trait.ACQUIRES:
+        thread.acquired = join(worker, thread.acquired, seen)
+    if site.flags & Trait.COUNTS and changed:
+        thread.counted = join(worker, thread.counted, seen)
+
+
+@native
+def _leave_releases(worker: Worker, thread: Thread, site: SiteRecord, history: History) -> None:
+    block = block_at(worker.block, 0)
+    # A store replaces the value, and with it what the value carried, unless that was the thread's own release.
+    is_own = history.releaser != 0 and is_same_thread(worker, history.releaser, thread.epoch)
+    if not site.flags & Trait.MODIFIES and not is_own:
+        drop_releases(history)
+    in_block = thread.released_in_block
+    from_afar = join(worker, thread.released, block.released)
+    if site.flags & Trait.RELEASES:
+        in_block = publish(worker, block, thread)
+        from_afar = in_block
+        history.releaser = 0 if site.flags & Trait.MODIFIES else thread.epoch
+    history.has_releases |= in_block | from_afar
+    if _is_in_shared_memory(site):
+        history.released = join(worker, history.released, in_block)
+        return
+    if not site.flags & Trait.BLOCK_SCOPE:
+        history.released = join(worker, history.released, from_afar)
+    if worker.has_block_scope and in_block:
+        entry = _block_release(worker, history, True)
+        entry.node = join(worker, entry.node, in_block)
+
+
+@native
+def signal(worker: Worker, thread: Thread, site: SiteRecord, wrote: bool, changed: bool) -> None:
+    """After a strong access. A compare-and-swap that failed has not `wrote`."""
+    if worker.history:
+        history = history_at(worker.history, 0)
+        if site.flags & Trait.IS_USED and history.has_releases:
+            _see(worker, thread, site, history, changed)
+        if wrote:
+            _leave_releases(worker, thread, site, history)
+    # Only to name a race's cause: what came before this write is what it may have been meant to announce.
+    if changed and worker.has_waits and time_of(worker, thread.epoch) < _SPARE_TIMES:
+        block = block_at(worker.block, 0)
+        thread.signalled = tick(worker, block, thread.epoch)
+        set_time(worker, thread, thread.signalled)
+        words(worker.last_signals)[block.number] = thread.signalled
+
+
+@native
+def arrive_at_mbarrier(worker: Worker, thread: Thread, completes: bool) -> None:
+    if worker.history:
+        history = history_at(worker.history, 0)
+        history.has_releases = 1
+        history.released = join(worker, history.released, publish(worker, block_at(worker.block, 0), thread))
+        if completes:
+            history.completed = history.released
+
+
+@native
+def pass_mbarrier(worker: Worker, thread: Thread) -> None:
+    """The thread acquires the arrivals of the phase that it waited for, and none of the next one's."""
+    if worker.history:
+        thread.acquired = join(worker, thread.acquired, history_at(worker.history, 0).completed)

@@ -1,0 +1,33 @@
+"""Which bytes of a buffer were written. A bitmap has a bit for each byte; with none, all were."""
+
+from kitlib.running.cuda.regions import Region
+from kitlib.running.engine.native.intrinsics import halfwords, inlined
+
+
+@inlined
+def written_bytes(bitmap: int, offset: int, size: int) -> int:
+    everything = (1 << size) - 1
+    if not bitmap:
+        return everything
+    return (halfwords(bitmap)[offset >> 5] >> (offset & 31)) & everything
+
+
+@inlined
+def is_written(bitmap: int, offset: int, size: int) -> bool:
+    return written_bytes(bitmap, offset, size) == (1 << size) - 1
+
+
+@inlined
+def extend_written_prefix(region: Region, most_bytes: int) -> None:
+    """Adds the written bytes that follow the prefix. `most_bytes` is a multiple of 32, or the region's size."""
+    prefix = region.written_prefix if region.written else region.size
+    end = min(prefix + most_bytes, region.size)
+    while prefix < end and is_written(region.written, prefix, min(32, end - prefix)):
+        prefix = min(prefix + 32, end)
+    region.written_prefix = prefix
+
+
+@inlined
+def mark_written(bitmap: int, offset: int, size: int) -> None:
+    if bitmap:
+        halfwords(bitmap)[offset >> 5] |= ((1 << size) - 1) << (offset & 31)

@@ -1,0 +1,119 @@
+"""What the race detector records."""
+
+from enum import IntEnum
+
+from kitlib.running.records import Record
+
+# An epoch says who made an access, and when. From the low bits: four flags, kind, thread, block, site, time.
+IS_HISTORY = 1
+"""The rest of the cell is not an epoch, but the address of a History."""
+UNSETTLED = 2
+"""No barrier or fence orders the access: a copy that is still in flight, or a read through the read-only cache."""
+RELEASABLE = 4
+"""Before the block's next barrier, its thread may come to a fence or to a barrier of fewer threads."""
+SATURATED = 8
+"""In a second prior: until the block's next barrier, no plain read of the cell needs to be judged or recorded."""
+KIND_SHIFT = 4
+THREAD_SHIFT = 8
+BLOCK_SHIFT = 18
+KIND_BITS = 15 << KIND_SHIFT
+THREAD_BITS = 1023 << THREAD_SHIFT
+LANE_BITS = 31 << THREAD_SHIFT
+WARP_BITS = THREAD_BITS - LANE_BITS
+
+SHADOW_BYTES = 3 * 8
+"""The room that a byte of memory needs at most: a cell in each of three planes."""
+SHARED_FOOTPRINT = 2 + SHADOW_BYTES
+"""A block's room for each byte of shared memory: the byte, its written bit, and its cells."""
+COARSEST_GRANULE = 5
+"""The largest access has 2 ** 5 bytes."""
+
+MAX_NODES = 1 << 26
+MAX_HISTORIES = 1 << 24
+MAX_PRIORS = 1 << 26
+MAX_BLOCK_RELEASES = 1 << 22
+SWEEP_ENTRIES = 1 << 14
+
+
+class Level(IntEnum):
+    """How a thread knows of a release. It is also the index of a Search, and of a Node's mark."""
+
+    ACQUIRED = 0
+    SEEN = 1  # it read a flag or an atomic that carries the release
+    COUNTED = 2  # that atomic was a counter, which picked this thread
+
+
+class Node(Record):
+    """A release, or a join of two nodes, in the graph of times.py."""
+
+    acquired_mark: int  # of the last search of this level that reached it
+    seen_mark: int  # likewise
+    counted_mark: int  # likewise
+    left: int  # an older node that it includes
+    right: int  # another
+    epoch: int  # the releasing thread's; 0 in a join
+    barrier: int  # the time of its block's last barrier
+    lanes: int  # lanes of its warp that it had met since
+    lanes_time: int  # and when
+    previous: int  # the block's release before it
+
+
+class Search(Record):
+    """A sweep down the graph, which goes on where it stopped while its roots stay the same."""
+
+    roots: int  # the two nodes that it started from
+    mark: int  # what it leaves on the nodes that it reaches
+    at: int  # the newest node whose parents it has not marked
+
+
+class History(Record):
+    """All that matters of a cell's past, where three epochs cannot hold it.
+
+    After it comes a word for each kind of Access: the newest PriorAccess of that kind.
+    """
+
+    kinds: int  # a bit for each kind that has priors; in a free History, the next free one
+    version: int  # goes up at each strong write that follows an observation
+    is_observed: int  # whether there has been one in this version
+    identity: int  # a number that no other History has had
+    has_releases: int  # whether the word's value carries any
+    released: int  # the node of those that any thread may acquire
+    generation: int  # goes up when a store drops the releases
+    releaser: int  # the epoch of the last store that was itself a release
+    completed: int  # of an mbarrier, the node of the arrivals in its last complete phase
+
+
+class PriorAccess(Record):
+    """Accesses to one cell, by lanes of one warp at the same site and time."""
+
+    next: int  # an older one of the same kind
+    epoch: int  # of one of them
+    lanes: int  # a bit for each
+    version: int  # the History's at the time
+    room: int  # how many more may be put before it until the list is swept
+
+
+class Copy(Record):
+    """A cp.async that has not been waited for. It takes the room of a PriorAccess."""
+
+    next: int  # the thread's copy before it
+    epoch: int  # what it left in the cells
+    address: int  # where it writes
+    group: int  # the number of groups that the thread had committed before it
+
+
+class SweepEntry(Record):
+    """The lanes of one warp that a sweep of priors has met."""
+
+    mark: int  # of the sweep
+    warp: int  # the block's and the warp's bits of an epoch
+    lanes: int  # a bit for each
+
+
+class BlockRelease(Record):
+    """What one block released at one word, for its own threads. An entry of a hash table."""
+
+    key: int  # the History's identity and the block's resident_index; 0 if the entry is free
+    block: int  # the block's number
+    generation: int  # the History's
+    node: int  # the releases

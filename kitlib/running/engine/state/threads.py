@@ -1,0 +1,131 @@
+"""The threads and blocks that a worker runs."""
+
+from enum import IntEnum
+
+from kitlib.running.records import Record
+
+POLLS = 32
+"""Fruitless looks at memory after which a thread is taken to be waiting for another."""
+NAMED_BARRIERS = 16
+WHOLE_WARP = (1 << 32) - 1
+CONVERGED = -1
+"""In place of a mask of lanes: whichever lanes get there."""
+
+
+class State(IntEnum):
+    """What a translated function returns, and what its thread then is. Those after READY become it at a barrier."""
+
+    RETURNED = 0
+    EXITED = 1
+    READY = 2
+    POLLING = 3  # ready, but it spent its turn looking at memory
+    AT_BARRIER = 4
+    AT_WARP = 5
+    AT_GRID = 6
+    AT_HOST = 7
+
+
+class Wait(IntEnum):
+    """What a thread that has yielded is waiting for."""
+
+    NOTHING = 0
+    # At a block's barrier.
+    SYNC = 1
+    ALIGNED_SYNC = 2
+    ARRIVE = 3
+    # In its warp.
+    SYNCWARP = 4
+    SHUFFLE = 5
+    BALLOT = 6
+    MATCH = 7
+    SUM = 8
+    MINIMUM = 9
+    MAXIMUM = 10
+    AND = 11
+    OR = 12
+    XOR = 13
+    # From Python.
+    PRINTF = 14
+    MALLOC = 15
+    FREE = 16
+    # In its warp, all of which must come to the same instruction. `argument` is its plan, and `value` its operands.
+    MATRIX = 17
+
+
+class VectorClocks(Record):
+    """What a thread has learnt of others through flags and fences, as nodes of the graph in times.py.
+
+    A block and a named barrier gather the same from the threads that pass them.
+    """
+
+    acquired: int  # the releases that it is ordered after
+    seen: int  # those that it has read a flag of, which a fence of the device's scope would acquire
+    seen_in_block: int  # those of them that any fence would
+    counted: int  # those that it has seen through a counter that picked it
+    released: int  # what its strong writes carry to other blocks
+    released_in_block: int  # and to its own
+    has_waited: int  # whether it has compared a word that another thread had set
+
+
+class Thread(VectorClocks, spare_words=8):
+    """It takes an odd number of cache lines, so that a block's threads do not crowd into a few sets of the cache."""
+
+    # These start at zero if the kernel `has_vector_clocks`, and are otherwise unused.
+    signalled: int  # the time of its last strong write
+    last_seen: int  # stands for the releases that it read last
+    observed_history: int  # the identity of the History whose word it compared last
+    observed_version: int  # and that one's version then
+    # These keep what the resident_index's last block left.
+    fingerprint: int  # of its state at the last snapshot in the search for an endless loop
+    stack_used: int  # the most bytes of its stack that have been in use
+    result: int  # out of a wait: what it gets
+    members: int  # out of a wait: the lanes that took part, or how many threads did
+    z: int  # threadIdx.z
+    # What a thread needs in order to start fills one cache line.
+    y: int  # threadIdx.y
+    x: int  # threadIdx.x
+    warp_time: int  # of its last barrier with its whole warp. From here to `state` all start at zero.
+    copies: int  # its newest Copy in flight
+    copy_groups: int  # how many groups of them it has committed
+    polls: int  # its fruitless looks at memory so far
+    polled: int  # the address of the last
+    origin: int  # one more than the site of the user's last call
+    # What every turn uses fills another.
+    state: int  # a State
+    epoch: int  # who it is, and its time
+    stack: int  # the host address of its stack
+    index: int  # its number in its block
+    site: int  # where it waits; once it has left, where it last waited or wrote
+    mask: int  # into a wait: the lanes that take part, or a barrier's count of threads
+    value: int  # into a wait: what it contributes
+    argument: int  # into a wait: a barrier's number, a shuffle's source lane, or a host call's second argument
+
+
+class Block(VectorClocks):
+    """A resident block. It sits in a resident_index, which the next block takes when it is done."""
+
+    resident_index: int  # which
+    number: int  # its number in the grid
+    x: int  # blockIdx.x
+    y: int  # blockIdx.y
+    z: int  # blockIdx.z
+    live: int  # how many of its threads have not left
+    threads: int  # the host address of its Threads
+    shared: int  # the host address of its shared memory, and of what the checks keep on that
+    tallies: int  # the host address of the first Tally of each site
+    lanes: int  # the host address of the time at which each thread last met each lane, in a part of its warp
+    has_lanes: int  # whether any have met so, which is when that table is cleared
+    named: int  # the host address of its NamedBarriers
+    barrier: int  # the time of its last barrier
+    time: int  # the time of its last event of any kind
+    at_grid: int  # whether all its threads wait at the grid's barrier
+
+
+class NamedBarrier(VectorClocks):
+    """A barrier with a count of threads, which whole warps arrive at."""
+
+    threads: int  # the count
+    warps: int  # how many have arrived
+    waiting: int  # a bit for each warp that waits
+    votes: int  # for bar.red: how many threads said yes
+    voters: int  # and how many were asked
