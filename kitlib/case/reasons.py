@@ -18,7 +18,9 @@ class Reason(StrEnum):
     UNSUPPORTED = auto()
     """The code uses something that kitlib cannot run."""
     ENDED_EARLY = auto()
-    """The checked program, or one of its threads, failed or was interrupted."""
+    """The checked program, or one of its threads, failed."""
+    INTERRUPTED = auto()
+    """A launch or a program was stopped from outside, as by Ctrl-C."""
     RECORDING_LIMIT = auto()
     """The checker's buffer was full, so it dropped later findings."""
     NEVER_ATTACHED = auto()

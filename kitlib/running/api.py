@@ -6,7 +6,7 @@ from typing import Any
 
 from kitlib.case import Case
 from kitlib.errors import KitlibError
-from kitlib.running import frontends, session
+from kitlib.running import frontends, session, tracebacks
 from kitlib.running.cuda import arguments, current
 from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.launch import dimensions
@@ -43,6 +43,7 @@ class Run:
     def __exit__(self, *exception: Any) -> None:
         if self._exits:
             self._exits.__exit__(*exception)
+        tracebacks.shorten(exception[1])
 
     def __add__(self, other: "Case | Run") -> Case:
         return self.case + (other.case if isinstance(other, Run) else other)
@@ -148,8 +149,15 @@ def run(
     is_part = outer is not None and backend in (None, outer.log.origin) and settings.is_default()
     driver = session.part_of(outer, record) if outer and is_part else session.new_driver(settings)
     driver.blocks = blocks
-    with session.entered(driver):
-        _launch(driver, kernel, dimensions("grid", grid), dimensions("block", block), shared, args)
+    try:
+        with session.entered(driver):
+            _launch(driver, kernel, dimensions("grid", grid), dimensions("block", block), shared, args)
+    except BaseException as error:
+        if isinstance(error, KeyboardInterrupt) and not outer:
+            # No Case is returned, and no block around holds one.
+            error.__notes__ = [repr(case_of(driver.log))]
+        tracebacks.shorten(error)
+        raise
     return case_of(driver.log)
 
 

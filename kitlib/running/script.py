@@ -51,7 +51,7 @@ def _run_to_end(command: commands.Command, timeout: float | None) -> Finding | N
     try:
         status = command.wait(timeout)
     except KeyboardInterrupt:
-        return _stop("was interrupted", Reason.ENDED_EARLY)
+        return _stop("was interrupted", Reason.INTERRUPTED)
     if status is None:
         return _stop(f"was stopped at the time limit of {timeout:g} s", Reason.TIME_LIMIT)
     return _stop(commands.ending(status), Reason.ENDED_EARLY) if status else None

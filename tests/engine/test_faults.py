@@ -159,3 +159,32 @@ def test_the_same_run_gives_the_same_frames():
     first, second = (run("out[t * 20] = out[t + 1];", 3)[0] for _ in range(2))
     assert alarms(first) == {"invalid_access", "race"}
     assert all(first.frames[name].equals(second.frames[name]) for name in ("findings", "hazards", "accesses"))
+
+
+SPINS = """__global__ void spin(volatile int* flag) {
+    flag[1 + threadIdx.x] = 0;
+    if (threadIdx.x < 32)
+        while (*flag == 0) clock();
+    __syncthreads();
+}"""
+
+
+def test_ctrl_c_keeps_the_launch_s_findings_and_says_where_the_threads_were(ctrl_c_after):
+    spin = kitlib.Kernel.from_cuda(SPINS)
+    assert "invalid access" in repr(kitlib.run(spin, 1, 96, np.int32([1] * 96)))
+    ctrl_c_after(0.5)
+    with pytest.raises(KeyboardInterrupt) as stop, kitlib.sanitize(max_steps=2**40) as block:
+        kitlib.run(spin, 1, 96, np.zeros(96, np.int32))
+    fault, stopped = block.case.findings.query("severity == 'error'").itertuples()
+    assert (fault.kind, fault.line, stopped.reason, stopped.line) == ("invalid_access", 2, "interrupted", 4)
+    assert "32 threads running on line 4, 64 threads waiting on line 5" in stopped.message
+    assert {entry.path.name for entry in stop.traceback} == {"test_faults.py"}
+
+
+def test_ctrl_c_in_a_lone_launch_gives_its_verdict_with_the_exception(ctrl_c_after):
+    spin = kitlib.Kernel.from_cuda(SPINS)
+    kitlib.run(spin, 1, 1, np.int32([1, 1]))
+    ctrl_c_after(0.5)
+    with pytest.raises(KeyboardInterrupt) as stop:
+        kitlib.run(spin, 1, 96, np.zeros(96, np.int32), max_steps=2**40)
+    assert "invalid access" in stop.value.__notes__[0]

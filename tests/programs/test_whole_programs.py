@@ -108,14 +108,16 @@ def test_the_engine_compiles_while_the_program_is_built_or_starts(file, monkeypa
 @pytest.mark.slow
 def test_the_time_limit_stops_a_kernel_too(program):
     case = kitlib.run_command([program, "_spins"], backend="cpu", timeout=2, max_steps=10**15)
-    assert stops(case)["reason"].tolist() == ["time_limit"]
+    assert stops(case)["reason"].tolist() == ["interrupted", "time_limit"]
+    assert "running on line" in stops(case)["message"].iloc[0]
+    assert "time limit" in kitlib.diagnose(case)["summary"].item()
 
 
 @pytest.mark.parametrize("arguments", [["_ends", "hang"], ["_spins"]])
 def test_ctrl_c_stops_a_program_and_gives_what_was_found(program, arguments, ctrl_c_after):
     ctrl_c_after(2)
     case = kitlib.run_command([program, *arguments], backend="cpu", max_steps=10**15)
-    assert stops(case)["message"].tolist() == ["The program was interrupted"]
+    assert stops(case)["message"].iloc[-1] == "The program was interrupted"
     assert kitlib.status(case) != "clean"
 
 
@@ -285,3 +287,10 @@ def test_the_readmes_program_gets_the_cause_that_it_shows(capsys):
 def test_python_as_a_command_is_told_how_scripts_are_checked(code, capsys):
     assert main(["run", sys.executable, "-c", code]) == 2
     assert "`kitlib run SCRIPT.py`" in capsys.readouterr().err
+
+
+def test_a_link_error_has_only_the_linker_s_complaint(tmp_path):
+    (tmp_path / "main.cpp").write_text("int absent(int);\nint main() { return absent(1); }")
+    with pytest.raises(kitlib.CompileError, match=r"undefined reference to .absent") as failure:
+        kitlib.run_file(tmp_path / "main.cpp")
+    assert len(str(failure.value).splitlines()) <= 4

@@ -96,3 +96,11 @@ def test_a_typo_in_a_kernel_shows_only_the_compiler_s_words(shell, capsys):
     assert printed.startswith("CompileError")
     assert "kernel.cu(3)" in printed
     assert ".py" not in printed
+
+
+def test_a_typo_in_a_numba_kernel_gives_a_short_error_with_its_line(shell, capsys):
+    result = shell.run_cell("%%sanitize\n@cuda.jit\ndef slip(out):\n    out[0] = tpyo\nslip[1, 1](np.zeros(1))")
+    printed = capsys.readouterr().out
+    assert not result.success
+    assert "line 4" in printed.partition("'tpyo' is not defined")[2]
+    assert len(printed.splitlines()) < 40

@@ -85,6 +85,20 @@ def test_a_script_is_stopped_at_its_time_limit(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_script_that_is_terminated_inside_a_launch_hands_in_what_the_launch_found(tmp_path):
+    (tmp_path / "script.py").write_text("""import os, threading, numpy as np, kitlib
+spin = kitlib.Kernel.from_cuda("__global__ void spin(volatile int* p) { p[1] = 0; while (*p == 0) clock(); }")
+kitlib.run(spin, 1, 1, np.int32([1, 1]))
+threading.Timer(1, os.kill, [os.getpid(), 15]).start()
+kitlib.run(spin, 1, 1, np.int32([0]), max_steps=2**50)
+""")
+    case = run_script(tmp_path / "script.py", [], Settings())
+    assert "invalid_access" in case.findings["kind"].tolist()
+    assert "1 thread running on line 1" in repr(case)
+    assert "No kernel was launched" not in repr(case)
+
+
+@pytest.mark.slow
 def test_ctrl_c_stops_a_script_and_gives_all_that_was_found(tmp_path, ctrl_c_after):
     ctrl_c_after(120)
     interrupt = "import signal; os.kill(os.getppid(), signal.SIGALRM)"

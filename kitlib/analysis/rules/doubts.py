@@ -46,6 +46,10 @@ STOPS = {
         "The program failed before its end in {}, so the rest of it was not checked.",
         "Mend what stopped it, and run it again.",
     ),
+    Reason.INTERRUPTED: _Stop(
+        "The check of {} was interrupted, so the rest of it was not checked.",
+        "If it should have ended by then, look at the condition of the loop that was running. If not, let it run.",
+    ),
     Reason.RECORDING_LIMIT: _Stop(
         "The checker stopped recording in {}, so there may be more errors.",
         "Mend the errors that it did record, or use a smaller input, and run it again.",
@@ -93,7 +97,9 @@ def checker_did_not_run(case: Case) -> Iterator[Diagnosis]:
         )
     sources = case.sources
     busy = distinct_values(case.launches["source_id"]) + distinct_values(case.findings["source_id"])
-    if len(idle := where(sources, is_among(sources["format"], ["run"]) & ~is_among(sources["source_id"], busy))):
+    idle = where(sources, is_among(sources["format"], ["run"]) & ~is_among(sources["source_id"], busy))
+    # A run that was stopped may not have got as far as its first launch.
+    if len(idle) and not is_among(failures["reason"], [Reason.TIME_LIMIT, Reason.INTERRUPTED]).any():
         yield Diagnosis(
             "high",
             f"No kernel was launched in {_names(case, idle)}, so nothing was checked.",
@@ -117,7 +123,10 @@ def report_incomplete(case: Case) -> Iterator[Diagnosis]:
     for kind, cut in unfinished.groupby(unfinished["format"].where(unfinished["format"].isin(_CUT_SHORT), "log")):
         summary, evidence, advice = _CUT_SHORT[str(kind)]
         yield Diagnosis("high", summary.format(_names(case, cut)), evidence, advice, {"sources": cut})
-    for reason, same in stopped.groupby("reason"):
+    reasons = stopped["reason"]
+    if is_among(reasons, [Reason.TIME_LIMIT]).any():  # then that is what interrupted a launch
+        reasons = reasons.mask(is_among(reasons, [Reason.INTERRUPTED]), Reason.TIME_LIMIT)
+    for reason, same in stopped.groupby(reasons):
         stop = STOPS[Reason(str(reason))]
         yield Diagnosis("high", stop.summary.format(_names(case, same)), _quote(same), stop.advice, {"findings": same})
 

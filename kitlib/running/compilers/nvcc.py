@@ -116,7 +116,8 @@ def run(command: Sequence[str], title: str = "Building") -> str:
         finally:
             compiler.kill()  # if the wait was interrupted
     if compiler.returncode:
-        said = (complaint + output).strip() or f"{Path(command[0]).name} ended with status {compiler.returncode}"
+        # Beside a complaint, the output is only what was asked for, such as the linker's list of libraries.
+        said = complaint.strip() or output.strip() or f"{Path(command[0]).name} ended with status {compiler.returncode}"
         raise CompileError(cache.without_folders(said))
     return output
 

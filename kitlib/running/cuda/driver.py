@@ -208,6 +208,8 @@ class Driver:
                 self.recorder.after(launch, launched.result, memory, self.card)
             self.log.add(launched)
             self._add(Operation(kernel.name, stream, launch.stack, lambda: footprints_of(*launched), launch))
+        if launched.result.interruption:
+            raise launched.result.interruption
         return launched
 
     def _run(self, launch: Launch) -> Result:

@@ -48,6 +48,8 @@ class Result:
     """False for a launch that a card would refuse."""
     is_complete: bool = True
     """Whether all of the launch was checked."""
+    interruption: BaseException | None = None
+    """What stopped the launch from outside. It is raised again once the findings so far are in the log."""
     raised: Finding | None = None
     """A Python kernel's exception. A backend that sees it raised says who and where, and `exceptions.py` says what."""
     exception_code: int = 0

@@ -1,6 +1,7 @@
 """Sets a launch up, and drives the scheduler to its end."""
 
 import itertools
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from kitlib.running.engine.host_calls import Host
 from kitlib.running.engine.native.library import library
 from kitlib.running.engine.state.shadow import BLOCK_SHIFT, COARSEST_GRANULE, THREAD_BITS, THREAD_SHIFT
 from kitlib.running.engine.state.sites import ATOMICS, STORES, WRITES, AccessKind
-from kitlib.running.engine.state.threads import Thread
+from kitlib.running.engine.state.threads import State, Thread
 from kitlib.running.engine.state.violations import MAX_DETECTIONS
 from kitlib.running.engine.state.worker import Stop, Worker
 from kitlib.running.ptx.syntax import round_up
@@ -39,6 +40,15 @@ class Who(NamedTuple):
     site: int
 
 
+class Interruption(NamedTuple):
+    """Where a launch was when it was stopped from outside."""
+
+    error: BaseException
+    finished_blocks: int
+    threads: Counter[tuple[int, bool]]
+    """How many were at each site, and whether they waited there for others."""
+
+
 @dataclass
 class Outcome:
     """What the checks recorded. `status` is FINISHED, or why the launch was cut short at the site `last_site`."""
@@ -56,6 +66,7 @@ class Outcome:
     """Whether an endless loop looks at global memory."""
     site_shift: int
     time_shift: int
+    interruption: Interruption | None
 
     def decode(self, epoch: int) -> Who:
         thread = (epoch & THREAD_BITS) >> THREAD_SHIFT
@@ -85,7 +96,13 @@ def run(
                 memory.regions["only_read_in"][buffer.slot] = fields["launch"]
         room = Arena(fields, launch, memory)
         worker = Worker.filled(fields | room.fields)
-        status, thread = _drive(worker, program, room, Host(worker, memory, launch.write_output), advance)
+        interruption = None
+        try:
+            status, thread = _drive(worker, program, room, Host(worker, memory, launch.write_output), advance)
+        except (KeyboardInterrupt, SystemExit, TimeoutError) as error:
+            interruption = _interruption(error, worker, room)
+            status, thread = Stop.PAUSED, room.table("threads")[0]
+            worker["status"] = status
         tallies = room.table("tallies")[1 : worker["tally_count"] + 1].copy()
         outcome = Outcome(
             program,
@@ -99,6 +116,7 @@ def run(
             bool(worker["has_read_global"]),
             fields["site_shift"],
             fields["time_shift"],
+            interruption,
         )
         room.hand_on(worker)
         return outcome
@@ -121,6 +139,14 @@ def _drive(worker: Any, program: Program, room: Arena, host: Host, advance: Call
         finished = int(worker["admitted"] - worker["resident"])
         advance(finished - done)
         done = finished
+
+
+def _interruption(error: BaseException, worker: Any, room: Arena) -> Interruption:
+    threads = room.table("threads")
+    threads = threads[(threads["state"] > State.EXITED) & (threads["site"] >= 0)]
+    waits = np.isin(threads["state"], [State.AT_BARRIER, State.AT_WARP, State.AT_GRID])
+    places = Counter(zip(threads["site"].tolist(), waits.tolist(), strict=True))
+    return Interruption(error, int(worker["admitted"] - worker["resident"]), places)
 
 
 def _describe(program: Program, launch: Launch) -> dict[str, int]:

@@ -1,5 +1,6 @@
 """Reads what the engine recorded of a launch as a Result."""
 
+from collections import Counter
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -35,7 +36,9 @@ def result_of(launch: Launch, outcome: engine.Outcome, max_steps: int) -> Result
     reader.read_reports()
     reader.result.counts = reader.counts()
     reader.result.touched = outcome.touched
-    if outcome.status not in (Stop.FINISHED, Stop.ENDLESS):
+    if outcome.interruption:
+        reader.add_interruption(outcome.interruption)
+    elif outcome.status not in (Stop.FINISHED, Stop.ENDLESS):
         reader.add_stop(max_steps)
     return reader.result
 
@@ -93,6 +96,29 @@ class _Reader:
             Finding("tool_error", message, self._trace(self.outcome.last_site, 0), reason=reason)
         )
         self.result.is_complete = False
+
+    def add_interruption(self, interruption: engine.Interruption) -> None:
+        """Threads that run come before those that wait, since they are what the others wait for."""
+        lines: Counter[tuple[bool, int]] = Counter()
+        traces = {}
+        for (site, waits), count in interruption.threads.items():
+            trace = self._trace(site, 0)
+            key = waits, trace.place.line if trace.place else 0
+            lines[key] += count
+            traces[key] = trace
+        places = sorted(lines, key=lambda key: (key[0], -lines[key]))[:3]
+        done = f"{interruption.finished_blocks:,} of {plural(self.launch.blocks_to_run, 'block')} done"
+        threads = [
+            f"{plural(lines[waits, line], 'thread')} {'waiting' if waits else 'running'} on line {line}"
+            for waits, line in places
+            if line
+        ]
+        message = f"{self.launch.kernel.name} was stopped with {', '.join([done, *threads])}"
+        trace = traces[places[0]] if places else Trace.on_host(self.launch.stack)
+        self.result.findings.append(Finding("tool_error", message, trace, reason=Reason.INTERRUPTED))
+        self.result.is_complete = False
+        self.result.interruption = interruption.error
+        interruption.error.add_note(message)
 
     def counts(self) -> Counts | None:
         tallies = self.outcome.tallies

@@ -116,6 +116,10 @@ def _note_and_exit(status: Any = None) -> None:
 def _hand_in_and_terminate(number: int, _: object) -> None:
     if _MEMBER.log and (driver := current.find_driver()) and driver.device.memory.is_launching:
         _MEMBER.log.mark_incomplete()
+        if driver.device.memory.lock.acquire(blocking=False):
+            # The launch is this thread's own. On its way out it logs what it has found, and where its threads were.
+            driver.device.memory.lock.release()
+            raise SystemExit(128 + number)
     hand_in()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

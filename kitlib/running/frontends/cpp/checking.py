@@ -58,7 +58,7 @@ def check(
         except ProgramTimeoutError:
             stop = _stop(f"The program was stopped at the time limit of {timeout:g} s", Reason.TIME_LIMIT)
         except KeyboardInterrupt:
-            stop = _stop("The program was interrupted", Reason.ENDED_EARLY)
+            stop = _stop("The program was interrupted", Reason.INTERRUPTED)
     if not processes and not stop and (why := refusals.python_command(command[0])):
         raise NotCheckedError(why)
     if not processes and status == 0:

@@ -15,7 +15,7 @@ from kitlib.running.processes import commands
 from kitlib.running.processes.commands import Command
 
 
-class ProgramTimeoutError(Exception):
+class ProgramTimeoutError(TimeoutError):
     """The command has run for as long as it may."""
 
 

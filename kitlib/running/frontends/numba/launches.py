@@ -5,6 +5,7 @@ import inspect
 import itertools
 import math
 import sys
+import traceback
 import warnings
 import weakref
 from collections.abc import Callable
@@ -12,11 +13,12 @@ from typing import Any
 
 import numpy as np
 from numba.cuda import dispatcher
-from numba.cuda.core.errors import NumbaDebugInfoWarning
+from numba.cuda.core.errors import NumbaDebugInfoWarning, NumbaError
 
 from kitlib.case.reasons import Reason
 from kitlib.errors import KitlibError, NotCheckedError
 from kitlib.reference import gpus
+from kitlib.running import tracebacks
 from kitlib.running.cuda import arguments, limits
 from kitlib.running.cuda.current import current_driver
 from kitlib.running.cuda.driver import Driver
@@ -33,12 +35,25 @@ _twins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def compile_with_lines(*args: Any, **options: Any) -> Any:
-    if options.get("debug") or options.get("lineinfo"):
-        return _compile_cuda(*args, **options)
-    # Generated kernels, such as a ufunc's, have no source.
-    with warnings.catch_warnings(action="ignore", category=NumbaDebugInfoWarning):
+    if not options.get("debug") and not options.get("lineinfo"):
         # With lines and LTO, nvJitLink would refuse a float16 kernel that is later launched outside kitlib.
-        return _compile_cuda(*args, **options | {"lineinfo": True, "lto": False})
+        options |= {"lineinfo": True, "lto": False}
+    try:
+        # Generated kernels, such as a ufunc's, have no source.
+        with warnings.catch_warnings(action="ignore", category=NumbaDebugInfoWarning):
+            return _compile_cuda(*args, **options)
+    except NumbaError as error:
+        _note_line(error)
+        tracebacks.shorten(error)
+        raise
+
+
+def _note_line(error: NumbaError) -> None:
+    """For an undefined name Numba drops the line, which is that of the statement that it was typing."""
+    statements = [frame.f_locals.get("inst") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    places = [statement.loc for statement in statements if statement and hasattr(statement, "loc")]
+    if places and f"line {places[-1].line}" not in str(error):
+        error.add_note(places[-1].strformat().strip("\n"))
 
 
 def launch(compiled: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> None:
