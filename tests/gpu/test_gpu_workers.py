@@ -165,7 +165,7 @@ def test_ctrl_c_stops_the_workers_and_the_next_launch_runs(scene, ctrl_c_after):
 
 
 def test_no_process_outlives_one_that_is_killed():
-    program = """from kitlib.running.gpu.processes import ProcessGroup
+    program = """from kitlib.running.processes.groups import ProcessGroup
 group = ProcessGroup(["sh", "-c", "sleep 600 & echo $!; wait"])
 input()"""
     with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as notebook:

@@ -18,7 +18,7 @@ from kitlib.case.schema import conform
 from kitlib.errors import KitlibError
 from kitlib.readers.inputs import loads
 from kitlib.running.gpu import sanitizer, workers
-from kitlib.running.gpu.processes import ProcessGroup
+from kitlib.running.processes.groups import ProcessGroup
 
 # A pool hides an overrun that stays inside one of its segments.
 _ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}

@@ -15,7 +15,7 @@ import numpy as np
 
 from kitlib.errors import NotCheckedError
 from kitlib.running.gpu import sanitizer
-from kitlib.running.gpu.processes import ProcessGroup
+from kitlib.running.processes.groups import ProcessGroup
 from kitlib.units import MIB
 
 SCRIPT = [sys.executable, "-I", "-S", str(Path(__file__).with_name("worker.py"))]
