@@ -17,10 +17,10 @@ from .readers.inputs import loads as loads
 from .reference.lookup import explain as explain
 from .running.api import run as run
 from .running.api import sanitize as sanitize
-from .running.cuda.arrays import empty as empty
-from .running.cuda.arrays import zeros as zeros
-from .running.cuda.module import Kernel as Kernel
-from .running.cuda.module import Module as Module
+from .running.cuda.memory.arrays import empty as empty
+from .running.cuda.memory.arrays import zeros as zeros
+from .running.cuda.modules.module import Kernel as Kernel
+from .running.cuda.modules.module import Module as Module
 from .running.gpu.snapshot import snapshot as snapshot
 from .running.programs import run_command as run_command
 from .running.programs import run_file as run_file

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from kitlib.running.cuda.driver import Driver
+    from kitlib.running.cuda.context import Context
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,7 +26,7 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 
 
 class Checker:
-    """Each test has a Driver of its own. What runs outside any test, such as a module's import, has one more."""
+    """Each test has a Context of its own. What runs outside any test, such as a module's import, has one more."""
 
     def __init__(self, device: str | None) -> None:
         from kitlib.running import frontends, session
@@ -35,44 +35,44 @@ class Checker:
 
         child.join()
         self.settings = session.Settings(device=device)
-        self.outside = self._new_driver()
+        self.outside = self._new_context()
         self.exits = ExitStack()
         self.exits.enter_context(current.entered(self.outside, is_block=True))
         self.exits.enter_context(frontends.installed())
-        self.driver = self.outside
+        self.context = self.outside
         self.answered = 0
         """How many entries of the test's log an earlier phase has answered for."""
 
-    def _new_driver(self) -> "Driver":
+    def _new_context(self) -> "Context":
         from kitlib.running import session
 
-        driver = session.new_driver(self.settings)
-        driver.raises = True
-        return driver
+        context = session.new_context(self.settings)
+        context.raises = True
+        return context
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self) -> Generator[None, object, object]:
         from kitlib.running.cuda import current
 
-        self.driver = self._new_driver()
+        self.context = self._new_context()
         self.answered = 0
-        with current.entered(self.driver, is_block=True):
+        with current.entered(self.context, is_block=True):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self) -> Generator[None, object, object]:
         from kitlib.running.processes import parent
 
-        with parent.watching(self.driver, self.settings):
+        with parent.watching(self.context, self.settings):
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
         """Setting up, the test and tearing down each answer for their own findings."""
         report = yield
-        log = self.driver.log
+        log = self.context.log
         report.user_properties.append(("kitlib_launches", log.launch_count()))
-        verdict = _verdict_on_errors(self.driver, self.answered)
+        verdict = _verdict_on_errors(self.context, self.answered)
         self.answered = len(log.entries)
         if verdict and report.failed:
             report.sections.append(("kitlib", verdict))
@@ -91,8 +91,8 @@ class Checker:
             terminalreporter.line(verdict)
 
 
-def _verdict_on_errors(driver: "Driver", start: int = 0) -> str | None:
+def _verdict_on_errors(context: "Context", start: int = 0) -> str | None:
     """None if the log has no error from the entry `start` on."""
     from kitlib.running.findings.rows import case_of
 
-    return repr(case_of(driver.log)) if driver.log.has_errors(start) else None
+    return repr(case_of(context.log)) if context.log.has_errors(start) else None

@@ -8,10 +8,10 @@ from kitlib.case import Case
 from kitlib.errors import KitlibError
 from kitlib.running import frontends, session, tracebacks
 from kitlib.running.cuda import arguments, current
-from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.launch import dimensions
-from kitlib.running.cuda.limits import CardChoice
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.limits import GpuChoice
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.findings.rows import case_of
 from kitlib.running.processes import child, parent
 from kitlib.running.session import Settings
@@ -22,7 +22,7 @@ class Run:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._driver = session.new_driver(settings)
+        self._driver = session.new_context(settings)
         self._exits: ExitStack | None = None
 
     @property
@@ -60,7 +60,7 @@ class Run:
 
 def sanitize(
     backend: str = "cpu",
-    device: CardChoice = None,
+    device: GpuChoice = None,
     *,
     tools: Sequence[str] | None = None,
     timeout: float | None = None,
@@ -107,7 +107,7 @@ def run(
     *args: Any,
     shared: int = 0,
     backend: str | None = None,
-    device: CardChoice = None,
+    device: GpuChoice = None,
     tools: Sequence[str] | None = None,
     timeout: float | None = None,
     max_steps: int | None = None,
@@ -145,32 +145,32 @@ def run(
     """
     child.join()
     settings = Settings(backend or "cpu", device, tools, timeout, max_steps, record)
-    outer = current.find_driver()
+    outer = current.find_context()
     is_part = outer is not None and backend in (None, outer.log.origin) and settings.is_default()
-    driver = session.part_of(outer, record) if outer and is_part else session.new_driver(settings)
-    driver.blocks = blocks
+    context = session.part_of(outer, record) if outer and is_part else session.new_context(settings)
+    context.blocks = blocks
     try:
-        with session.entered(driver):
-            _launch(driver, kernel, dimensions("grid", grid), dimensions("block", block), shared, args)
+        with session.entered(context):
+            _launch(context, kernel, dimensions("grid", grid), dimensions("block", block), shared, args)
     except BaseException as error:
         if isinstance(error, KeyboardInterrupt) and not outer:
             # No Case is returned, and no block around holds one.
-            error.__notes__ = [repr(case_of(driver.log))]
+            error.__notes__ = [repr(case_of(context.log))]
         tracebacks.shorten(error)
         raise
-    return case_of(driver.log)
+    return case_of(context.log)
 
 
-def _launch(driver: Driver, kernel: Any, grid: Any, block: Any, shared: int, args: Sequence[Any]) -> None:
+def _launch(context: Context, kernel: Any, grid: Any, block: Any, shared: int, args: Sequence[Any]) -> None:
     if isinstance(kernel, Kernel):
-        arguments.launch(driver, kernel, grid, block, args, shared=shared)
+        arguments.launch(context, kernel, grid, block, args, shared=shared)
     elif type(kernel).__module__.startswith("numba_cuda_mlir"):
         from kitlib.running.frontends.numba import mlir
 
-        with arguments.on_device(driver, args) as values:
-            mlir.launch(driver, kernel, grid, block, shared, values)
+        with arguments.on_device(context, args) as values:
+            mlir.launch(context, kernel, grid, block, shared, values)
     elif frontends.is_numba_kernel(kernel):
-        with frontends.installed(), arguments.on_device(driver, args) as values:
+        with frontends.installed(), arguments.on_device(context, args) as values:
             kernel[grid, block, 0, shared](*values)
     elif frontends.is_triton_kernel(kernel):
         raise KitlibError("Triton chooses its own blocks. Write kernel[grid](...) inside `with kitlib.sanitize():`.")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kitlib.case import Case
 from kitlib.errors import KitlibError, KitlibWarning, needing_numba_cuda
-from kitlib.running.cuda.limits import CardChoice
+from kitlib.running.cuda.limits import GpuChoice
 from kitlib.running.engine.native import library
 from kitlib.running.gpu import sanitizer
 from kitlib.running.gpu.command import run_sanitized
@@ -21,7 +21,7 @@ def run_file(
     options: Sequence[str] = (),
     input: str | None = None,
     backend: str = "cpu",
-    device: CardChoice = None,
+    device: GpuChoice = None,
     tools: Sequence[str] | None = None,
     timeout: float | None = None,
     max_steps: int | None = None,
@@ -86,7 +86,7 @@ def run_command(
     timeout: float | None = None,
     *,
     backend: str = "gpu",
-    device: CardChoice = None,
+    device: GpuChoice = None,
     max_steps: int | None = None,
     input: str | None = None,
     record: bool = False,

@@ -32,18 +32,18 @@ def run_script(path: str | os.PathLike[str], args: Sequence[str], settings: Sett
         settings = replace(settings, timeout=None)
         # The engine's first compile must not use up the script's time.
         library.library("checks")
-    driver = session.new_driver(settings)
-    driver.log.name = Path(path).name
-    with session.entered(driver), parent.collecting(driver, settings) as folder:
+    context = session.new_context(settings)
+    context.log.name = Path(path).name
+    with session.entered(context), parent.collecting(context, settings) as folder:
         environment = os.environ | parent.environment(folder)
         with commands.started([sys.executable, os.fspath(path), *args], environment) as command:
             stop = _run_to_end(command, timeout)
             if command.process.poll() is None:
                 command.ask_to_end(_HAND_IN_SECONDS)
     if stop:
-        driver.report(stop)
-        driver.log.mark_incomplete()
-    return case_of(driver.log)
+        context.report(stop)
+        context.log.mark_incomplete()
+    return case_of(context.log)
 
 
 def _run_to_end(command: commands.Command, timeout: float | None) -> Finding | None:

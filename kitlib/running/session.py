@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 from kitlib.errors import KitlibError, needing_numba_cuda
 from kitlib.running.cuda import current, limits
+from kitlib.running.cuda.context import Backend, Context, RecordsLaunches
 from kitlib.running.cuda.device import default_device
-from kitlib.running.cuda.driver import Backend, Driver, RecordsLaunches
-from kitlib.running.cuda.limits import CardChoice
+from kitlib.running.cuda.limits import GpuChoice
 from kitlib.running.cuda.run_log import Included, Log
 from kitlib.running.engine.cpu_backend import CpuBackend
 
@@ -18,7 +18,7 @@ class Settings:
     """The options of `kitlib.sanitize`."""
 
     backend: str = "cpu"
-    device: CardChoice = None
+    device: GpuChoice = None
     tools: Sequence[str] | None = None
     timeout: float | None = None
     max_steps: int | None = None
@@ -33,11 +33,11 @@ class Settings:
         return all(option is None for option in (self.device, self.tools, self.timeout, self.max_steps))
 
 
-def new_driver(settings: Settings) -> Driver:
+def new_context(settings: Settings) -> Context:
     """With an empty log, on the default device."""
     if settings.backend == "cpu" and (settings.tools is not None or settings.timeout is not None):
         raise KitlibError('tools and timeout are for backend="gpu". The CPU engine always makes every check.')
-    card = limits.choose(settings.device)
+    gpu = limits.choose(settings.device)
     log = Log(settings.backend)
     backend: Backend
     if settings.backend == "cpu":
@@ -49,13 +49,13 @@ def new_driver(settings: Settings) -> Driver:
         backend = GpuBackend(settings.tools, settings.timeout)
         log.checks = " ".join(backend.tools)
         # The real card is listed beside the one whose limits apply, or is that one.
-        if card:
-            log.cards.append(backend.card)
+        if gpu:
+            log.devices.append(backend.card)
         else:
-            card = limits.choose(backend.card)
-    if card:
-        log.cards.append(limits.card_row(card))
-    return Driver(default_device(), backend, log, card, _recorder(settings.record))
+            gpu = limits.choose(backend.card)
+    if gpu:
+        log.devices.append(limits.gpu_row(gpu))
+    return Context(default_device(), backend, log, gpu, _recorder(settings.record))
 
 
 def _recorder(is_wanted: bool) -> RecordsLaunches | None:
@@ -66,23 +66,23 @@ def _recorder(is_wanted: bool) -> RecordsLaunches | None:
     return recorder.Recorder()
 
 
-def part_of(outer: Driver, record: bool) -> Driver:
+def part_of(outer: Context, record: bool) -> Context:
     """For one launch inside a block: it has the block's options, memory and streams, and a log of its own."""
-    log = Log(outer.log.origin, outer.log.cards, outer.log.checks, outer=outer.log)
+    log = Log(outer.log.origin, outer.log.devices, outer.log.checks, outer=outer.log)
     return replace(outer, log=log, recorder=outer.recorder or _recorder(record))
 
 
 @contextmanager
-def entered(driver: Driver, *, is_block: bool = False) -> Iterator[None]:
-    """Makes it the current Driver. What it logs is also in the Case of a block around it."""
-    outer = current.find_driver()
-    if outer and driver.log.outer is None:
-        outer.log.add(Included(driver.log))
-    with current.entered(driver, is_block=is_block):
+def entered(context: Context, *, is_block: bool = False) -> Iterator[None]:
+    """Makes it the current Context. What it logs is also in the Case of a block around it."""
+    outer = current.find_context()
+    if outer and context.log.outer is None:
+        outer.log.add(Included(context.log))
+    with current.entered(context, is_block=is_block):
         try:
             yield
         except BaseException as error:
             # What the exception skipped was not checked.
             if not isinstance(error, SystemExit) or error.code:
-                driver.log.is_complete = False
+                context.log.is_complete = False
             raise

@@ -11,7 +11,7 @@ from kitlib import analysis
 from kitlib.case import Case
 from kitlib.errors import KitlibError
 from kitlib.running.api import sanitize
-from kitlib.running.cuda.limits import CardChoice
+from kitlib.running.cuda.limits import GpuChoice
 from kitlib.views import verdict
 from kitlib.views.charts import CHARTS, fitting_charts
 from kitlib.views.charts.blocks_chart import blocks
@@ -19,7 +19,7 @@ from kitlib.widgets.parts import Chart, Notice, PageSetup
 
 
 def explore(
-    launch: Callable[..., object], *, backend: str = "cpu", device: CardChoice = None, **sliders: Iterable[Any]
+    launch: Callable[..., object], *, backend: str = "cpu", device: GpuChoice = None, **sliders: Iterable[Any]
 ) -> "Explorer":
     """Sliders that run a kernel again on every move, to find where it starts to fail.
 

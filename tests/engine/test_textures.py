@@ -7,9 +7,9 @@ from cuda_source import alarms
 from texture_kernels import fetch
 
 import kitlib
-from kitlib.running.cuda import textures
-from kitlib.running.cuda.descriptors import HANDLE_OFFSET, Descriptor
 from kitlib.running.cuda.device import default_device
+from kitlib.running.cuda.memory import textures
+from kitlib.running.cuda.memory.descriptors import HANDLE_OFFSET, Descriptor
 from kitlib.running.cuda.regions import Space
 
 KERNEL = fetch("2d")

@@ -6,9 +6,9 @@ import numpy as np
 from texture_kernels import THREADS
 
 import kitlib
-from kitlib.running.cuda import textures
-from kitlib.running.cuda.descriptors import AddressMode, Geometry, Number
 from kitlib.running.cuda.device import default_device
+from kitlib.running.cuda.memory import textures
+from kitlib.running.cuda.memory.descriptors import AddressMode, Geometry, Number
 
 GEOMETRIES = dict(zip(["1d", "2d", "3d", "a1d", "a2d", "cube", "acube"], list(Geometry)[1:], strict=True))
 NUMBERS = {"i": Number.SIGNED, "u": Number.UNSIGNED, "f": Number.FLOAT}

@@ -6,8 +6,8 @@ import numpy as np
 
 from kitlib.running.cuda.device import default_device
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.module import Module
-from kitlib.running.cuda.sources import TextSource
+from kitlib.running.cuda.modules.module import Module
+from kitlib.running.cuda.modules.sources import TextSource
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.gpu.workers import STAGING_BYTES
 from kitlib.running.ptx.syntax import pack

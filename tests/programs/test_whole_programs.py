@@ -13,9 +13,10 @@ from scenarios import FOLDER, found, rules, run
 
 import kitlib
 from kitlib.cli import main
+from kitlib.running.abi.transport import stand_in
 from kitlib.running.compilers import nvcc
 from kitlib.running.engine.native import library
-from kitlib.running.frontends.cpp import building, checking, stand_in
+from kitlib.running.frontends.cpp import building, checking
 
 SMALL = "__global__ void fill(int *p) { *p = 1; }\nint main() { fill<<<1, 1>>>(nullptr); }"
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kitlib.running.cuda.memory import Kind, Memory
+from kitlib.running.cuda.memory.buffers import Kind, Memory
 from kitlib.running.cuda.regions import HOST_REACH
 
 SIZE = 45

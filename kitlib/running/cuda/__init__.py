@@ -1,1 +1,1 @@
-"""The device that frontends see: its memory, modules and streams, and the Driver that works them."""
+"""The device that frontends see: its memory, modules and streams, and the Context that works them."""

@@ -10,17 +10,17 @@ import numpy as np
 from kitlib.case.reasons import Reason
 from kitlib.errors import KitlibError
 from kitlib.running.compilers.signatures import Parameter
-from kitlib.running.cuda import arrays
-from kitlib.running.cuda.arrays import DeviceArray
-from kitlib.running.cuda.memory import Buffer, Memory
+from kitlib.running.cuda.memory import arrays
+from kitlib.running.cuda.memory.arrays import DeviceArray
+from kitlib.running.cuda.memory.buffers import Buffer, Memory
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Trace
 from kitlib.running.ptx import syntax
 from kitlib.running.ptx.syntax import Variable, round_up
 
 if TYPE_CHECKING:
-    from kitlib.running.cuda.driver import Driver
-    from kitlib.running.cuda.module import Kernel
+    from kitlib.running.cuda.context import Context
+    from kitlib.running.cuda.modules.module import Kernel
 
 _POINTER_BYTES = 8
 _WIDE_NUMBERS = ("__int128", "unsigned __int128", "__half", "half")
@@ -70,19 +70,19 @@ def signature(kernel: "Kernel") -> str:
     return f"{kernel.name}({', '.join(names)})"
 
 
-def launch(driver: "Driver", kernel: "Kernel", grid: Any, block: Any, values: Sequence[Any], **options: Any) -> None:
-    """Launches with a user's own arguments. The `options` are those of `Driver.launch`."""
-    with on_device(driver, values) as arguments:
-        launched = driver.launch(kernel, grid, block, *pack(driver.device.memory, kernel, arguments), **options)
+def launch(context: "Context", kernel: "Kernel", grid: Any, block: Any, values: Sequence[Any], **options: Any) -> None:
+    """Launches with a user's own arguments. The `options` are those of `Context.launch`."""
+    with on_device(context, values) as arguments:
+        launched = context.launch(kernel, grid, block, *pack(context.device.memory, kernel, arguments), **options)
     for parameter, value in zip(kernel.parameters, arguments, strict=True):
         if message := _wrong_type(parameter, value):
             trace = Trace.on_host(launched.launch.stack)
             warning = Finding("other", message, trace, "app", "warning", Reason.WRONG_ELEMENT_TYPE)
-            driver.report(warning, launched.launch)
+            context.report(warning, launched.launch)
 
 
 @contextmanager
-def on_device(driver: "Driver", values: Sequence[Any]) -> Iterator[list[Any]]:
+def on_device(context: "Context", values: Sequence[Any]) -> Iterator[list[Any]]:
     """The values with a device array for each NumPy array, also inside tuples. The NumPy arrays get the results."""
     hosts = {id(array): array for array in _host_arrays(tuple(values))}
     copies = {}
@@ -90,10 +90,10 @@ def on_device(driver: "Driver", values: Sequence[Any]) -> Iterator[list[Any]]:
         # As in Numba, overlapping views are separate on the device.
         is_alone = not any(np.may_share_memory(host, other) for other in hosts.values() if other is not host)
         can_lend = is_alone and host.flags.forc and host.flags.writeable
-        copies[key] = arrays.borrow(driver.device, host) if can_lend else arrays.upload(driver.device, host)
+        copies[key] = arrays.borrow(context.device, host) if can_lend else arrays.upload(context.device, host)
     yield [_replaced(value, copies) for value in values]
     if copies:
-        driver.synchronize()
+        context.synchronize()
     for key, host in hosts.items():
         arrays.download(copies[key], host)
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from kitlib.errors import KitlibError
-from kitlib.running.cuda.memory import Memory
-from kitlib.running.cuda.streams import DEFAULT_STREAM, Stream
+from kitlib.running.cuda.memory.buffers import Memory
+from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Stream
 
 # CUDA's own handles for its default streams.
 _NULL_STREAM = 0

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Kind
+from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.results import Result
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Place, Trace
 from kitlib.running.ptx.syntax import Variable
 
 if TYPE_CHECKING:
-    from kitlib.running.cuda.module import Kernel
+    from kitlib.running.cuda.modules.module import Kernel
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Counts, Result
 from kitlib.running.findings.facts import Finding, Target
 from kitlib.running.ptx import index_checks

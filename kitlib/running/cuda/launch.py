@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from kitlib.analysis import short_name
 from kitlib.errors import KitlibError
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.tensors import TensorArgument
 from kitlib.running.places import Place, Stack, Trace
 from kitlib.running.ptx.syntax import Function, Instruction
 
 if TYPE_CHECKING:
-    from kitlib.running.cuda.module import Kernel
+    from kitlib.running.cuda.modules.module import Kernel
 
 Dimensions = tuple[int, int, int]
 

@@ -11,27 +11,27 @@ from kitlib.errors import KitlibError
 from kitlib.reference import gpus
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Stack, Trace
 from kitlib.units import GIB, KIB, format_bytes
 
-CardChoice = str | Mapping[str, Any] | pd.Series | pd.DataFrame | None
+GpuChoice = str | Mapping[str, Any] | pd.Series | pd.DataFrame | None
 """What `device=` takes."""
 
-DEFAULT_CARD = Gpu("kitlib", "9.0", 132, 80 * GIB)
+DEFAULT_GPU = Gpu("kitlib", "9.0", 132, 80 * GIB)
 """An H100's figures, which stand in for those that are not given. Its memory is reported, but is no limit."""
 DEFAULT_SHARED_BYTES = 48 * KIB
 """What a block may have without opting in to more, and the most that may be static."""
 
 
-def choose(device: CardChoice) -> Gpu | None:
+def choose(device: GpuChoice) -> Gpu | None:
     """From a name, or from a row of `case.devices` with what it lacks filled in from its name."""
     if device is None:
         return None
     if isinstance(device, str):
-        if card := gpus.find_gpu(device):
-            return card
+        if gpu := gpus.find_gpu(device):
+            return gpu
         known = ", ".join(gpu.name for gpu in gpus.GPUS)
         raise KitlibError(f"No card called {device!r} is listed. Pass a row of case.devices, or one of: {known}")
     if isinstance(device, pd.DataFrame) and len(device) != 1:
@@ -42,15 +42,15 @@ def choose(device: CardChoice) -> Gpu | None:
     return replace(gpus.find_gpu(given.get("name", "")) or Gpu("the card"), **given)
 
 
-def figures_of(card: Gpu | None) -> Any:
+def figures_of(gpu: Gpu | None) -> Any:
     """The card with no figure unknown, for a program that asks for its properties."""
-    known = {name: value for name, value in vars(card).items() if value} if card else {}
-    return replace(DEFAULT_CARD, **known)
+    known = {name: value for name, value in vars(gpu).items() if value} if gpu else {}
+    return replace(DEFAULT_GPU, **known)
 
 
-def card_row(card: Gpu) -> dict[str, Any]:
+def gpu_row(gpu: Gpu) -> dict[str, Any]:
     """For `case.devices`."""
-    return {"device": 0, "numbering": "cuda", **vars(card)}
+    return {"device": 0, "numbering": "cuda", **vars(gpu)}
 
 
 class Capacity:
@@ -78,31 +78,31 @@ class Capacity:
             self.used_bytes -= buffer.size
         return True
 
-    def free_bytes(self, card: Gpu | None) -> int:
-        return max(figures_of(card).total_bytes - self.used_bytes, 0)
+    def free_bytes(self, gpu: Gpu | None) -> int:
+        return max(figures_of(gpu).total_bytes - self.used_bytes, 0)
 
-    def has_room(self, size: int, card: Gpu | None) -> bool:
-        return not card or not card.total_bytes or size <= max(card.total_bytes - self.used_bytes, 0)
+    def has_room(self, size: int, gpu: Gpu | None) -> bool:
+        return not gpu or not gpu.total_bytes or size <= max(gpu.total_bytes - self.used_bytes, 0)
 
 
-def out_of_memory(size: int, free_bytes: int, card: Gpu, stack: Stack) -> Finding:
-    room = f"{format_bytes(free_bytes)} of its {format_bytes(card.total_bytes or 0)} free"
-    message = f"Out of memory: {format_bytes(size)} was asked for, and {card.name} has {room}"
+def out_of_memory(size: int, free_bytes: int, gpu: Gpu, stack: Stack) -> Finding:
+    room = f"{format_bytes(free_bytes)} of its {format_bytes(gpu.total_bytes or 0)} free"
+    message = f"Out of memory: {format_bytes(size)} was asked for, and {gpu.name} has {room}"
     columns = {"error_code": 2, "error_name": "cudaErrorMemoryAllocation", "bytes": size, "device": 0}
     return Finding("out_of_memory", message, Trace.on_host(stack), columns=columns)
 
 
-def resident_blocks(card: Gpu | None, threads: int, shared_bytes: int = 0, registers: int | None = None) -> int:
+def resident_blocks(gpu: Gpu | None, threads: int, shared_bytes: int = 0, registers: int | None = None) -> int:
     """The most blocks that the whole card can run at once, as a grid barrier needs."""
-    figures = figures_of(card)
+    figures = figures_of(gpu)
     return figures.sm_count * gpus.resident_blocks(
         gpus.limits(figures.compute_capability), threads, shared_bytes, registers or 0
     )
 
 
-def refusal(launch: Launch, card: Gpu | None, registers: int | None) -> Finding | None:
+def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding | None:
     """Why the card would not start the launch, if it would not."""
-    limits = gpus.limits(card.compute_capability if card else None)
+    limits = gpus.limits(gpu.compute_capability if gpu else None)
     limits = replace(limits, shared_bytes=min(limits.shared_bytes, launch.shared_limit or limits.shared_bytes))
     shape = launch.grid, launch.block, launch.shared_bytes
     if _declared_limits(launch) or gpus.launch_violations(limits, *shape):
@@ -112,7 +112,7 @@ def refusal(launch: Launch, card: Gpu | None, registers: int | None) -> Finding 
         return _refused(launch, broken, 701, "cudaErrorLaunchOutOfResources")
     if not launch.is_cooperative:
         return None
-    resident = resident_blocks(card, launch.thread_count, launch.shared_bytes, registers)
+    resident = resident_blocks(gpu, launch.thread_count, launch.shared_bytes, registers)
     if launch.block_count <= resident:
         return None
     need = f"a grid barrier needs all {launch.block_count:,} blocks resident"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Finding, Target
 
 

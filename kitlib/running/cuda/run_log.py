@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from kitlib.case import Case
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.results import Result
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Stack
@@ -52,7 +52,7 @@ Entry = Allocated | Freed | Exhausted | Launched | Found | Included
 class Log:
     origin: str
     """The backend."""
-    cards: list[dict[str, Any]] = field(default_factory=list)
+    devices: list[dict[str, Any]] = field(default_factory=list)
     """Rows for `case.devices`. The last is the card whose limits apply."""
     checks: str | None = None
     """The tools of compute-sanitizer that run."""

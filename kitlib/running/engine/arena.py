@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Memory, reserve
+from kitlib.running.cuda.memory.buffers import Memory, reserve
 from kitlib.running.cuda.regions import Space
 from kitlib.running.engine.host_calls import HEAP_TURNOVER
 from kitlib.running.engine.state.shadow import (

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from kitlib import progress
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
 from kitlib.running.engine import launcher as engine
 from kitlib.running.engine.codegen.program import Program

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from kitlib.running.cuda.memory import Buffer, Kind, Memory
+from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
 from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, SLOT_SHIFT, Space
 from kitlib.running.engine.native.library import library
 from kitlib.running.engine.printf import c_string, format_c

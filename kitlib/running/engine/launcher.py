@@ -10,7 +10,7 @@ import numpy as np
 
 from kitlib.errors import NotCheckedError
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
-from kitlib.running.cuda.memory import Buffer, reserve
+from kitlib.running.cuda.memory.buffers import Buffer, reserve
 from kitlib.running.cuda.regions import SLOT_SHIFT, Space
 from kitlib.running.engine.arena import MAX_RESIDENT_BLOCKS, MAX_RESIDENT_THREADS, Arena
 from kitlib.running.engine.codegen.program import Program

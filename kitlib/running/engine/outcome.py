@@ -11,7 +11,7 @@ import pandas as pd
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda import index_findings
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Kind
+from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, Space
 from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
 from kitlib.running.engine import launcher as engine

@@ -3,8 +3,8 @@
 from functools import lru_cache
 
 from kitlib.errors import KitlibError
-from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.sources import PTX_FILE, Source
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.modules.sources import PTX_FILE, Source
 from kitlib.running.engine.codegen.symbols import Site
 from kitlib.running.ptx import flow
 from kitlib.running.ptx.parser import parse

@@ -10,7 +10,7 @@ from kitlib.running.places import Place, Trace
 
 if TYPE_CHECKING:
     from kitlib.running.cuda.launch import Dimensions, Launch
-    from kitlib.running.cuda.memory import Buffer
+    from kitlib.running.cuda.memory.buffers import Buffer
 
 
 class Target(NamedTuple):

@@ -12,11 +12,11 @@ from kitlib.case import Case
 from kitlib.case.schema import column_array
 from kitlib.readers import interpretation
 from kitlib.running.cuda.launch import Launch, unravel
-from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.modules.sources import Listing
 from kitlib.running.cuda.results import TALLIES, Counts, Result
 from kitlib.running.cuda.run_log import Allocated, Entry, Exhausted, Found, Freed, Included, Launched, Log
-from kitlib.running.cuda.sources import Listing
 from kitlib.running.findings.facts import Access, Finding, Side, Target
 from kitlib.running.places import Place, Stack
 from kitlib.running.ptx.syntax import round_up
@@ -68,7 +68,7 @@ class _Rows:
         self.next_address = _FIRST_ADDRESS
         self.spoiled_by: dict[Buffer, int] = {}
         """For a buffer that a failed launch should have filled, the finding that says why."""
-        for card in log.cards:
+        for card in log.devices:
             self._add("devices", **card)
 
     def add(self, entry: Entry) -> None:

@@ -1,4 +1,4 @@
-"""One thin adapter onto the Driver for each way of writing kernels."""
+"""One thin adapter onto the Context for each way of writing kernels."""
 
 import sys
 import threading
@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 from kitlib.errors import KitlibError, needing_numba_cuda
-from kitlib.running.cuda.current import current_driver, find_driver
+from kitlib.running.cuda.current import current_context, find_context
 from kitlib.running.imports import ImportHook
 
 if TYPE_CHECKING:
-    from kitlib.running.cuda.driver import Driver
-    from kitlib.running.cuda.module import Kernel
+    from kitlib.running.cuda.context import Context
+    from kitlib.running.cuda.modules.module import Kernel
 
 _Apply = Callable[[], AbstractContextManager[Any]]
 
@@ -43,13 +43,13 @@ class _Patches:
 
 @contextmanager
 def installed() -> Iterator[None]:
-    """Sends what Python frameworks would ask of a GPU to the current Driver.
+    """Sends what Python frameworks would ask of a GPU to the current Context.
 
     A framework is patched at once if it has been imported, and otherwise when it is.
     """
     waiting = {"numba.cuda": _NUMBA, "triton": _TRITON}
     # With a real card, PyTorch needs no stand-in.
-    if current_driver().log.origin == "cpu":
+    if current_context().log.origin == "cpu":
         waiting["torch"] = _TORCH
     own_thread = threading.current_thread()
 
@@ -68,7 +68,7 @@ def installed() -> Iterator[None]:
 
 def _patch_numba() -> AbstractContextManager[None]:
     if sys.modules["numba.cuda"].config.ENABLE_CUDASIM:
-        raise current_driver().refuse(
+        raise current_context().refuse(
             "With NUMBA_ENABLE_CUDASIM=1, Numba compiles no kernels, so there is no code to check. Unset that variable."
         )
     with needing_numba_cuda("Running a Numba kernel"):
@@ -100,9 +100,9 @@ def _patch_threads() -> AbstractContextManager[Any]:
 
 
 def _note_dead_thread(previous_hook: Callable[[Any], object], details: Any) -> None:
-    driver = find_driver()
-    if driver and details.exc_type is not SystemExit:
-        driver.end_early(f"A thread died of {details.exc_type.__name__}, so the rest of its work was not checked")
+    context = find_context()
+    if context and details.exc_type is not SystemExit:
+        context.end_early(f"A thread died of {details.exc_type.__name__}, so the rest of its work was not checked")
     previous_hook(details)
 
 
@@ -112,19 +112,19 @@ _TORCH = _Patches(_patch_torch)
 _THREADS = _Patches(_patch_threads)
 
 
-def recompile(driver: "Driver", function: Any, recipe: dict[str, Any]) -> "Kernel":
+def recompile(context: "Context", function: Any, recipe: dict[str, Any]) -> "Kernel":
     """A framework's function, compiled for the arguments of a recorded launch."""
     frontend = recipe.get("frontend")
     if frontend == "numba" and is_numba_kernel(function):
         from kitlib.running.frontends.numba import launches
 
         with installed():
-            return launches.recompile(driver, function, recipe)
+            return launches.recompile(context, function, recipe)
     if frontend == "triton" and is_triton_kernel(function):
         from kitlib.running.frontends.triton import triton_launcher
 
         with installed():
-            return triton_launcher.recompile(driver, function, recipe)
+            return triton_launcher.recompile(context, function, recipe)
     forms = {"numba": "a function under @cuda.jit", "triton": "a function under @triton.jit"}
     wanted = forms.get(str(frontend), "a kitlib.Kernel")
     raise KitlibError(f"The mended kernel must be {wanted}, as the recorded one was, not a {type(function).__name__}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.gpu import transfer
 from kitlib.running.gpu.build import Build
 from kitlib.running.gpu.counting import Tables

@@ -9,7 +9,7 @@ from cuda.bindings import nvjitlink
 from kitlib.errors import NotCheckedError
 from kitlib.running.compilers.linker import link
 from kitlib.running.compilers.nvrtc import compile_cuda
-from kitlib.running.cuda.module import Kernel, Module
+from kitlib.running.cuda.modules.module import Kernel, Module
 from kitlib.running.gpu import instrument
 from kitlib.running.gpu.editing import EditablePtx
 from kitlib.running.ptx.accesses import memory_operands

@@ -8,7 +8,7 @@ import numpy as np
 
 from kitlib.errors import KitlibWarning
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.results import TALLIES
 from kitlib.running.findings.facts import Finding, Target
 from kitlib.running.gpu import transfer

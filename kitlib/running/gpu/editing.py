@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.modules.module import Kernel
 
 _STRING_OR_COMMENT = re.compile(r'("[^"\n]*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _DEBUG_INFORMATION = re.compile(

@@ -9,7 +9,7 @@ import numpy as np
 from kitlib.errors import KitlibError, NotCheckedError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
 from kitlib.running.gpu import sanitizer, transfer, workers
 from kitlib.running.gpu.attempt import Attempt

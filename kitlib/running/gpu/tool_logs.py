@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from kitlib.readers.inputs import loads
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Access, Finding, Hazard, Side, Target
 from kitlib.running.gpu.attempt import Attempt
 from kitlib.running.gpu.build import NUMBERED_FILE

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from kitlib.running.cuda.memory import Buffer, Memory
+from kitlib.running.cuda.memory.buffers import Buffer, Memory
 from kitlib.running.gpu import build
 from kitlib.running.gpu.workers import STAGING_BYTES, Worker
 from kitlib.units import KIB, MIB

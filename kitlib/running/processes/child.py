@@ -36,7 +36,7 @@ class _SharedLog(Log):
             self.save(is_complete=False)
 
     def save(self, is_complete: bool) -> None:
-        log = Log(self.origin, self.cards, self.checks, entries=self.entries, is_complete=is_complete)
+        log = Log(self.origin, self.devices, self.checks, entries=self.entries, is_complete=is_complete)
         partial = self.marker.with_suffix(".partial")
         # The parent takes the folder away when its run ends.
         with suppress(FileNotFoundError):
@@ -71,10 +71,10 @@ def join() -> None:
     if owner == os.getpid():
         return
     _MEMBER.pid = os.getpid()
-    driver = session.new_driver(settings)
-    _MEMBER.log = _SharedLog(driver.log.origin, driver.log.cards, driver.log.checks)
+    context = session.new_context(settings)
+    _MEMBER.log = _SharedLog(context.log.origin, context.log.devices, context.log.checks)
     _MEMBER.log.marker = folder / f"{os.getpid()}.started"
-    _MEMBER.exits.enter_context(current.entered(replace(driver, log=_MEMBER.log), is_block=True))
+    _MEMBER.exits.enter_context(current.entered(replace(context, log=_MEMBER.log), is_block=True))
     _MEMBER.exits.enter_context(frontends.installed())
     _catch_endings()
 
@@ -96,8 +96,8 @@ def _catch_endings() -> None:
 
 def _note_status(status: Any) -> None:
     """A script's own status is seen by the run that started it, but a worker's is often ignored."""
-    if status and (_MEMBER.is_forked or multiprocessing.parent_process()) and (driver := current.find_driver()):
-        driver.end_early(f"A child process exited with status {status}, so the rest of its work was not checked")
+    if status and (_MEMBER.is_forked or multiprocessing.parent_process()) and (context := current.find_context()):
+        context.end_early(f"A child process exited with status {status}, so the rest of its work was not checked")
 
 
 def _hand_in_and_exit(status: int) -> None:
@@ -114,11 +114,11 @@ def _note_and_exit(status: Any = None) -> None:
 
 
 def _hand_in_and_terminate(number: int, _: object) -> None:
-    if _MEMBER.log and (driver := current.find_driver()) and driver.device.memory.is_launching:
+    if _MEMBER.log and (context := current.find_context()) and context.device.memory.is_launching:
         _MEMBER.log.mark_incomplete()
-        if driver.device.memory.lock.acquire(blocking=False):
+        if context.device.memory.lock.acquire(blocking=False):
             # The launch is this thread's own. On its way out it logs what it has found, and where its threads were.
-            driver.device.memory.lock.release()
+            context.device.memory.lock.release()
             raise SystemExit(128 + number)
     hand_in()
     signal.signal(number, signal.SIG_DFL)
@@ -126,7 +126,7 @@ def _hand_in_and_terminate(number: int, _: object) -> None:
 
 
 def _join_after_fork() -> None:
-    if current.find_driver():
+    if current.find_context():
         _MEMBER.is_forked = True
         atexit.register(hand_in)
         join()

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kitlib.case import casefile
-from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.run_log import Included
 from kitlib.running.session import Settings
 
@@ -37,7 +37,7 @@ def environment(folder: Path) -> dict[str, str]:
 
 
 @contextmanager
-def collecting(driver: Driver, settings: Settings) -> Iterator[Path]:
+def collecting(context: Context, settings: Settings) -> Iterator[Path]:
     """Gives a folder for children, and afterwards adds what they left there to the log."""
     owner = os.getpid()
     folder = Path(tempfile.mkdtemp(prefix="kitlib-"))
@@ -47,30 +47,30 @@ def collecting(driver: Driver, settings: Settings) -> Iterator[Path]:
     finally:
         # A forked child may come through here too, on its way out.
         if os.getpid() == owner:
-            _collect(driver, folder)
+            _collect(context, folder)
 
 
 @contextmanager
-def watching(driver: Driver, settings: Settings) -> Iterator[None]:
+def watching(context: Context, settings: Settings) -> Iterator[None]:
     """Around a block of code in this process."""
     threads_before = set(threading.enumerate())
-    with collecting(driver, settings) as folder, _advertised(folder):
+    with collecting(context, settings) as folder, _advertised(folder):
         yield
     # An idle worker of a pool outlives the work that it was given.
     late = set(threading.enumerate()) - threads_before - set(thread_pools._threads_queues)
     for thread in late:
         if not thread.daemon and thread.is_alive():
-            driver.end_early(f"The thread {thread.name} outlived the block, so the rest of its work was not checked")
+            context.end_early(f"The thread {thread.name} outlived the block, so the rest of its work was not checked")
 
 
-def _collect(driver: Driver, folder: Path) -> None:
+def _collect(context: Context, folder: Path) -> None:
     markers = sorted(folder.glob("*.started"), key=lambda marker: marker.stat().st_mtime_ns)
     for marker in markers:
         saved = marker.with_suffix(".kitcase")
         if saved.exists():
-            driver.log.add(Included(casefile.read(saved.read_bytes(), "A child process's case")))
+            context.log.add(Included(casefile.read(saved.read_bytes(), "A child process's case")))
         else:
-            driver.end_early("A process that used the device was killed, is still running or lacks kitlib")
+            context.end_early("A process that used the device was killed, is still running or lacks kitlib")
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -9,11 +9,11 @@ from kitlib.case.reasons import Reason
 from kitlib.errors import KitlibError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Buffer, Kind
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
 from kitlib.running.cuda.results import Result
-from kitlib.running.cuda.variables import SPACES
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Trace
 from kitlib.running.ptx.syntax import Function

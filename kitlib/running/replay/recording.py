@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from kitlib.errors import ReadError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.exceptions import Exceptions
-from kitlib.running.cuda.memory import MAX_BUFFER_BYTES
+from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, SLOTS
 from kitlib.running.cuda.tensors import TensorArgument
 from kitlib.running.places import Place

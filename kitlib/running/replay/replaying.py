@@ -9,9 +9,9 @@ from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.reference.gpus import Gpu
 from kitlib.running import frontends, session
 from kitlib.running.cuda import current, limits
+from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.run_log import Log
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.findings.rows import case_of
@@ -68,8 +68,8 @@ def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) 
     log = Log("cpu")
     engine = _Engine(max_steps)
     for launch_id, data in sorted(case.recordings.items()):
-        driver = Driver(Device(), engine, log, write_output=lambda text: print(printable(text), end=""))
-        _replay_one(launch_id, data, driver, engine, kernel, mended_name)
+        context = Context(Device(), engine, log, write_output=lambda text: print(printable(text), end=""))
+        _replay_one(launch_id, data, context, engine, kernel, mended_name)
     return case_of(log)
 
 
@@ -84,17 +84,17 @@ def _name_to_replace(case: Case, kernel: Any) -> str | None:
     return name if name in names else names[0]
 
 
-def _replay_one(launch_id: int, data: bytes, driver: Driver, engine: _Engine, kernel: Any, name: str | None) -> None:
+def _replay_one(launch_id: int, data: bytes, context: Context, engine: _Engine, kernel: Any, name: str | None) -> None:
     try:
         recording = decode(data)
-        buffers = restore_buffers(driver.device.memory, recording.buffers)
+        buffers = restore_buffers(context.device.memory, recording.buffers)
     except KitlibError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
     pairs = list(zip(recording.buffers, buffers, strict=True))
     variables = {recorded.variable: buffer for recorded, buffer in pairs if recorded.variable}
     mended = _compiled(kernel, recording) if recording.code.name == name else None
     try:
-        restored = restore_kernel(driver.device, recording.code, variables, mended)
+        restored = restore_kernel(context.device, recording.code, variables, mended)
     except CompileError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
     if (size := pack(restored.entry.parameters)[1]) != len(recording.parameters):
@@ -102,15 +102,15 @@ def _replay_one(launch_id: int, data: bytes, driver: Driver, engine: _Engine, ke
         raise KitlibError(f"{whose} takes {size} bytes of parameters, and {len(recording.parameters)} were recorded")
     engine.recorded_registers = recording.registers
     engine.is_mended = mended is not None
-    driver.card = recording.card
-    driver.blocks = recording.chosen_blocks
-    driver.host_stack = lambda: recording.stack
-    if recording.card and not driver.log.cards:
-        driver.log.cards.append(limits.card_row(recording.card))
+    context.gpu = recording.card
+    context.blocks = recording.chosen_blocks
+    context.host_stack = lambda: recording.stack
+    if recording.card and not context.log.devices:
+        context.log.devices.append(limits.gpu_row(recording.card))
     named = {buffer: recorded.parameter for recorded, buffer in pairs if recorded.parameter is not None}
     # A kernel that the engine refuses is in the log, and the other launches can still be checked.
     with suppress(NotCheckedError):
-        driver.launch(
+        context.launch(
             restored,
             recording.grid,
             recording.block,
@@ -127,6 +127,6 @@ def _replay_one(launch_id: int, data: bytes, driver: Driver, engine: _Engine, ke
 def _compiled(kernel: Any, recording: Recording) -> Kernel:
     if isinstance(kernel, Kernel):
         return kernel
-    driver = session.new_driver(session.Settings())
-    with current.entered(driver):
-        return frontends.recompile(driver, kernel, recording.code.recipe)
+    context = session.new_context(session.Settings())
+    with current.entered(context):
+        return frontends.recompile(context, kernel, recording.code.recipe)

@@ -3,13 +3,14 @@
 import numpy as np
 
 from kitlib.errors import ReadError
-from kitlib.running.cuda import exceptions, textures
+from kitlib.running.cuda import exceptions
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.memory import Buffer, Kind, Memory
-from kitlib.running.cuda.module import Kernel, Module
+from kitlib.running.cuda.memory import textures
+from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
+from kitlib.running.cuda.modules.module import Kernel, Module
+from kitlib.running.cuda.modules.sources import Listing, Source
+from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
-from kitlib.running.cuda.sources import Listing, Source
-from kitlib.running.cuda.variables import SPACES
 from kitlib.running.ptx.syntax import Function, Location, Variable
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode
 

@@ -1,5 +1,6 @@
 """The CUDA runtime, as one plain function for each call, named after it. To add a call, write its function."""
 
+from kitlib.running.abi.call_table import CALLS
 from kitlib.running.abi.runtime import (
     allocation_calls,
     array_calls,
@@ -11,7 +12,6 @@ from kitlib.running.abi.runtime import (
     stream_calls,
     texture_calls,
 )
-from kitlib.running.frontends.cpp.call_table import CALLS
 
 __all__ = [
     "CALLS",

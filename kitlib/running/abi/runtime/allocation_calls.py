@@ -8,20 +8,20 @@ from cuda.bindings.runtime import cudaMemoryType as MemoryType
 from cuda.bindings.runtime import cudaMemPoolAttr as PoolAttribute
 
 from kitlib.case.reasons import Reason
+from kitlib.running.abi.call_table import runtime_call
+from kitlib.running.abi.parameters import Extent, Handle, Pointer
+from kitlib.running.abi.pointers import locate, recordable, where_freed
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.properties import PITCH_ALIGNMENT
+from kitlib.running.abi.queues import NO_WORK, NodeType, Queue, Work, refuse_during_capture
 from kitlib.running.abi.runtime.device_calls import check_device
 from kitlib.running.cuda import limits
-from kitlib.running.cuda.footprints import Footprint
-from kitlib.running.cuda.memory import MAX_BUFFER_BYTES, Buffer, Kind
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError
+from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES, Buffer, Kind
 from kitlib.running.cuda.run_log import Exhausted
-from kitlib.running.cuda.streams import Stream
+from kitlib.running.cuda.streams.footprints import Footprint
+from kitlib.running.cuda.streams.order import Stream
 from kitlib.running.findings.facts import Access, Target
-from kitlib.running.frontends.cpp.call_table import runtime_call
-from kitlib.running.frontends.cpp.failure import CallError, Error, QuietCallError
-from kitlib.running.frontends.cpp.parameters import Extent, Handle, Pointer
-from kitlib.running.frontends.cpp.pointers import locate, recordable, where_freed
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.properties import PITCH_ALIGNMENT
-from kitlib.running.frontends.cpp.queues import NO_WORK, NodeType, Queue, Work, refuse_during_capture
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import format_bytes
 
@@ -36,30 +36,30 @@ _POOL_SWITCHES = (
 
 def allocate_on_device(process: Process, size: int, stream: Stream | None = None) -> Buffer:
     """It counts as leaked until it is given to `free`. With no card named, any size that kitlib can hold fits."""
-    driver = process.driver
-    if size > MAX_BUFFER_BYTES or not driver.capacity.has_room(size, driver.card):
+    context = process.context
+    if size > MAX_BUFFER_BYTES or not context.capacity.has_room(size, context.gpu):
         _report_out_of_memory(process, size)
         raise QuietCallError(Error.cudaErrorMemoryAllocation)
-    buffer = driver.allocate(size, stream)
+    buffer = context.allocate(size, stream)
     process.allocations.add(buffer)
     return buffer
 
 
 def _report_out_of_memory(process: Process, size: int) -> None:
-    driver = process.driver
-    card = limits.figures_of(driver.card)
-    if not driver.log.cards:
-        driver.log.cards.append(limits.card_row(card))
-    free_bytes = driver.capacity.free_bytes(driver.card)
-    finding = limits.out_of_memory(recordable(size), free_bytes, card, ())
+    context = process.context
+    gpu = limits.figures_of(context.gpu)
+    if not context.log.devices:
+        context.log.devices.append(limits.gpu_row(gpu))
+    free_bytes = context.capacity.free_bytes(context.gpu)
+    finding = limits.out_of_memory(recordable(size), free_bytes, gpu, ())
     if size != recordable(size):
         finding.message = f"Out of memory: the size asked for is negative, {size - 2**64:,}"
     process.report(finding.kind, finding.message, columns=finding.columns | {"api": process.call_name})
-    driver.log.add(Exhausted(recordable(size), free_bytes, process.stack()))
+    context.log.add(Exhausted(recordable(size), free_bytes, process.stack()))
 
 
 def free(process: Process, buffer: Buffer, stream: Stream | None = None) -> None:
-    process.driver.free(buffer, stream)
+    process.context.free(buffer, stream)
     process.allocations.remove(buffer)
     if buffer.is_on_host:
         process.host_memory.release(buffer)
@@ -198,7 +198,7 @@ def cudaHostUnregister(process: Process, address: int) -> None:
     buffer = process.buffer_at(address)
     if buffer is None or buffer not in process.host_memory.registered or buffer.address != address:
         raise CallError(Error.cudaErrorHostMemoryNotRegistered, f"no registered range starts at {address:#x}")
-    process.driver.free(buffer)
+    process.context.free(buffer)
     process.host_memory.release(buffer)
 
 
@@ -320,7 +320,7 @@ def _standing_for(process: Process, buffer: Buffer, node_type: NodeType) -> Work
     """A graph's memory keeps its address from launch to launch, so its allocation and its free only need ordering."""
     name = "the free" if node_type == NodeType.cudaGraphNodeTypeMemFree else "the allocation"
     whole = Footprint(buffer, "write", 0, buffer.size)
-    return Work(node_type, lambda stream: process.driver.queue(name, stream, [whole]))
+    return Work(node_type, lambda stream: process.context.queue(name, stream, [whole]))
 
 
 @runtime_call

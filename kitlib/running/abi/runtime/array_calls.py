@@ -3,10 +3,8 @@
 from cuda.bindings import runtime
 
 from kitlib.case.reasons import Reason
-from kitlib.running.abi.runtime.allocation_calls import allocate_on_device, free
-from kitlib.running.cuda.textures import Image
-from kitlib.running.frontends.cpp.call_table import runtime_call
-from kitlib.running.frontends.cpp.cuda_arrays import (
+from kitlib.running.abi.call_table import runtime_call
+from kitlib.running.abi.cuda_arrays import (
     CudaArray,
     Position,
     array_geometry,
@@ -15,10 +13,12 @@ from kitlib.running.frontends.cpp.cuda_arrays import (
     copying_run,
     texel_format,
 )
-from kitlib.running.frontends.cpp.failure import CallError
-from kitlib.running.frontends.cpp.parameters import Extent, Pointer
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.queues import Queue, refuse_during_capture
+from kitlib.running.abi.parameters import Extent, Pointer
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.queues import Queue, refuse_during_capture
+from kitlib.running.abi.runtime.allocation_calls import allocate_on_device, free
+from kitlib.running.cuda.errors import CallError
+from kitlib.running.cuda.memory.textures import Image
 
 
 @runtime_call

@@ -5,14 +5,14 @@ import struct
 from cuda.bindings import runtime
 
 from kitlib.case.reasons import Reason
+from kitlib.running.abi.call_table import runtime_call
+from kitlib.running.abi.cuda_arrays import copying_3d_with_array
+from kitlib.running.abi.parameters import Extent, Pointer
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.queues import Queue, Work
 from kitlib.running.abi.runtime.device_calls import check_device
-from kitlib.running.frontends.cpp.call_table import runtime_call
-from kitlib.running.frontends.cpp.cuda_arrays import copying_3d_with_array
-from kitlib.running.frontends.cpp.failure import CallError, Error
-from kitlib.running.frontends.cpp.parameters import Extent, Pointer
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.queues import Queue, Work
-from kitlib.running.frontends.cpp.transfers import Direction, Pitched, copying, copying_bytes, filling, filling_bytes
+from kitlib.running.abi.transfers import Direction, Pitched, copying, copying_bytes, filling, filling_bytes
+from kitlib.running.cuda.errors import CallError, Error
 
 # Copies
 

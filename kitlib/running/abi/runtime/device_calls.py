@@ -5,14 +5,14 @@ from collections.abc import Callable
 from cuda.bindings import runtime
 from cuda.bindings.runtime import cudaLimit as Limit
 
+from kitlib.running.abi import properties
+from kitlib.running.abi.call_table import call_without_context, runtime_call
+from kitlib.running.abi.parameters import Pointer
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.queues import refuse_during_capture
 from kitlib.running.cuda import limits
-from kitlib.running.cuda.memory import DEFAULT_HEAP_BYTES
-from kitlib.running.frontends.cpp import properties
-from kitlib.running.frontends.cpp.call_table import call_without_context, runtime_call
-from kitlib.running.frontends.cpp.failure import CallError, Error, QuietCallError
-from kitlib.running.frontends.cpp.parameters import Pointer
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.queues import refuse_during_capture
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError
+from kitlib.running.cuda.memory.buffers import DEFAULT_HEAP_BYTES
 from kitlib.units import KIB, MIB
 
 _VERSION = 13_000
@@ -104,7 +104,7 @@ def cudaChooseDevice(process: Process, device: Pointer, wanted: Pointer) -> None
 @call_without_context
 def cudaGetDeviceProperties(process: Process, result: Pointer, device: int) -> None:
     check_device(device)
-    result.set(properties.device_properties(process.driver.card))
+    result.set(properties.device_properties(process.context.gpu))
 
 
 @call_without_context
@@ -114,7 +114,7 @@ def cudaDeviceGetAttribute(process: Process, value: Pointer, attribute: int, dev
         name = runtime.cudaDeviceAttr(attribute).name.removeprefix("cudaDevAttr")
     except ValueError:
         raise CallError(Error.cudaErrorInvalidValue, f"there is no attribute {attribute}") from None
-    value.set(properties.attributes(process.driver.card).get(name, 0))
+    value.set(properties.attributes(process.context.gpu).get(name, 0))
 
 
 @call_without_context
@@ -138,8 +138,8 @@ def cudaDeviceEnablePeerAccess(process: Process, peer: int, flags: int) -> None:
 
 @runtime_call
 def cudaMemGetInfo(process: Process, free: Pointer, total: Pointer) -> None:
-    free.set_if_given(process.driver.capacity.free_bytes(process.driver.card))
-    total.set_if_given(limits.figures_of(process.driver.card).total_bytes)
+    free.set_if_given(process.context.capacity.free_bytes(process.context.gpu))
+    total.set_if_given(limits.figures_of(process.context.gpu).total_bytes)
 
 
 # Settings. Except for the heap's size, they change only how fast a card is.
@@ -159,7 +159,7 @@ def cudaGetDeviceFlags(process: Process, flags: Pointer) -> None:
 def cudaDeviceSetLimit(process: Process, limit: int, value: int) -> None:
     process.settings[_known_limit(limit)] = value
     if limit == Limit.cudaLimitMallocHeapSize:
-        process.driver.device.memory.heap_limit = value
+        process.context.device.memory.heap_limit = value
 
 
 @runtime_call
@@ -223,13 +223,13 @@ def cudaDeviceReset(process: Process) -> None:
     process.synchronize()
     process.guards.update()
     for buffer in [*process.allocations.flags, *process.host_memory.registered]:
-        process.driver.free(buffer)
+        process.context.free(buffer)
         if buffer.is_on_host:
             process.host_memory.release(buffer)
     process.allocations.left_to_reset += process.allocations.flags
     process.allocations.flags.clear()
     process.device_code.modules.clear()
-    process.driver.device.memory.heap_limit = DEFAULT_HEAP_BYTES
+    process.context.device.memory.heap_limit = DEFAULT_HEAP_BYTES
     process.captures.clear()
     process.settings.clear()
     process.forget_handles()

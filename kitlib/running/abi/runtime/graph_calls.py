@@ -8,14 +8,11 @@ from cuda.bindings import runtime
 from cuda.bindings.runtime import cudaGraphExecUpdateResult as UpdateResult
 from cuda.bindings.runtime import cudaStreamCaptureStatus as CaptureStatus
 
-from kitlib.running.abi.runtime.copy_calls import copying_3d
-from kitlib.running.abi.runtime.stream_calls import calling_back, recording, waiting
-from kitlib.running.frontends.cpp.call_table import add_call, call_without_context, parameter_types, runtime_call
-from kitlib.running.frontends.cpp.failure import CallError, Error, QuietCallError
-from kitlib.running.frontends.cpp.launching import Chevrons, launching
-from kitlib.running.frontends.cpp.parameters import Dim3, Extent, Pointer
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.queues import (
+from kitlib.running.abi.call_table import add_call, call_without_context, parameter_types, runtime_call
+from kitlib.running.abi.launching import Chevrons, launching
+from kitlib.running.abi.parameters import Dim3, Extent, Pointer
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.queues import (
     LEGACY_STREAM,
     NO_WORK,
     Capture,
@@ -28,7 +25,10 @@ from kitlib.running.frontends.cpp.queues import (
     Queue,
     Work,
 )
-from kitlib.running.frontends.cpp.transfers import Pitched, copying_bytes, filling
+from kitlib.running.abi.runtime.copy_calls import copying_3d
+from kitlib.running.abi.runtime.stream_calls import calling_back, recording, waiting
+from kitlib.running.abi.transfers import Pitched, copying_bytes, filling
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError
 
 # Capture
 

@@ -8,16 +8,16 @@ from cuda.bindings.runtime import cudaFuncAttribute as FunctionAttribute
 from cuda.bindings.runtime import cudaLaunchAttributeID as LaunchAttribute
 
 from kitlib.reference import gpus
+from kitlib.running.abi.call_table import call_without_context, runtime_call
+from kitlib.running.abi.device_code import Symbol, target_of
+from kitlib.running.abi.launching import Chevrons, dynamic_shared_limit, launching
+from kitlib.running.abi.parameters import Dim3, Pointer
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.properties import gpu_limits
+from kitlib.running.abi.queues import Queue
 from kitlib.running.cuda import limits
-from kitlib.running.cuda.module import Kernel
-from kitlib.running.frontends.cpp.call_table import call_without_context, runtime_call
-from kitlib.running.frontends.cpp.device_code import Symbol, target_of
-from kitlib.running.frontends.cpp.failure import CallError, Error
-from kitlib.running.frontends.cpp.launching import Chevrons, dynamic_shared_limit, launching
-from kitlib.running.frontends.cpp.parameters import Dim3, Pointer
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.properties import card_limits
-from kitlib.running.frontends.cpp.queues import Queue
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.ptx.syntax import pack
 from kitlib.units import format_bytes
 
@@ -170,7 +170,7 @@ def cudaFuncGetAttributes(process: Process, result: Pointer, function: int) -> N
     kernel = process.device_code.kernel(function)
     registers = _registers(process, kernel)
     bounds = kernel.entry.bounds.get("maxntid") or kernel.entry.bounds.get("reqntid")
-    largest_block = gpus.largest_block(card_limits(process.driver.card), registers)
+    largest_block = gpus.largest_block(gpu_limits(process.context.gpu), registers)
     attributes = runtime.cudaFuncAttributes()
     attributes.numRegs = registers
     attributes.maxThreadsPerBlock = min(largest_block, math.prod(bounds or [largest_block]))
@@ -179,7 +179,7 @@ def cudaFuncGetAttributes(process: Process, result: Pointer, function: int) -> N
     attributes.maxDynamicSharedSizeBytes = dynamic_shared_limit(process, kernel)
     attributes.preferredShmemCarveout = process.settings.get((kernel, "carveout"), -1)
     attributes.ptxVersion = target_of(kernel.module.texts[0])
-    attributes.binaryVersion = int(limits.figures_of(process.driver.card).compute_capability.replace(".", ""))
+    attributes.binaryVersion = int(limits.figures_of(process.context.gpu).compute_capability.replace(".", ""))
     result.set(attributes)
 
 
@@ -187,7 +187,7 @@ def cudaFuncGetAttributes(process: Process, result: Pointer, function: int) -> N
 def cudaFuncSetAttribute(process: Process, function: int, attribute: int, value: int) -> None:
     kernel = process.device_code.kernel(function)
     if attribute == FunctionAttribute.cudaFuncAttributeMaxDynamicSharedMemorySize:
-        room = card_limits(process.driver.card).shared_bytes - kernel.static_shared_bytes
+        room = gpu_limits(process.context.gpu).shared_bytes - kernel.static_shared_bytes
         if not 0 <= value <= room:
             why = f"{value:,} bytes of dynamic shared memory were asked for, and a block can have {format_bytes(room)}"
             raise CallError(Error.cudaErrorInvalidValue, why)
@@ -236,16 +236,16 @@ def cudaOccupancyAvailableDynamicSMemPerBlock(
     process: Process, result: Pointer, function: int, blocks: int, threads: int
 ) -> None:
     kernel = process.device_code.kernel(function)
-    sizes = range(dynamic_shared_limit(process, kernel), -1, -card_limits(process.driver.card).shared_granularity)
+    sizes = range(dynamic_shared_limit(process, kernel), -1, -gpu_limits(process.context.gpu).shared_granularity)
     result.set(next((size for size in sizes if _resident_blocks(process, kernel, threads, size) >= blocks), 0))
 
 
 def _resident_blocks(process: Process, kernel: Kernel, threads: int, shared: int) -> int:
     if shared > dynamic_shared_limit(process, kernel):
         return 0
-    most = card_limits(process.driver.card)
+    most = gpu_limits(process.context.gpu)
     return gpus.resident_blocks(most, threads, kernel.static_shared_bytes + shared, _registers(process, kernel))
 
 
 def _registers(process: Process, kernel: Kernel) -> int:
-    return process.driver.backend.registers(kernel, process.driver.card) or _USUAL_REGISTERS
+    return process.context.backend.registers(kernel, process.context.gpu) or _USUAL_REGISTERS

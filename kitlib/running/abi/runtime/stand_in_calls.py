@@ -9,14 +9,14 @@ from enum import IntEnum
 from pathlib import Path
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.abi import refusals
+from kitlib.running.abi.call_table import call_without_context
+from kitlib.running.abi.parameters import Pointer
+from kitlib.running.abi.process import Fault, Process
+from kitlib.running.abi.transport.host_memory import OPEN
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Access, Target
-from kitlib.running.frontends.cpp import refusals
-from kitlib.running.frontends.cpp.call_table import call_without_context
-from kitlib.running.frontends.cpp.failure import CallError, Error
-from kitlib.running.frontends.cpp.host_memory import OPEN
-from kitlib.running.frontends.cpp.parameters import Pointer
-from kitlib.running.frontends.cpp.process import Fault, Process
 
 _OTHER_RUNTIME = re.compile(r"libcudart[-\w]*\.so\.(?!13\b)\d")
 _REGISTERS = struct.Struct("16QQ")  # the general ones, then the instruction pointer
@@ -35,7 +35,7 @@ def kitlibStart(process: Process, parents_number: int, scratch_address: int) -> 
     process.scratch_address = scratch_address
     for mapping in process.host_code.refresh():
         if _OTHER_RUNTIME.match(Path(mapping.file).name):
-            raise process.driver.refuse(refusals.other_runtime(mapping.file))
+            raise process.context.refuse(refusals.other_runtime(mapping.file))
     if parent := process.others.get(parents_number):
         process.device_code.registry = copy.deepcopy(parent.device_code.registry)
         if parent.has_context:
@@ -52,7 +52,7 @@ def kitlibExit(process: Process, status: int) -> None:
 
 @call_without_context
 def kitlibCannotProtect(process: Process) -> None:
-    raise process.driver.refuse("The system refused to change the protection of pinned or managed memory.")
+    raise process.context.refuse("The system refused to change the protection of pinned or managed memory.")
 
 
 @call_without_context

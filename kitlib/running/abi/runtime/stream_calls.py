@@ -5,13 +5,13 @@ import time
 
 from cuda.bindings import runtime
 
-from kitlib.running.cuda.streams import Event, Stream
-from kitlib.running.frontends.cpp.call_table import runtime_call
-from kitlib.running.frontends.cpp.channel import ChannelAction
-from kitlib.running.frontends.cpp.failure import CallError, Error
-from kitlib.running.frontends.cpp.parameters import Pointer
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.queues import LEGACY_STREAM, Marker, NodeType, Queue, Work, refuse_during_capture
+from kitlib.running.abi.call_table import runtime_call
+from kitlib.running.abi.parameters import Pointer
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.queues import LEGACY_STREAM, Marker, NodeType, Queue, Work, refuse_during_capture
+from kitlib.running.abi.transport.channel import ChannelAction
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.streams.order import Event, Stream
 
 _LEAST_PRIORITY = 0
 _GREATEST_PRIORITY = -5
@@ -35,7 +35,7 @@ def cudaStreamCreateWithFlags(process: Process, result: Pointer, flags: int) -> 
 def cudaStreamCreateWithPriority(process: Process, result: Pointer, flags: int, priority: int) -> None:
     if flags not in (runtime.cudaStreamDefault, runtime.cudaStreamNonBlocking):
         raise CallError(Error.cudaErrorInvalidValue, f"its flags are {flags}")
-    stream = process.driver.create_stream(is_blocking=flags == runtime.cudaStreamDefault)
+    stream = process.context.create_stream(is_blocking=flags == runtime.cudaStreamDefault)
     result.set(process.add_handle(Queue(stream, max(_GREATEST_PRIORITY, min(priority, _LEAST_PRIORITY)))))
 
 
@@ -104,7 +104,7 @@ def _refuse_to_wait_for_capture(process: Process, queue: Queue) -> None:
 
 
 def _is_ready(process: Process, awaited: Stream | Event) -> bool:
-    return time.monotonic() - process.last_answered > _PATIENCE_SECONDS or process.driver.has_finished(awaited)
+    return time.monotonic() - process.last_answered > _PATIENCE_SECONDS or process.context.has_finished(awaited)
 
 
 def _query(process: Process, awaited: Stream | Event) -> int:
@@ -191,11 +191,11 @@ def cudaEventElapsedTime(process: Process, result: Pointer, start: Marker, stop:
 
 
 def recording(process: Process, marker: Marker) -> Work:
-    return Work(NodeType.cudaGraphNodeTypeEventRecord, lambda stream: process.driver.record(marker.event, stream))
+    return Work(NodeType.cudaGraphNodeTypeEventRecord, lambda stream: process.context.record(marker.event, stream))
 
 
 def waiting(process: Process, marker: Marker) -> Work:
-    return Work(NodeType.cudaGraphNodeTypeWaitEvent, lambda stream: process.driver.wait(stream, marker.event))
+    return Work(NodeType.cudaGraphNodeTypeWaitEvent, lambda stream: process.context.wait(stream, marker.event))
 
 
 def _outside_capture(marker: Marker) -> Event:

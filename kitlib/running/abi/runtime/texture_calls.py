@@ -7,15 +7,15 @@ from typing import Any
 from cuda.bindings import runtime
 from cuda.bindings.runtime import cudaResourceType as ResourceType
 
-from kitlib.running.cuda import textures
-from kitlib.running.cuda.descriptors import AddressMode, Geometry, Number
-from kitlib.running.cuda.textures import Image, Sampler, TexelFormat
-from kitlib.running.frontends.cpp.call_table import runtime_call
-from kitlib.running.frontends.cpp.cuda_arrays import CudaArray, texel_format
-from kitlib.running.frontends.cpp.failure import CallError, Error
-from kitlib.running.frontends.cpp.parameters import Handle, Pointer
-from kitlib.running.frontends.cpp.pointers import locate_on_device
-from kitlib.running.frontends.cpp.process import Process
+from kitlib.running.abi.call_table import runtime_call
+from kitlib.running.abi.cuda_arrays import CudaArray, texel_format
+from kitlib.running.abi.parameters import Handle, Pointer
+from kitlib.running.abi.pointers import locate_on_device
+from kitlib.running.abi.process import Process
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.memory import textures
+from kitlib.running.cuda.memory.descriptors import AddressMode, Geometry, Number
+from kitlib.running.cuda.memory.textures import Image, Sampler, TexelFormat
 
 _ALIGNMENT = 512
 _PITCH_ALIGNMENT = 32
@@ -132,7 +132,7 @@ def cudaCreateTextureObject(process: Process, result: Pointer, resource: Pointer
     if view:
         raise process.refuse_feature("a resource view")
     image = _image(process, resource)
-    handle = textures.make_texture(process.driver.device.memory, image, _sampler(process, sampler, image.format))
+    handle = textures.make_texture(process.context.device.memory, image, _sampler(process, sampler, image.format))
     _keep(process, result, handle, TextureObject(resource.read(), sampler.read()))
 
 
@@ -140,14 +140,14 @@ def cudaCreateTextureObject(process: Process, result: Pointer, resource: Pointer
 def cudaCreateSurfaceObject(process: Process, result: Pointer, resource: Pointer) -> None:
     if _resource_type(resource) != ResourceType.cudaResourceTypeArray:
         raise _invalid("a surface must be over a CUDA array")
-    handle = textures.make_surface(process.driver.device.memory, _image(process, resource))
+    handle = textures.make_surface(process.context.device.memory, _image(process, resource))
     _keep(process, result, handle, TextureObject(resource.read(), b""))
 
 
 @runtime_call
 def cudaDestroyTextureObject(process: Process, handle: int) -> None:
     """A card takes any number without complaint."""
-    memory = process.driver.device.memory
+    memory = process.context.device.memory
     if buffer := textures.descriptor_buffer(memory, handle):
         process.handles.pop(handle, None)
         memory.free(buffer)

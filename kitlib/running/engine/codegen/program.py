@@ -5,8 +5,8 @@ import weakref
 import llvmlite.binding as llvm
 import numpy as np
 
-from kitlib.running.cuda.memory import Kind
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.memory.buffers import Kind
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
 from kitlib.running.engine.codegen.quick_checks import has_quick_checks, quick_checks
 from kitlib.running.engine.codegen.symbols import Symbols

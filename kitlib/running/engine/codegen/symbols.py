@@ -6,10 +6,10 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from kitlib.errors import NotCheckedError
-from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import SHARED_SLOTS, SHORT_SHIFT, Space
-from kitlib.running.cuda.variables import SPACES
 from kitlib.running.engine.codegen.roles import Roles
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.codegen.stack_frame import StackFrame

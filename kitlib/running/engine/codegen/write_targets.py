@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.engine.codegen.symbols import Site, Symbols
 from kitlib.running.engine.state.sites import Trait
 from kitlib.running.engine.state.threads import Wait

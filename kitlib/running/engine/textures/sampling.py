@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from kitlib.running.cuda.descriptors import AddressMode, Descriptor, Geometry, Number
+from kitlib.running.cuda.memory.descriptors import AddressMode, Descriptor, Geometry, Number
 from kitlib.running.engine.native.intrinsics import address_of, exported, inlined, native, record_view, words
 from kitlib.running.engine.native.small_floats import NEAREST_AWAY, exponent_of, narrow, power_of_two, widen
 from kitlib.running.engine.textures.fetches import Fetch, Lookup, Tap

@@ -3,10 +3,10 @@
 from typing import Any
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.descriptors import Descriptor, Geometry
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.textures import descriptor_buffer
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.descriptors import Descriptor, Geometry
+from kitlib.running.cuda.memory.textures import descriptor_buffer
 from kitlib.running.engine.state.violations import Detection, Violation
 from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.ptx.syntax import Instruction

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from kitlib.running.cuda.descriptors import HANDLE_OFFSET, Descriptor, Geometry
+from kitlib.running.cuda.memory.descriptors import HANDLE_OFFSET, Descriptor, Geometry
+from kitlib.running.cuda.memory.textures import WIDEST_TEXEL
 from kitlib.running.cuda.regions import SLOTS, Region
-from kitlib.running.cuda.textures import WIDEST_TEXEL
 from kitlib.running.engine.codegen.emitter import Emitter, slot_of
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import RecordView, Value, join, unsigned

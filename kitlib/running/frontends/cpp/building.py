@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kitlib.errors import CompileError, NotCheckedError, ReadError
+from kitlib.running.abi import refusals
+from kitlib.running.abi.transport import stand_in
 from kitlib.running.compilers import cache, nvcc
-from kitlib.running.frontends.cpp import refusals, stand_in
 from kitlib.running.gpu import sanitizer, workers
 
 SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")

@@ -12,19 +12,20 @@ from kitlib.case.reasons import Reason
 from kitlib.case.schema import conform
 from kitlib.errors import NotCheckedError
 from kitlib.running import session
+from kitlib.running.abi import refusals
+from kitlib.running.abi.device_code import source_text
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.transport import guards
+from kitlib.running.abi.transport.channel import Channel
+from kitlib.running.abi.transport.host_code import HostCode, LineTables
+from kitlib.running.abi.transport.supervisor import ProgramTimeoutError, Supervisor, supervised
+from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.driver import Driver
 from kitlib.running.cuda.run_log import Allocated, Found, Launched, Log
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.engine.native import library
 from kitlib.running.findings.facts import Finding
 from kitlib.running.findings.rows import case_of
-from kitlib.running.frontends.cpp import guards, refusals
-from kitlib.running.frontends.cpp.channel import Channel
-from kitlib.running.frontends.cpp.device_code import source_text
-from kitlib.running.frontends.cpp.host_code import HostCode, LineTables
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.supervisor import ProgramTimeoutError, Supervisor, supervised
 from kitlib.running.places import Stack, Trace
 from kitlib.running.processes.commands import ending
 
@@ -38,7 +39,7 @@ def check(
         # The engine's first compile must not use up the program's time.
         library.library("checks")
     settings = replace(settings, timeout=None)
-    commands_log = session.new_driver(settings).log
+    commands_log = session.new_context(settings).log
     commands_log.name = Path(command[0]).name
     processes: dict[int, Process] = {}
     status = None
@@ -48,7 +49,7 @@ def check(
         supervisor = stack.enter_context(supervised(command, input, timeout))
 
         def welcome(channel: Channel) -> Process:
-            process = Process(channel, _new_driver(settings, supervisor), HostCode(channel.pid, tables), processes)
+            process = Process(channel, _new_context(settings, supervisor), HostCode(channel.pid, tables), processes)
             process.device_code.build_options = build_options
             processes[process.number] = process
             return process
@@ -65,11 +66,11 @@ def check(
         raise NotCheckedError(refusals.NO_CALLS)
     for process in processes.values():
         if process.channel.pid == supervisor.command.process.pid:
-            commands_log = process.driver.log
+            commands_log = process.context.log
             process.exit_status = status
     for process in processes.values():
-        _conclude(process, is_commands=process.driver.log is commands_log, was_stopped=stop is not None)
-    logs = [process.driver.log for process in processes.values()]
+        _conclude(process, is_commands=process.context.log is commands_log, was_stopped=stop is not None)
+    logs = [process.context.log for process in processes.values()]
     if status and commands_log not in logs and all(log.is_complete for log in logs):
         stop = _stop(f"The command {ending(status)}", Reason.ENDED_EARLY)
     if stop:
@@ -78,37 +79,37 @@ def check(
     return _case_of(list(dict.fromkeys([commands_log, *logs])), tables)
 
 
-def _new_driver(settings: session.Settings, supervisor: Supervisor) -> Driver:
+def _new_context(settings: session.Settings, supervisor: Supervisor) -> Context:
     backend = CpuBackend(settings.max_steps, between_slices=supervisor.check_time)
-    driver = replace(session.new_driver(settings), device=Device(), backend=backend)
-    driver.device.memory.on_free.append(driver.note_free)
-    return driver
+    context = replace(session.new_context(settings), device=Device(), backend=backend)
+    context.device.memory.on_free.append(context.note_free)
+    return context
 
 
 def _conclude(process: Process, *, is_commands: bool, was_stopped: bool) -> None:
     """Only the command's own exit status is a failure in itself, since a test may be meant to exit with 1."""
-    driver = process.driver
+    context = process.context
     status = process.exit_status
-    for entry in driver.log.entries:
+    for entry in context.log.entries:
         if isinstance(entry, Allocated):
             entry.buffer.name = entry.buffer.description
     if process.guards.permit_count > guards.MAX_PERMITS:
         message = "Host code touched other bytes of the pages in use so often that not every touch was checked"
-        driver.report(Finding("other", message, tool="racecheck", severity="info"))
+        context.report(Finding("other", message, tool="racecheck", severity="info"))
     if was_stopped or process.was_dismissed:
         return
     has_exited = status is not None and status >= 0
     # After a sticky error no free can succeed.
     if has_exited and not process.context_error:
         for leak in process.allocations.leaks(has_succeeded=status == 0):
-            driver.report(leak)
+            context.report(leak)
     crash = None if has_exited else process.fault
     if crash and not is_commands:
         status = -crash.signal
     if status and (is_commands or crash):
         stack = crash.stack if crash else ()
-        driver.report(_stop(f"The program {ending(status)}", Reason.ENDED_EARLY, stack))
-        driver.log.mark_incomplete()
+        context.report(_stop(f"The program {ending(status)}", Reason.ENDED_EARLY, stack))
+        context.log.mark_incomplete()
 
 
 def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:

@@ -1,1 +1,1 @@
-"""Numba CUDA, on kitlib's Driver."""
+"""Numba CUDA, on kitlib's Context."""

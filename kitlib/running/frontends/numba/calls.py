@@ -10,10 +10,10 @@ import numpy as np
 from numba.cuda.cudadrv import driver as numba_driver
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.current import current_driver
-from kitlib.running.cuda.driver import CopyEnd
-from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.streams import Event, Stream
+from kitlib.running.cuda.context import CopyEnd
+from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.streams.order import Event, Stream
 from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.frontends.numba import host_arrays
 from kitlib.running.places import Trace
@@ -40,7 +40,7 @@ def _call(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def refuse(function: str, *_: object) -> None:
-    raise current_driver().refuse(f"{function} needs a real driver, which kitlib does not stand in for")
+    raise current_context().refuse(f"{function} needs a real driver, which kitlib does not stand in for")
 
 
 def error(result: str, function: str) -> Exception:
@@ -55,7 +55,7 @@ def host_bytes(address: int, size: int) -> np.ndarray:
 
 def _host_end(address: int, size: int) -> CopyEnd:
     """Pinned memory goes by its buffer, since a copy may still be using it after the call has returned."""
-    for buffer in current_driver().device.memory.host_buffers.copy():
+    for buffer in current_context().device.memory.host_buffers.copy():
         offset = int(address) - buffer.data.ctypes.data
         if 0 <= offset <= buffer.size - size:
             return buffer.address + offset
@@ -63,7 +63,7 @@ def _host_end(address: int, size: int) -> CopyEnd:
 
 
 def freed_buffer_at(address: int) -> Buffer | None:
-    buffer = current_driver().device.memory.owner(address)
+    buffer = current_context().device.memory.owner(address)
     return buffer if buffer and buffer.freed else None
 
 
@@ -71,30 +71,30 @@ def _check_not_freed(end: CopyEnd, size: int, access: str, function: str) -> Non
     """An array outlives its memory after `cuda.close()`. The call then fails, as on a card."""
     if not isinstance(end, int) or not (buffer := freed_buffer_at(end)):
         return
-    driver = current_driver()
+    context = current_context()
     message = f"{function} fails with CUDA_ERROR_INVALID_VALUE: {buffer.description} has been freed"
     where = Access(access, size, "global", Target.of(buffer), end - buffer.address)
-    trace = Trace.on_host(driver.host_stack())
+    trace = Trace.on_host(context.host_stack())
     columns = {"api": function, "error_name": "CUDA_ERROR_INVALID_VALUE", "error_code": 1}
-    driver.report(Finding("api_error", message, trace, reason=Reason.FREED, access=where, columns=columns))
+    context.report(Finding("api_error", message, trace, reason=Reason.FREED, access=where, columns=columns))
     raise error("CUDA_ERROR_INVALID_VALUE", function)
 
 
 def _copy(target: CopyEnd, source: CopyEnd, size: int, stream: Any) -> None:
-    driver = current_driver()
+    context = current_context()
     _check_not_freed(source, size, "read", "cuMemcpy")
     _check_not_freed(target, size, "write", "cuMemcpy")
-    host_arrays.check_copies(driver)
-    driver.copy(target, source, size, driver.stream_of(stream), waits=stream is None)
+    host_arrays.check_copies(context)
+    context.copy(target, source, size, context.stream_of(stream), waits=stream is None)
     for end in (target, source):
         if size and isinstance(end, int):
-            host_arrays.remember_copy(driver, end, size)
+            host_arrays.remember_copy(context, end, size)
 
 
 def synchronize(awaited: Stream | Event | None = None) -> None:
-    driver = current_driver()
-    host_arrays.check_copies(driver)
-    driver.synchronize(awaited)
+    context = current_context()
+    host_arrays.check_copies(context)
+    context.synchronize(awaited)
 
 
 @_call
@@ -109,9 +109,9 @@ def cuMemcpyDtoD(target: Any, source: Any, size: int, stream: Any = None) -> Non
 
 @_call
 def cuMemsetD8(target: Any, byte: int, size: int, stream: Any = None) -> None:
-    driver = current_driver()
+    context = current_context()
     _check_not_freed(int(target), size, "write", "cuMemsetD8")
-    driver.fill(int(target), byte, size, driver.stream_of(stream), waits=stream is None)
+    context.fill(int(target), byte, size, context.stream_of(stream), waits=stream is None)
 
 
 CALLS |= {f"{function.__name__}Async": function for function in (cuMemcpyHtoD, cuMemcpyDtoD, cuMemsetD8)}
@@ -124,9 +124,9 @@ def device_to_host(dst: Any, src: Any, size: int, stream: Any = 0) -> None:
     address = numba_driver.device_pointer(src)
     _copy(_host_end(numba_driver.host_pointer(dst), size), address, size, stream or None)
     if hasattr(src, "strides"):
-        current_driver().check_written(address, src.shape, src.strides, src.dtype)
+        current_context().check_written(address, src.shape, src.strides, src.dtype)
     else:
-        current_driver().check_written(address, (), (), getattr(dst, "dtype", np.dtype((np.void, size))))
+        current_context().check_written(address, (), (), getattr(dst, "dtype", np.dtype((np.void, size))))
 
 
 @_call
@@ -136,7 +136,7 @@ def cuCtxSynchronize() -> None:
 
 @_call
 def cuStreamSynchronize(stream: Any) -> None:
-    synchronize(current_driver().stream_of(stream))
+    synchronize(current_context().stream_of(stream))
 
 
 def add_callback(stream: Any, callback: Callable[..., Any], arg: Any = None) -> None:
@@ -150,14 +150,14 @@ def add_callback(stream: Any, callback: Callable[..., Any], arg: Any = None) -> 
 
 @_call
 def cuEventRecord(event: int, stream: Any) -> None:
-    driver = current_driver()
-    driver.record(EVENTS[event].event, driver.stream_of(stream))
+    context = current_context()
+    context.record(EVENTS[event].event, context.stream_of(stream))
 
 
 @_call
 def cuStreamWaitEvent(stream: Any, event: int, flags: int) -> None:
-    driver = current_driver()
-    driver.wait(driver.stream_of(stream), EVENTS[event].event)
+    context = current_context()
+    context.wait(context.stream_of(stream), EVENTS[event].event)
 
 
 @_call
@@ -174,7 +174,7 @@ def cuEventElapsedTime(start: int, end: int) -> float:
     last = EVENTS[end]
     if first.event.seconds is None or last.event.seconds is None or not (first.has_timing and last.has_timing):
         raise error("CUDA_ERROR_INVALID_HANDLE", "cuEventElapsedTime")
-    if not (current_driver().has_finished(first.event) and current_driver().has_finished(last.event)):
+    if not (current_context().has_finished(first.event) and current_context().has_finished(last.event)):
         raise error("CUDA_ERROR_NOT_READY", "cuEventElapsedTime")
     return 1000 * (last.event.seconds - first.event.seconds)
 
@@ -186,7 +186,7 @@ def cuMemHostGetDevicePointer(host: int, flags: int) -> Any:
 
 @_call
 def cuPointerGetAttribute(attribute: object, pointer: Any) -> Any:
-    current_driver().device.memory.find(int(pointer), 0)
+    current_context().device.memory.find(int(pointer), 0)
     return pointer
 
 

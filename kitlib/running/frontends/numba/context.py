@@ -12,11 +12,11 @@ from weakref import WeakSet
 import numpy as np
 from numba.cuda.cudadrv import driver as numba_driver
 
+from kitlib.running.abi import properties
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
 from kitlib.running.cuda import limits
-from kitlib.running.cuda.current import current_driver, find_driver
-from kitlib.running.cuda.memory import Buffer, Kind, Memory, reserve
-from kitlib.running.frontends.cpp import properties
+from kitlib.running.cuda.current import current_context, find_context
+from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory, reserve
 from kitlib.running.frontends.numba import calls, host_arrays
 
 _event_handles = itertools.count(1)
@@ -35,13 +35,13 @@ class StandInDevice(numba_driver.Device):
         """Numba's own would ask the driver."""
 
     def __getattr__(self, attribute: str) -> Any:
-        driver = find_driver()
-        card = driver.card if driver else None
+        context = find_context()
+        gpu = context.gpu if context else None
         if attribute == "name":
-            return limits.figures_of(card).name
+            return limits.figures_of(gpu).name
         if not hasattr(numba_driver.binding.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{attribute}"):
             raise AttributeError(f"A CUDA device has no attribute {attribute}")
-        values = {name.upper(): value for name, value in properties.attributes(card).items()}
+        values = {name.upper(): value for name, value in properties.attributes(gpu).items()}
         # Numba compiles for this one, whatever the card.
         values["COMPUTECAPABILITYMAJOR"], values["COMPUTECAPABILITYMINOR"] = self.compute_capability
         return values.get(attribute.replace("MAXIMUM", "MAX").replace("_", ""), 0)
@@ -66,36 +66,36 @@ class StandInContext(numba_driver.Context):
         )
 
     def memalloc(self, bytesize: int) -> Any:
-        buffer = current_driver().allocate(bytesize)
+        buffer = current_context().allocate(bytesize)
         self._allocated.add(buffer)
         pointer = numba_driver.binding.CUdeviceptr(buffer.address)
         return numba_driver.MemoryPointer(self, pointer, bytesize, finalizer=self._finalizer(buffer))
 
     def memallocmanaged(self, bytesize: int, attach_global: bool = True) -> Any:
-        return self._mapped(current_driver().map(reserve(bytesize), Kind.MANAGED), None)
+        return self._mapped(current_context().map(reserve(bytesize), Kind.MANAGED), None)
 
     def memhostalloc(self, bytesize: int, mapped: bool = False, portable: bool = False, wc: bool = False) -> Any:
         host = np.zeros(bytesize, np.uint8)
         return self.mempin(host, host.ctypes.data, bytesize, mapped)
 
     def mempin(self, owner: object, pointer: int, size: int, mapped: bool = False) -> Any:
-        buffer = current_driver().map(calls.host_bytes(pointer, size), Kind.PINNED)
+        buffer = current_context().map(calls.host_bytes(pointer, size), Kind.PINNED)
         if mapped:
             return self._mapped(buffer, owner)
         host_arrays.UNMAPPED.add(buffer)
         # Its bytes go when their owner does, so this cannot be deferred.
-        free = partial(current_driver().device.memory.free, buffer)
+        free = partial(current_context().device.memory.free, buffer)
         return numba_driver.PinnedMemory(self, pointer, size, owner=owner, finalizer=free)
 
     def _mapped(self, buffer: Buffer, owner: object) -> Any:
         pointer = buffer.data.ctypes.data
         calls.BEING_MAPPED[pointer] = buffer
-        free = partial(current_driver().device.memory.free, buffer)
+        free = partial(current_context().device.memory.free, buffer)
         memory = numba_driver.MappedMemory(self, pointer, buffer.size, (owner, buffer.data), free)
         return numba_driver.MappedOwnedPointer(memory)
 
     def _finalizer(self, buffer: Buffer) -> Any:
-        return partial(self._free, current_driver().device.memory, buffer)
+        return partial(self._free, current_context().device.memory, buffer)
 
     def _free(self, memory: Memory, buffer: Buffer) -> None:
         """At once, unless `defer_cleanup` holds it back."""
@@ -118,14 +118,14 @@ class StandInContext(numba_driver.Context):
             self._clean_up()
 
     def get_memory_info(self) -> Any:
-        driver = current_driver()
-        total_bytes = limits.figures_of(driver.card).total_bytes
-        return numba_driver.MemoryInfo(driver.capacity.free_bytes(driver.card), total_bytes)
+        context = current_context()
+        total_bytes = limits.figures_of(context.gpu).total_bytes
+        return numba_driver.MemoryInfo(context.capacity.free_bytes(context.gpu), total_bytes)
 
     def create_stream(self) -> Any:
-        driver = current_driver()
-        handle = driver.create_stream().handle
-        forget = partial(driver.device.streams.pop, handle)
+        context = current_context()
+        handle = context.create_stream().handle
+        forget = partial(context.device.streams.pop, handle)
         return numba_driver.Stream(numba_driver.binding.CUstream(handle), finalizer=forget)
 
     def create_event(self, timing: bool = True) -> Any:
@@ -138,10 +138,10 @@ class StandInContext(numba_driver.Context):
 
     def reset(self) -> None:
         """Frees Numba's device arrays. Those in the host's memory stay, since NumPy still points at their bytes."""
-        driver = current_driver()
+        context = current_context()
         for buffer in sorted(self._allocated, key=lambda buffer: buffer.slot):
             if not buffer.freed:
-                driver.free(buffer)
+                context.free(buffer)
         self._allocated.clear()
 
     push = nothing

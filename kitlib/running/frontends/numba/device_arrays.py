@@ -12,8 +12,9 @@ from numba.cuda.cudadrv import devicearray
 from numba.cuda.cudadrv import driver as numba_driver
 
 from kitlib.running import frontends, session
-from kitlib.running.cuda import arrays, current
-from kitlib.running.cuda.arrays import DeviceArray
+from kitlib.running.cuda import current
+from kitlib.running.cuda.memory import arrays
+from kitlib.running.cuda.memory.arrays import DeviceArray
 from kitlib.running.frontends.numba.calls import freed_buffer_at, host_bytes, synchronize
 
 _array_core = devicearray.array_core
@@ -23,8 +24,8 @@ def _anywhere(method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         with ExitStack() as stack:
-            if not current.find_driver():
-                stack.enter_context(current.entered(session.new_driver(session.Settings())))
+            if not current.find_context():
+                stack.enter_context(current.entered(session.new_context(session.Settings())))
             stack.enter_context(frontends.installed())
             return method(*args, **kwargs)
 
@@ -50,20 +51,20 @@ def unchecked_core(array: Any) -> Any:
     """To learn a broadcast array's layout, Numba copies an element to the host and throws it away."""
     if 0 not in array.strides:
         return _array_core(array)
-    with current.entered(session.new_driver(session.Settings())):
+    with current.entered(session.new_context(session.Settings())):
         return _array_core(array)
 
 
 def as_argument(hint: Any, afterwards: list[Callable[[], object]], stream: Any = 0) -> Any:
     """What `_prepare_args` reads of an array. A host array is copied to the device and, `afterwards`, back."""
-    driver = current.current_driver()
+    context = current.current_context()
     array = hint.value
     if numba_driver.is_device_memory(array) or hasattr(array, "__cuda_array_interface__"):
         array, _ = devicearray.auto_device(array)
         address = numba_driver.device_pointer(array)
         # A freed array goes to the kernel, whose accesses to it are then findings.
         if address and not freed_buffer_at(address):
-            driver.device.memory.find(address, 0)
+            context.device.memory.find(address, 0)
         view = array
     else:
         if not isinstance(array, DeviceArray):
@@ -76,12 +77,12 @@ def as_argument(hint: Any, afterwards: list[Callable[[], object]], stream: Any =
 
 
 def _upload(hint: Any, afterwards: list[Callable[[], object]], stream: Any) -> DeviceArray:
-    driver = current.current_driver()
+    context = current.current_context()
     host = _record_view(hint.value) if isinstance(hint.value, np.void) else np.asarray(hint.value)
-    array = arrays.upload(driver.device, host, copies=getattr(hint, "copy_input", True))
+    array = arrays.upload(context.device, host, copies=getattr(hint, "copy_input", True))
 
     def copy_back() -> None:
-        synchronize(driver.stream_of(stream))
+        synchronize(context.stream_of(stream))
         arrays.download(array, host)
 
     if isinstance(hint, hints.Out):

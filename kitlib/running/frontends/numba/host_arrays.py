@@ -14,10 +14,10 @@ import numpy as np
 from numba.cuda import api
 from numpy.lib.array_utils import byte_bounds
 
-from kitlib.running.cuda.current import find_driver
-from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.footprints import Footprint
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.current import find_context
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.streams.footprints import Footprint
 
 _READING_FUNCTIONS = (np.allclose, np.array_equal, np.concatenate, np.copy, np.dot, np.sort, np.stack, np.where)
 _READING_METHODS = ("astype", "copy", "flatten", "item", "tobytes", "tolist")
@@ -38,13 +38,13 @@ def _plain(value: Any) -> Any:
 
 
 def _touch(array: Any, access: str, key: Any = ...) -> None:
-    driver = find_driver()
-    if not driver or not isinstance(array, np.ndarray) or not array.size:
+    context = find_context()
+    if not context or not isinstance(array, np.ndarray) or not array.size:
         return
-    for buffer in {footprint.buffer for footprint in driver.in_use()}:
+    for buffer in {footprint.buffer for footprint in context.in_use()}:
         if 0 <= array.ctypes.data - buffer.data.ctypes.data < buffer.size:
             _COPIED.pop(buffer, None)
-            driver.touch_from_host(_footprint(buffer, _plain(array), access, key))
+            context.touch_from_host(_footprint(buffer, _plain(array), access, key))
 
 
 def _footprint(buffer: Buffer, array: np.ndarray, access: str, key: Any) -> Footprint:
@@ -137,9 +137,9 @@ _COPIED: dict[Buffer, dict[int, np.ndarray]] = {}
 """For each pinned buffer with pending copies, the bytes that each left there, by their offset."""
 
 
-def remember_copy(driver: Driver, address: int, size: int) -> None:
+def remember_copy(context: Context, address: int, size: int) -> None:
     """To be called after an asynchronous copy from or to this address."""
-    buffer, start = driver.device.memory.find(address, size)
+    buffer, start = context.device.memory.find(address, size)
     if buffer not in UNMAPPED:
         return
     others = _COPIED.get(buffer, {}).items()
@@ -147,14 +147,14 @@ def remember_copy(driver: Driver, address: int, size: int) -> None:
     _COPIED[buffer][start] = buffer.data[start : start + size].copy()
 
 
-def check_copies(driver: Driver) -> None:
+def check_copies(context: Context) -> None:
     """To be called before the host waits. Reports the bytes that have changed under a pending copy."""
-    in_use = {footprint.buffer for footprint in driver.in_use()} if _COPIED else set()
+    in_use = {footprint.buffer for footprint in context.in_use()} if _COPIED else set()
     for buffer in _COPIED.keys() - in_use:
         del _COPIED[buffer]
     for buffer, copies in _COPIED.items():
         for start, data in copies.items():
             now = buffer.data[start : start + len(data)]
             if (changed := now != data).any():
-                driver.touch_from_host(_Scattered(buffer, "write", start, start + len(data), changed))
+                context.touch_from_host(_Scattered(buffer, "write", start, start + len(data), changed))
                 data[:] = now

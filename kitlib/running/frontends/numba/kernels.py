@@ -9,10 +9,10 @@ from typing import Any
 from kitlib.errors import NotCheckedError
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY, compile_cuda
 from kitlib.running.cuda import exceptions
-from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.exceptions import Exceptions
-from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.sources import LOCAL_ARRAY, PythonSource, enclosing_function
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.modules.sources import LOCAL_ARRAY, PythonSource, enclosing_function
 from kitlib.running.frontends.numba import recipes
 from kitlib.running.places import Place, python_file_name
 
@@ -24,7 +24,7 @@ _ARRAY_SYMBOLS = {
 _LINKED_KINDS = {"CUSource": ".cu", "PTXSource": ".ptx"}
 
 
-def from_numba(driver: Driver, compiled: Any, function: Any) -> Kernel:
+def from_numba(context: Context, compiled: Any, function: Any) -> Kernel:
     """`compiled` is one of the overloads of the Python `function`."""
     # Not at the top, since numba-cuda-mlir uses `array_names` and needs no numba-cuda.
     from kitlib.running.frontends.numba.checked_build import checked_ptx, compile_llvm
@@ -43,7 +43,7 @@ def from_numba(driver: Driver, compiled: Any, function: Any) -> Kernel:
 
     if checked := checked_ptx(library):
         source.compile_plain = compile_plain
-    module = driver.load([*checked, *linked] if checked else compile_plain(), source)
+    module = context.load([*checked, *linked] if checked else compile_plain(), source)
     kernel = module[compiled.entry_name]
     kernel.name = function.__name__
     kernel.recipe = {"frontend": "numba", "arguments": [recipes.describe(kind) for kind in compiled.argument_types]}

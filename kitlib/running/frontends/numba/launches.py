@@ -20,9 +20,9 @@ from kitlib.errors import KitlibError, NotCheckedError
 from kitlib.reference import gpus
 from kitlib.running import tracebacks
 from kitlib.running.cuda import arguments, limits
-from kitlib.running.cuda.current import current_driver
-from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.run_log import Launched
 from kitlib.running.findings.facts import Finding
 from kitlib.running.frontends.numba import recipes, recompiling
@@ -57,7 +57,7 @@ def _note_line(error: NumbaError) -> None:
 
 
 def launch(compiled: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 0, sharedmem: int = 0) -> None:
-    driver = current_driver()
+    context = current_context()
     # An overload knows neither its options nor, if it is from the disk cache, its function. Its dispatcher does.
     owner: Any = sys._getframe(1).f_locals.get("self")
     function = getattr(compiled, "py_func", None) or owner.py_func
@@ -72,21 +72,21 @@ def launch(compiled: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 
         compiled._prepare_args(kind, value, stream, afterwards, values)
         names += [name] * (len(values) - len(names))
     values = [value.value if isinstance(value, ctypes._SimpleCData) else value for value in values]
-    launched = driver.launch(
+    launched = context.launch(
         kernel,
         griddim,
         blockdim,
-        *arguments.pack(driver.device.memory, kernel, values, names),
+        *arguments.pack(context.device.memory, kernel, values, names),
         shared=sharedmem,
-        stream=driver.stream_of(stream),
+        stream=context.stream_of(stream),
         shared_limit=limits.DEFAULT_SHARED_BYTES,
     )
     if not noted:
-        driver.report(_unchecked_note(launched), launched.launch)
+        context.report(_unchecked_note(launched), launched.launch)
     if compiled.debug:
         # Numba waits for the launch, to read what it raised.
-        driver.synchronize(driver.stream_of(stream))
-        if driver.raises and launched.result.exception_code:
+        context.synchronize(context.stream_of(stream))
+        if context.raises and launched.result.exception_code:
             _raise_exception(launched, compiled)
     for finish in afterwards:
         finish()
@@ -96,19 +96,19 @@ def threads_for_all(for_all: Any, specialised: Any) -> int:
     """The largest block that the kernel's launch bound and its registers allow."""
     if for_all.thread_per_block:
         return int(for_all.thread_per_block)
-    driver = current_driver()
+    context = current_context()
     kernel = _kernel_of(next(iter(specialised.overloads.values())), specialised.py_func)
-    allowed = gpus.limits(limits.figures_of(driver.card).compute_capability)
-    most = gpus.largest_block(allowed, driver.backend.registers(kernel, driver.card) or 0)
+    allowed = gpus.limits(limits.figures_of(context.gpu).compute_capability)
+    most = gpus.largest_block(allowed, context.backend.registers(kernel, context.gpu) or 0)
     return min(most, math.prod(kernel.entry.bounds.get("maxntid", [most])))
 
 
 def cooperative_blocks(compiled: Any, blockdim: Any, dynsmemsize: int = 0) -> int:
-    driver = current_driver()
+    context = current_context()
     kernel = _kernel_of(compiled, getattr(compiled, "py_func", cooperative_blocks))
     threads = math.prod(np.atleast_1d(blockdim).tolist())
-    registers = driver.backend.registers(kernel, driver.card)
-    return limits.resident_blocks(driver.card, threads, kernel.static_shared_bytes + dynsmemsize, registers)
+    registers = context.backend.registers(kernel, context.gpu)
+    return limits.resident_blocks(context.gpu, threads, kernel.static_shared_bytes + dynsmemsize, registers)
 
 
 def _noted_twin(compiled: Any, owner: Any) -> Any | None:
@@ -131,13 +131,13 @@ def _unchecked_note(launched: Launched) -> Finding:
 
 
 def _kernel_of(compiled: Any, function: Any) -> Kernel:
-    driver = current_driver()
-    with driver.device.lock:
+    context = current_context()
+    with context.device.lock:
         if compiled not in _kernels:
             try:
-                _kernels[compiled] = from_numba(driver, compiled, function)
+                _kernels[compiled] = from_numba(context, compiled, function)
             except NotCheckedError as error:
-                raise driver.refuse(str(error)) from None
+                raise context.refuse(str(error)) from None
         return _kernels[compiled]
 
 
@@ -152,7 +152,7 @@ def _raise_exception(launched: Launched, compiled: Any) -> None:
     raise error(": ".join([who, *map(str, (details or ())[:1])]))
 
 
-def recompile(driver: Driver, function: Any, recipe: dict[str, Any]) -> Kernel:
+def recompile(context: Context, function: Any, recipe: dict[str, Any]) -> Kernel:
     """The function under `@cuda.jit`, compiled for the arguments of a recorded launch."""
     signature = tuple(recipes.rebuild(description) for description in recipe.get("arguments", ()))
     if len(signature) != len(inspect.signature(function.py_func).parameters):

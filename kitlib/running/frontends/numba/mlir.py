@@ -16,38 +16,38 @@ from numba_cuda_mlir.runtime_errors import ErrorCode
 from kitlib.errors import KitlibError
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
 from kitlib.running.cuda import arguments, exceptions
-from kitlib.running.cuda.arrays import DeviceArray
-from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.sources import PythonSource
+from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.memory.arrays import DeviceArray
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.modules.sources import PythonSource
 from kitlib.running.frontends.numba.kernels import array_names
 
 _ERROR_VARIABLE = "__numba_cuda_mlir_error_code"
 _kernels: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], Kernel]] = weakref.WeakKeyDictionary()
 
 
-def launch(driver: Driver, dispatcher: Any, grid: Any, block: Any, shared: int, args: Sequence[Any]) -> None:
+def launch(context: Context, dispatcher: Any, grid: Any, block: Any, shared: int, args: Sequence[Any]) -> None:
     declared = list(inspect.signature(dispatcher.py_func).parameters)
     if len(args) != len(declared):
         raise KitlibError(f"{dispatcher.py_func.__name__} takes {len(declared)} arguments, not {len(args)}")
-    named = [(name, value) for name, arg in zip(declared, args, strict=True) for value in _flatten(driver, name, arg)]
+    named = [(name, value) for name, arg in zip(declared, args, strict=True) for value in _flatten(context, name, arg)]
     signature = tuple(typeof(arg.view if isinstance(arg, DeviceArray) else arg) for arg in args)
     overloads = _kernels.setdefault(dispatcher, {})
     if signature not in overloads:
-        overloads[signature] = _compile(driver, dispatcher, signature)
+        overloads[signature] = _compile(context, dispatcher, signature)
     kernel = overloads[signature]
-    packed = arguments.pack(driver.device.memory, kernel, [value for _, value in named], [name for name, _ in named])
-    driver.launch(kernel, grid, block, *packed, shared=shared)
+    packed = arguments.pack(context.device.memory, kernel, [value for _, value in named], [name for name, _ in named])
+    context.launch(kernel, grid, block, *packed, shared=shared)
 
 
-def _compile(driver: Driver, dispatcher: Any, signature: tuple[Any, ...]) -> Kernel:
+def _compile(context: Context, dispatcher: Any, signature: tuple[Any, ...]) -> Kernel:
     function = dispatcher.py_func
     options = {name: dispatcher.targetoptions.get(name) for name in ("debug", "fastmath", "opt", "launch_bounds")}
-    context = SimpleNamespace(device=SimpleNamespace(id=0, compute_capability=COMPUTE_CAPABILITY))
-    with mock.patch.object(devices._runtime, "get_or_create_context", return_value=context):
+    stand_in = SimpleNamespace(device=SimpleNamespace(id=0, compute_capability=COMPUTE_CAPABILITY))
+    with mock.patch.object(devices._runtime, "get_or_create_context", return_value=stand_in):
         ptx, _ = cuda.compile_ptx(function, signature, cc=COMPUTE_CAPABILITY, lineinfo=not options["debug"], **options)
     source = PythonSource()
-    kernel = driver.load([ptx], source)[None]
+    kernel = context.load([ptx], source)[None]
     kernel.name = function.__name__
     symbols = sorted((variable.name for variable in kernel.reach.variables), key=lambda name: (len(name), name))
     source.variable_names = array_names(function, symbols)
@@ -58,10 +58,10 @@ def _compile(driver: Driver, dispatcher: Any, signature: tuple[Any, ...]) -> Ker
     return kernel
 
 
-def _flatten(driver: Driver, name: str, argument: Any) -> list[Any]:
+def _flatten(context: Context, name: str, argument: Any) -> list[Any]:
     """An array is an MLIR memref: two pointers, an offset, then its shape and strides in elements."""
     if isinstance(argument, tuple):
-        return [value for part in argument for value in _flatten(driver, name, part)]
+        return [value for part in argument for value in _flatten(context, name, part)]
     if isinstance(argument, DeviceArray) and not argument.dtype.fields:
         view = argument.view
         address = argument.buffer.address
@@ -70,4 +70,4 @@ def _flatten(driver: Driver, name: str, argument: Any) -> list[Any]:
         return [np.asarray(argument).tobytes()]
     if isinstance(argument, int | float | np.number | np.bool_):
         return [argument]
-    raise driver.refuse(f"{name}: a numba-cuda-mlir kernel can be given numbers, tuples and plain NumPy arrays only")
+    raise context.refuse(f"{name}: a numba-cuda-mlir kernel can be given numbers, tuples and plain NumPy arrays only")

@@ -12,8 +12,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.memory import reserve
+from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.memory.buffers import reserve
 from kitlib.running.cuda.tensors import Layout
 from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.frontends.pytorch import storages
@@ -74,16 +74,16 @@ class Operations(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        driver = storages.engine_driver()
+        context = storages.engine_context()
         with torch._C.DisableTorchFunction():
-            if not driver:
+            if not context:
                 return operation(*args, **kwargs)
             # Inference mode hands over whole what is otherwise split into simpler operations first.
             if operation.namespace == "aten" and _is_composite(operation):
                 with self:
                     return operation._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
             if operation.namespace in ("aten", "prim"):
-                return _run(driver, operation, args, kwargs)
+                return _run(context, operation, args, kwargs)
             has_cuda_code = is_on_device([args, kwargs]) and operation.has_kernel_for_dispatch_key(_KEYS.CUDA)
         # The user's own operator runs Python code, which may make tensors and launch kernels.
         with self._standing_in():
@@ -97,45 +97,45 @@ def _is_composite(operation: Any) -> bool:
     return bool(has_code(_KEYS.CompositeImplicitAutograd) and not has_code(_KEYS.CPU))
 
 
-def _run(driver: Driver, operation: Any, args: Any, kwargs: Any) -> Any:
+def _run(context: Context, operation: Any, args: Any, kwargs: Any) -> Any:
     name = operation.overloadpacket.__name__
     if operation.is_view or torch.Tag.inplace_view in operation.tags:
         return operation(*args, **kwargs)
     inputs = list(tensors_in([args, kwargs]))
     side = _WANTED.get() or _side_of(inputs)
     if name in _EMPTY and side == DEVICE:
-        return _empty(driver, operation, args, kwargs)
+        return _empty(context, operation, args, kwargs)
     parameters = operation._schema.arguments
     values = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
     has_device_input = is_on_device(inputs)
     if has_device_input:
-        driver.note_once(Reason.RAN_ON_HOST, _NOTE)
+        context.note_once(Reason.RAN_ON_HOST, _NOTE)
         if _reads_everything(operation, name) or (name in _COPIES and side == HOST):
             for tensor in _inputs_read(parameters, values):
-                check_written(driver, tensor, COPY_TO_HOST if name in _COPIES else f"PyTorch's {name}")
+                check_written(context, tensor, COPY_TO_HOST if name in _COPIES else f"PyTorch's {name}")
     result = operation(*args, **kwargs)
     changed = [values.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
     if name == "copy_":
-        _note_copy(driver, values["self"], values["src"])
+        _note_copy(context, values["self"], values["src"])
     elif has_device_input:
         for tensor in tensors_in(changed):
-            _note_write(driver, tensor, operation, values)
+            _note_write(context, tensor, operation, values)
     given = [tensor.untyped_storage() for tensor in inputs]
     for tensor in tensors_in(result):
         if tensor.untyped_storage() not in given:
-            _place(driver, tensor, side, _inherited_flags(driver, operation, args) if side == DEVICE else None)
+            _place(context, tensor, side, _inherited_flags(context, operation, args) if side == DEVICE else None)
     return result
 
 
-def _inherited_flags(driver: Driver, operation: Any, args: Any) -> np.ndarray | None:
+def _inherited_flags(context: Context, operation: Any, args: Any) -> np.ndarray | None:
     """Which elements of the result count as written; None if all do."""
     name = operation.overloadpacket.__name__
     if name in _COPIES:
-        return written_elements(driver, args[0])
+        return written_elements(context, args[0])
     if name not in _REARRANGEMENTS:
         return None
     parts = list(tensors_in(args[0]))
-    flags = [written_elements(driver, part) for part in parts]
+    flags = [written_elements(context, part) for part in parts]
     if all(each is None for each in flags):
         return None
     # The same operation on booleans shows where they go.
@@ -159,7 +159,7 @@ def _side_of(inputs: list[torch.Tensor]) -> torch.device | None:
     return HOST if all(map(storages.is_left_on_host, inputs)) else None
 
 
-def _empty(driver: Driver, operation: Any, args: Any, kwargs: Any) -> torch.Tensor:
+def _empty(context: Context, operation: Any, args: Any, kwargs: Any) -> torch.Tensor:
     """Zeros, so that a run repeats, which count as never written."""
     outline = operation(*args, **kwargs | {"device": "meta"})
     size = outline.untyped_storage().nbytes()
@@ -169,31 +169,31 @@ def _empty(driver: Driver, operation: Any, args: Any, kwargs: Any) -> torch.Tens
     else:
         tensor = operation(*args, **kwargs)
         tensor.untyped_storage().fill_(0)
-    storages.buffer_of(driver, tensor, is_written=False)
+    storages.buffer_of(context, tensor, is_written=False)
     return tensor
 
 
-def _place(driver: Driver, tensor: torch.Tensor, side: torch.device | None, flags: np.ndarray | None) -> None:
+def _place(context: Context, tensor: torch.Tensor, side: torch.device | None, flags: np.ndarray | None) -> None:
     if side == DEVICE:
-        storages.buffer_of(driver, tensor, is_written=flags is None)
-        mark_written(driver, tensor, flags)
+        storages.buffer_of(context, tensor, is_written=flags is None)
+        mark_written(context, tensor, flags)
     elif side == HOST:
         storages.leave_on_host(tensor)
 
 
-def _note_copy(driver: Driver, target: torch.Tensor, source: torch.Tensor) -> None:
+def _note_copy(context: Context, target: torch.Tensor, source: torch.Tensor) -> None:
     # For a gradient or a deep copy, PyTorch makes a tensor like another, on what it takes for the CPU, and fills it.
     follows_source = _WANTED.get() is None and is_on_device(source) and not storages.is_left_on_host(target)
     if follows_source:
         is_filled_whole = target.nbytes == target.untyped_storage().nbytes()
-        storages.buffer_of(driver, target, is_written=not is_filled_whole)
+        storages.buffer_of(context, target, is_written=not is_filled_whole)
     if is_on_device(target):
-        mark_written(driver, target, written_elements(driver, source))
+        mark_written(context, target, written_elements(context, source))
     else:
-        check_written(driver, source, COPY_TO_HOST)
+        check_written(context, source, COPY_TO_HOST)
 
 
-def _note_write(driver: Driver, tensor: torch.Tensor, operation: Any, values: dict[str, Any]) -> None:
+def _note_write(context: Context, tensor: torch.Tensor, operation: Any, values: dict[str, Any]) -> None:
     if not is_on_device(tensor) and storages.is_left_on_host(tensor):
         return
     name = operation.overloadpacket.__name__
@@ -201,14 +201,14 @@ def _note_write(driver: Driver, tensor: torch.Tensor, operation: Any, values: di
     if _accumulates(name, values):
         return
     is_indexed = name in _INDEXED_WRITES and "reduce" not in values
-    if not is_indexed or storages.buffer_of(driver, tensor).written is None:
-        mark_written(driver, tensor)
+    if not is_indexed or storages.buffer_of(context, tensor).written is None:
+        mark_written(context, tensor)
         return
     # The same operation on booleans shows which elements it writes.
     chosen = torch.from_numpy(reserve(tensor.numel())).view(torch.bool).view(tensor.shape)
     truths = {key: _true_like(value) for key, value in values.items() if key in _WRITTEN_VALUES}
     operation(*(values | truths | {"self": chosen}).values())
-    mark_written(driver, tensor, chosen.numpy())
+    mark_written(context, tensor, chosen.numpy())
 
 
 def _accumulates(name: str, values: dict[str, Any]) -> bool:
@@ -225,14 +225,14 @@ def _reads_everything(operation: Any, name: str) -> bool:
     return name in _WHOLE_READS or any(tag.name in ("pointwise", "reduction") for tag in operation.tags)
 
 
-def check_written(driver: Driver, tensor: torch.Tensor, reader: str) -> None:
+def check_written(context: Context, tensor: torch.Tensor, reader: str) -> None:
     """Reports the elements that nothing has written, once for each buffer and line."""
-    flags = written_elements(driver, tensor)
+    flags = written_elements(context, tensor)
     if flags is None:
         return
-    buffer = storages.buffer_of(driver, tensor)
-    trace = Trace.on_host(driver.host_stack())
-    if not driver.log.is_news((buffer, trace.place)):
+    buffer = storages.buffer_of(context, tensor)
+    trace = Trace.on_host(context.host_stack())
+    if not context.log.is_news((buffer, trace.place)):
         return
     count = flags.size - int(np.count_nonzero(flags))
     indices = [int(index) for index in np.unravel_index(flags.argmin(), flags.shape)]
@@ -242,4 +242,4 @@ def check_written(driver: Driver, tensor: torch.Tensor, reader: str) -> None:
         message += f", the first at {indices} of the shape {layout.shape}"
     access = Access("read", count * layout.element_bytes, "global", Target.of(buffer), layout.offset_of(indices))
     columns = layout.columns(indices)
-    driver.report(Finding("uninitialized_read", message, trace, "initcheck", access=access, columns=columns))
+    context.report(Finding("uninitialized_read", message, trace, "initcheck", access=access, columns=columns))

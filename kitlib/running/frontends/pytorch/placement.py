@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device as default_device
 
-from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.context import Context
 from kitlib.running.frontends.pytorch import array_interface, operations, storages, torch_cuda
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
 
@@ -18,13 +18,13 @@ def _getter(name: str) -> Any:
 
 
 _ANSWERS: dict[Any, Callable[..., Any]] = {
-    _getter("device"): lambda driver, tensor: DEVICE,
-    _getter("is_cuda"): lambda driver, tensor: True,
-    _getter("is_cpu"): lambda driver, tensor: False,
+    _getter("device"): lambda context, tensor: DEVICE,
+    _getter("is_cuda"): lambda context, tensor: True,
+    _getter("is_cpu"): lambda context, tensor: False,
     _getter("__cuda_array_interface__"): array_interface.of_tensor,
-    Tensor.get_device: lambda driver, tensor: 0,
+    Tensor.get_device: lambda context, tensor: 0,
     Tensor.data_ptr: storages.address_of,
-    Tensor.record_stream: lambda driver, tensor, stream: None,
+    Tensor.record_stream: lambda context, tensor, stream: None,
 }
 """For a tensor on the device."""
 _CONVERSIONS = (torch.as_tensor, torch.asarray)
@@ -38,32 +38,32 @@ class Placement(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        driver = storages.engine_driver()
-        if driver and function is torch.device and args and isinstance(args[0], int):
+        context = storages.engine_context()
+        if context and function is torch.device and args and isinstance(args[0], int):
             # A bare number means the machine's accelerator, of which PyTorch knows none.
             args = ("cuda", *args)
-        if not driver or function is torch.device or function in _BACKWARD:
+        if not context or function is torch.device or function in _BACKWARD:
             return function(*args, **kwargs)
         if function in _ANSWERS and is_on_device(args[0]):
-            return _ANSWERS[function](driver, *args, **kwargs)
+            return _ANSWERS[function](context, *args, **kwargs)
         if function in _CONVERSIONS and args and array_interface.is_foreign(args[0]):
-            args = (array_interface.as_tensor(driver, args[0]), *args[1:])
+            args = (array_interface.as_tensor(context, args[0]), *args[1:])
         if move := _MOVES.get(function):
-            return move(driver, *args, **kwargs)
+            return move(context, *args, **kwargs)
         if function is Tensor.__format__ and args[0].dim() and not args[1]:
             function = Tensor.__repr__
             args = args[:1]
         if function in _AWAITED and is_on_device(args):
-            torch_cuda.wait_for_current_stream(driver)
+            torch_cuda.wait_for_current_stream(context)
             if function in _READ_BY_HOST:
-                operations.check_written(driver, args[0], operations.COPY_TO_HOST)
+                operations.check_written(context, args[0], operations.COPY_TO_HOST)
             if function is Tensor.__repr__:
                 with self:
                     return torch._tensor_str._str(*args, **kwargs)
-        return _call(driver, function, args, kwargs)
+        return _call(context, function, args, kwargs)
 
 
-def _call(driver: Driver, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+def _call(context: Context, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     named = kwargs.get("device")
     if named is None and function in default_device._device_constructors():
         named = default_device.CURRENT_DEVICE
@@ -80,16 +80,16 @@ def _call(driver: Driver, function: Any, args: Any, kwargs: dict[str, Any]) -> A
         result = function(*args, **kwargs)
     if function in (torch.tensor, Tensor.new_tensor):
         # These fill their result unseen.
-        return _settled(driver, result, side)
+        return _settled(context, result, side)
     if function in _CONVERSIONS:
-        return _moved(driver, result, side)
+        return _moved(context, result, side)
     return result
 
 
-def _settled(driver: Driver, tensor: Tensor, side: torch.device) -> Tensor:
+def _settled(context: Context, tensor: Tensor, side: torch.device) -> Tensor:
     for each in tensors_in(tensor):
         if side == DEVICE:
-            storages.buffer_of(driver, each)
+            storages.buffer_of(context, each)
         else:
             storages.leave_on_host(each)
     return tensor
@@ -108,23 +108,23 @@ def _side_named(device: Any) -> torch.device | None:
     return HOST if named.type == "cpu" else None
 
 
-def _to(driver: Driver, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+def _to(context: Context, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     """Its forms are `to(dtype)`, `to(device, dtype)` and `to(other)`, each with `non_blocking` and `copy` after it."""
     side = _side_named(args[0] if args else kwargs.get("device"))
     if side is None:
-        return _call(driver, Tensor.to, (tensor, *args), kwargs)
+        return _call(context, Tensor.to, (tensor, *args), kwargs)
     if not args:
         kwargs["device"] = HOST
     elif not isinstance(args[0], Tensor):
         args = (HOST, *args[1:])
-    return _moved(driver, tensor, side, *args, **kwargs)
+    return _moved(context, tensor, side, *args, **kwargs)
 
 
-def _moved(driver: Driver, tensor: Tensor, side: torch.device, /, *args: Any, **kwargs: Any) -> Tensor:
+def _moved(context: Context, tensor: Tensor, side: torch.device, /, *args: Any, **kwargs: Any) -> Tensor:
     """The other arguments are those of `Tensor.to`. A tensor that changes sides is copied, and so is its gradient."""
     origin = DEVICE if is_on_device(tensor) else HOST
     if origin == DEVICE and side == HOST:
-        torch_cuda.wait_for_current_stream(driver)
+        torch_cuda.wait_for_current_stream(context)
     with operations.wanting(side):
         result = tensor.to(*args, **kwargs)
         if side == origin:
@@ -137,20 +137,20 @@ def _moved(driver: Driver, tensor: Tensor, side: torch.device, /, *args: Any, **
 
 
 def _sent_back(gradient: Tensor | None, origin: torch.device) -> Tensor | None:
-    return gradient.to(origin) if gradient is not None and storages.engine_driver() else gradient
+    return gradient.to(origin) if gradient is not None and storages.engine_context() else gradient
 
 
-def _cuda(driver: Driver, tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Tensor:
-    return _to(driver, tensor, DEVICE if device is None else device, **options)
+def _cuda(context: Context, tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Tensor:
+    return _to(context, tensor, DEVICE if device is None else device, **options)
 
 
-def _type(driver: Driver, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+def _type(context: Context, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     """With no argument it gives a name, such as `torch.cuda.FloatTensor`."""
-    result = _call(driver, Tensor.type, (tensor, *args), kwargs)
+    result = _call(context, Tensor.type, (tensor, *args), kwargs)
     return result.replace("torch.", "torch.cuda.") if isinstance(result, str) and is_on_device(tensor) else result
 
 
-def _deep_copy(driver: Driver, tensor: Tensor, memo: dict[int, Any]) -> Tensor:
+def _deep_copy(context: Context, tensor: Tensor, memo: dict[int, Any]) -> Tensor:
     """PyTorch copies the whole storage into a new one. With no side wanted, that copy follows its source."""
     with operations.wanting(None):
         return tensor.__deepcopy__(memo)
@@ -159,9 +159,9 @@ def _deep_copy(driver: Driver, tensor: Tensor, memo: dict[int, Any]) -> Tensor:
 _MOVES: dict[Any, Callable[..., Any]] = {
     Tensor.to: _to,
     Tensor.cuda: _cuda,
-    Tensor.cpu: lambda driver, tensor, **options: _to(driver, tensor, HOST, **options),
+    Tensor.cpu: lambda context, tensor, **options: _to(context, tensor, HOST, **options),
     Tensor.type: _type,
-    Tensor.type_as: lambda driver, tensor, other: _to(driver, tensor, other),
+    Tensor.type_as: lambda context, tensor, other: _to(context, tensor, other),
     Tensor.__deepcopy__: _deep_copy,
-    Tensor.pin_memory: lambda driver, tensor: tensor.clone(),
+    Tensor.pin_memory: lambda context, tensor: tensor.clone(),
 }

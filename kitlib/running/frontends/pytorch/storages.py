@@ -9,8 +9,8 @@ import numpy as np
 import torch
 
 from kitlib.running.cuda import current
-from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.memory import Buffer, Kind
+from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
 
 DEVICE = torch.device("cuda", 0)
 HOST = torch.device("cpu")
@@ -20,10 +20,10 @@ _owners: weakref.WeakKeyDictionary[torch.UntypedStorage, object] = weakref.WeakK
 _left_on_host: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 
-def engine_driver() -> Driver | None:
-    """The current Driver, unless it has a real card, for which nothing need stand in."""
-    driver = current.find_driver()
-    return driver if driver and driver.log.origin == "cpu" else None
+def engine_context() -> Context | None:
+    """The current Context, unless it has a real card, for which nothing need stand in."""
+    context = current.find_context()
+    return context if context and context.log.origin == "cpu" else None
 
 
 def tensors_in(value: Any) -> Iterator[torch.Tensor]:
@@ -66,13 +66,13 @@ def leave_on_host(tensor: torch.Tensor) -> None:
     _left_on_host.add(tensor.untyped_storage())
 
 
-def buffer_of(driver: Driver, tensor: torch.Tensor, *, is_written: bool = True) -> Buffer:
+def buffer_of(context: Context, tensor: torch.Tensor, *, is_written: bool = True) -> Buffer:
     """The tensor is on the device from now on. `is_written` is for one that was not there yet."""
     storage = tensor.untyped_storage()
     known = _buffers.get(storage)
     if known and known.size == storage.nbytes() and (not known.size or known.data.ctypes.data == storage.data_ptr()):
         return known
-    memory = driver.device.memory
+    memory = context.device.memory
     buffer = memory.map(_bytes_of(storage), Kind.DEVICE, is_written=is_written and not known)
     if known:
         # A storage that is resized gets new bytes, here as on a card. Those that it gains are unwritten.
@@ -81,7 +81,7 @@ def buffer_of(driver: Driver, tensor: torch.Tensor, *, is_written: bool = True) 
     _buffers[storage] = buffer
     _left_on_host.discard(storage)
     weakref.finalize(storage, memory.free, buffer).atexit = False
-    return driver.admit(buffer)
+    return context.admit(buffer)
 
 
 def _keep_marks(old: Buffer, new: Buffer) -> None:
@@ -100,9 +100,9 @@ def borrow(buffer: Buffer, owner: object) -> torch.UntypedStorage:
     return storage
 
 
-def address_of(driver: Driver, tensor: torch.Tensor) -> int:
+def address_of(context: Context, tensor: torch.Tensor) -> int:
     """Of its first element, on the device. As in PyTorch, a tensor with no elements has none."""
-    return buffer_of(driver, tensor).address + start_of(tensor) if tensor.numel() else 0
+    return buffer_of(context, tensor).address + start_of(tensor) if tensor.numel() else 0
 
 
 def start_of(tensor: torch.Tensor) -> int:

@@ -10,10 +10,11 @@ from weakref import WeakKeyDictionary
 import torch
 
 from kitlib.reference import gpus
-from kitlib.running.cuda import limits, streams
-from kitlib.running.cuda.current import current_driver
-from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda import limits
+from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.run_log import Allocated, Freed, Log
+from kitlib.running.cuda.streams import order as streams
 from kitlib.running.frontends.pytorch.storages import DEVICE
 from kitlib.units import MIB, format_bytes
 
@@ -27,7 +28,7 @@ class Stream:
     device = DEVICE
 
     def __init__(self, device: Any = None, priority: int = 0, *, stream: streams.Stream | None = None) -> None:
-        self._stream = stream or current_driver().create_stream(is_blocking=False)
+        self._stream = stream or current_context().create_stream(is_blocking=False)
         self.cuda_stream = self._stream.handle
         self.priority = priority
         self._before: list[Stream] = []
@@ -44,7 +45,7 @@ class Stream:
         set_stream(self._before.pop())
 
     def synchronize(self) -> None:
-        current_driver().synchronize(self._stream)
+        current_context().synchronize(self._stream)
 
     def query(self) -> bool:
         self.synchronize()
@@ -63,7 +64,7 @@ class Stream:
         return event
 
     def wait_event(self, event: "Event") -> None:
-        current_driver().wait(self._stream, event._event)
+        current_context().wait(self._stream, event._event)
 
     def wait_stream(self, stream: "Stream") -> None:
         self.wait_event(stream.record_event())
@@ -73,7 +74,7 @@ class ExternalStream(Stream):
     """Another library's stream, such as Numba's, by its handle."""
 
     def __init__(self, stream_ptr: int, device: Any = None) -> None:
-        super().__init__(stream=current_driver().stream_of(stream_ptr))
+        super().__init__(stream=current_context().stream_of(stream_ptr))
 
 
 class Event:
@@ -84,14 +85,14 @@ class Event:
         self._seconds = 0.0
 
     def record(self, stream: Stream | None = None) -> None:
-        current_driver().record(self._event, (stream or current_stream())._stream)
+        current_context().record(self._event, (stream or current_stream())._stream)
         self._seconds = time.perf_counter()
 
     def wait(self, stream: Stream | None = None) -> None:
         (stream or current_stream()).wait_event(self)
 
     def synchronize(self) -> None:
-        current_driver().synchronize(self._event)
+        current_context().synchronize(self._event)
 
     def query(self) -> bool:
         self.synchronize()
@@ -114,15 +115,15 @@ def set_stream(stream: Stream) -> None:
     _CURRENT_STREAM.set(stream)
 
 
-def wait_for_current_stream(driver: Driver) -> None:
+def wait_for_current_stream(context: Context) -> None:
     """As PyTorch does before it gives the host a tensor's values."""
-    driver.synchronize(current_stream()._stream)
+    context.synchronize(current_stream()._stream)
 
 
 def check_device(device: Any) -> None:
     index = device if device is None or isinstance(device, int) else torch.device(device).index
     if index is not None and index > 0:
-        raise current_driver().refuse(f"The code uses the device cuda:{index}, and kitlib stands in for one card only")
+        raise current_context().refuse(f"The code uses the device cuda:{index}, and kitlib stands in for one card only")
 
 
 class OnDevice(AbstractContextManager[None]):
@@ -138,15 +139,15 @@ class OnDevice(AbstractContextManager[None]):
 
 def get_device_properties(device: Any = None) -> SimpleNamespace:
     check_device(device)
-    card = limits.figures_of(current_driver().card)
-    allowed = gpus.limits(card.compute_capability)
-    major, minor = map(int, card.compute_capability.split("."))
+    gpu = limits.figures_of(current_context().gpu)
+    allowed = gpus.limits(gpu.compute_capability)
+    major, minor = map(int, gpu.compute_capability.split("."))
     return SimpleNamespace(
-        name=card.name,
+        name=gpu.name,
         major=major,
         minor=minor,
-        total_memory=card.total_bytes,
-        multi_processor_count=card.sm_count,
+        total_memory=gpu.total_bytes,
+        multi_processor_count=gpu.sm_count,
         warp_size=gpus.WARP_SIZE,
         max_threads_per_block=allowed.threads_per_block,
         max_threads_per_multi_processor=allowed.threads_per_multiprocessor,
@@ -166,8 +167,8 @@ def get_device_capability(device: Any = None) -> tuple[int, int]:
 
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
-    driver = current_driver()
-    return driver.capacity.free_bytes(driver.card), get_device_properties(device).total_memory
+    context = current_context()
+    return context.capacity.free_bytes(context.gpu), get_device_properties(device).total_memory
 
 
 _peak_starts: WeakKeyDictionary[Log, int] = WeakKeyDictionary()
@@ -175,16 +176,16 @@ _peak_starts: WeakKeyDictionary[Log, int] = WeakKeyDictionary()
 
 
 def reset_peak_memory_stats(device: Any = None) -> None:
-    log = current_driver().log
+    log = current_context().log
     _peak_starts[log] = len(log.entries)
 
 
 def max_memory_allocated(device: Any = None) -> int:
     """Goes back through the log from the present figure."""
-    driver = current_driver()
-    used = driver.capacity.used_bytes
+    context = current_context()
+    used = context.capacity.used_bytes
     peak = used
-    for entry in reversed(driver.log.entries[_peak_starts.get(driver.log, 0) :]):
+    for entry in reversed(context.log.entries[_peak_starts.get(context.log, 0) :]):
         if isinstance(entry, Allocated | Freed) and not entry.buffer.is_on_host:
             used += entry.buffer.size if isinstance(entry, Freed) else -entry.buffer.size
             peak = max(peak, used)
@@ -193,19 +194,19 @@ def max_memory_allocated(device: Any = None) -> int:
 
 def memory_stats(device: Any = None) -> dict[str, int]:
     """There is no caching allocator, so all that is reserved is in use."""
-    figures = {"current": current_driver().capacity.used_bytes, "peak": max_memory_allocated()}
+    figures = {"current": current_context().capacity.used_bytes, "peak": max_memory_allocated()}
     measures = ("allocated", "reserved", "active", "requested")
     stats = {f"{measure}_bytes.all.{when}": size for measure in measures for when, size in figures.items()}
     return stats | {"num_alloc_retries": 0, "num_ooms": 0}
 
 
 def memory_summary(device: Any = None, abbreviated: bool = False) -> str:
-    used = format_bytes(current_driver().capacity.used_bytes)
+    used = format_bytes(current_context().capacity.used_bytes)
     return f"Allocated memory: {used} now, {format_bytes(max_memory_allocated())} at the peak"
 
 
 def refuse_graph(*args: Any, **kwargs: Any) -> None:
-    raise current_driver().refuse("kitlib cannot capture PyTorch's CUDA graphs. Call the captured code directly.")
+    raise current_context().refuse("kitlib cannot capture PyTorch's CUDA graphs. Call the captured code directly.")
 
 
 def nothing(*args: Any, **kwargs: Any) -> None:
@@ -216,7 +217,7 @@ MEMORY: dict[str, Any] = {
     "mem_get_info": mem_get_info,
     "memory_stats": memory_stats,
     "memory_summary": memory_summary,
-    **dict.fromkeys(["memory_allocated", "memory_reserved"], lambda device=None: current_driver().capacity.used_bytes),
+    **dict.fromkeys(["memory_allocated", "memory_reserved"], lambda device=None: current_context().capacity.used_bytes),
     **dict.fromkeys(["max_memory_allocated", "max_memory_reserved"], max_memory_allocated),
     **dict.fromkeys(["reset_peak_memory_stats", "reset_max_memory_allocated"], reset_peak_memory_stats),
     **dict.fromkeys(["empty_cache", "reset_accumulated_memory_stats", "set_per_process_memory_fraction"], nothing),
@@ -235,7 +236,7 @@ STAND_INS: dict[str, Any] = {
     "get_device_capability": get_device_capability,
     "get_device_name": lambda device=None: get_device_properties(device).name,
     "is_bf16_supported": lambda including_emulation=True: True,
-    "synchronize": lambda device=None: current_driver().synchronize(),
+    "synchronize": lambda device=None: current_context().synchronize(),
     "Stream": Stream,
     "ExternalStream": ExternalStream,
     "Event": Event,

@@ -33,7 +33,7 @@ def applied() -> Iterator[None]:
         torch.autocast: {"__enter__": _enter_autocast_on_both, "__exit__": _exit_autocast_on_both},
         torch.autograd: {"_engine_run_backward": _run_backward_standing_in},
         torch.autograd.profiler.profile: {"__init__": _profile_on_host},
-        torch.nn.parallel.scatter_gather: {"Scatter": SimpleNamespace(apply=_scatter_to_one_card)},
+        torch.nn.parallel.scatter_gather: {"Scatter": SimpleNamespace(apply=_scatter_to_one_gpu)},
         torch.serialization: {"_package_registry": [_LOADER, *torch.serialization._package_registry]},
         threading.Thread: {"start": _start_standing_in},
     }
@@ -77,7 +77,7 @@ def _start_standing_in(thread: threading.Thread) -> None:
 
 def _load_on_device(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
     """For `torch.load`, of what was saved on a card or is mapped to one."""
-    driver = storages.engine_driver()
+    driver = storages.engine_context()
     if not driver or not location.startswith("cuda"):
         return None
     with torch._C.DisableTorchFunction():
@@ -100,7 +100,7 @@ def _profile_on_host(profile: Any, *args: Any, **options: Any) -> None:
     _profile(profile, *args, **options | {"use_device": None, "use_cpu": True})
 
 
-def _scatter_to_one_card(devices: list[Any], chunk_sizes: Any, dim: int, tensor: torch.Tensor) -> tuple[torch.Tensor]:
+def _scatter_to_one_gpu(devices: list[Any], chunk_sizes: Any, dim: int, tensor: torch.Tensor) -> tuple[torch.Tensor]:
     """For `DataParallel`."""
     for device in devices:
         torch_cuda.check_device(device)

@@ -3,22 +3,22 @@
 import numpy as np
 import torch
 
-from kitlib.running.cuda.driver import Driver
+from kitlib.running.cuda.context import Context
 from kitlib.running.frontends.pytorch.storages import buffer_of, is_on_device, start_of
 
 
-def written_elements(driver: Driver, tensor: torch.Tensor) -> np.ndarray | None:
+def written_elements(context: Context, tensor: torch.Tensor) -> np.ndarray | None:
     """Booleans in the tensor's shape, or None if all would be true."""
     if not is_on_device(tensor) or not tensor.numel():
         return None
-    buffer = buffer_of(driver, tensor)
+    buffer = buffer_of(context, tensor)
     if buffer.written is None:
         return None
     if tensor.is_contiguous():
         start = start_of(tensor)
         of_bytes = buffer.written_flags(start, start + tensor.nbytes)
         if of_bytes.all():
-            mark_written(driver, tensor)
+            mark_written(context, tensor)
             return None
         return np.asarray(of_bytes.reshape(*tensor.shape, -1).all(axis=-1))
     positions, masks = _bits_of(tensor)
@@ -26,9 +26,9 @@ def written_elements(driver: Driver, tensor: torch.Tensor) -> np.ndarray | None:
     return None if flags.all() else flags
 
 
-def mark_written(driver: Driver, tensor: torch.Tensor, flags: np.ndarray | None = None) -> None:
+def mark_written(context: Context, tensor: torch.Tensor, flags: np.ndarray | None = None) -> None:
     """All of its elements, or those whose flag is true. What has been written stays so."""
-    buffer = buffer_of(driver, tensor)
+    buffer = buffer_of(context, tensor)
     if buffer.written is None or not tensor.numel():
         return
     if flags is not None or not tensor.is_contiguous():
@@ -36,7 +36,7 @@ def mark_written(driver: Driver, tensor: torch.Tensor, flags: np.ndarray | None 
         chosen = np.broadcast_to(True if flags is None else flags, tensor.shape)
         np.bitwise_or.at(buffer.written, positions[chosen], masks[chosen])
     elif tensor.nbytes == buffer.size:
-        driver.device.memory.mark_all_written(buffer)
+        context.device.memory.mark_all_written(buffer)
     else:
         buffer.mark_written(start_of(tensor), start_of(tensor) + tensor.nbytes)
 

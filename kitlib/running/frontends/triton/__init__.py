@@ -1,1 +1,1 @@
-"""Triton's kernels, compiled by Triton itself, launched through the Driver."""
+"""Triton's kernels, compiled by Triton itself, launched through the Context."""

@@ -11,7 +11,7 @@ from triton.backends.nvidia.driver import ty_to_cpp
 
 from kitlib.reference import gpus
 from kitlib.running.cuda import limits
-from kitlib.running.cuda.current import current_driver
+from kitlib.running.cuda.current import current_context
 
 IS_TUNING: ContextVar[bool] = ContextVar("is_tuning", default=False)
 """Whether the autotuner is trying a configuration, which it drops if the card has no room for it."""
@@ -25,12 +25,12 @@ _CLOCKS_AND_BUS = {"sm_clock_rate": 1_980_000, "mem_clock_rate": 2_619_000, "mem
 
 def architecture() -> int:
     """The nearest to the card's that the engine runs, as 86 for compute capability 8.6."""
-    own = int(limits.figures_of(current_driver().card).compute_capability.replace(".", ""))
+    own = int(limits.figures_of(current_context().gpu).compute_capability.replace(".", ""))
     return min(max(own, _OLDEST_ARCHITECTURE), _NEWEST_ARCHITECTURE)
 
 
-def card_limits() -> gpus.Limits:
-    return gpus.limits(limits.figures_of(current_driver().card).compute_capability)
+def gpu_limits() -> gpus.Limits:
+    return gpus.limits(limits.figures_of(current_context().gpu).compute_capability)
 
 
 class Utilities:
@@ -38,9 +38,9 @@ class Utilities:
 
     def get_device_properties(self, device: int) -> dict[str, int]:
         return _CLOCKS_AND_BUS | {
-            "max_shared_mem": card_limits().shared_bytes,
-            "max_num_regs": card_limits().registers_per_block,
-            "multiprocessor_count": limits.figures_of(current_driver().card).sm_count,
+            "max_shared_mem": gpu_limits().shared_bytes,
+            "max_num_regs": gpu_limits().registers_per_block,
+            "multiprocessor_count": limits.figures_of(current_context().gpu).sm_count,
             "warpSize": gpus.WARP_SIZE,
         }
 
@@ -119,7 +119,7 @@ def time_once(
     start = time.perf_counter()
     fn()
     milliseconds = (time.perf_counter() - start) * 1000
-    current_driver().synchronize()
+    current_context().synchronize()
     if quantiles and len(quantiles) > 1:
         return [milliseconds] * len(quantiles)
     return [milliseconds] if return_mode == "all" and not quantiles else milliseconds

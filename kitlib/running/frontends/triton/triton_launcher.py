@@ -14,10 +14,10 @@ from kitlib.case.reasons import Reason
 from kitlib.errors import CompileError, NotCheckedError
 from kitlib.reference import gpus
 from kitlib.running.cuda import arguments
-from kitlib.running.cuda.current import current_driver
-from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.module import Kernel
-from kitlib.running.cuda.sources import PythonSource
+from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.modules.sources import PythonSource
 from kitlib.running.cuda.tensors import Layout, TensorArgument
 from kitlib.running.findings.facts import Finding
 from kitlib.running.frontends.triton import block_pointers, copies, repairs, specialisations, target
@@ -39,23 +39,23 @@ def describe(compiled: Any) -> None:
     counts = _REGISTER_COUNT.findall(compiled.kernel)
     compiled.n_regs = max((int.from_bytes(count, "little") for count in counts), default=32)
     compiled.n_spills = 0
-    compiled.n_max_threads = gpus.largest_block(target.card_limits(), compiled.n_regs)
+    compiled.n_max_threads = gpus.largest_block(target.gpu_limits(), compiled.n_regs)
 
 
 def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
     """It takes what Triton gives its own launcher."""
     _function, _packed_metadata, description, on_enter, on_exit, *values = rest
-    driver = current_driver()
-    if driver.log.origin != "cpu":
-        raise driver.refuse(_NOT_ON_GPU)
+    context = current_context()
+    if context.log.origin != "cpu":
+        raise context.refuse(_NOT_ON_GPU)
     metadata = compiled.metadata
-    room = target.card_limits().shared_bytes
+    room = target.gpu_limits().shared_bytes
     if metadata.shared > room and target.IS_TUNING.get():
         raise OutOfResources(metadata.shared, room, "shared memory")
     # Triton skips such a launch, where CUDA would refuse it.
     if 0 in (x, y, z):
         return
-    kernel = _kernel_of(driver, compiled)
+    kernel = _kernel_of(context, compiled)
     given = list(_flattened(compiled.src.signature, values))
     scratch = x * y * z * metadata.global_scratch_size
     if scratch:
@@ -63,37 +63,37 @@ def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> No
         given.append(("Triton's scratch memory", "*i8", allocate(scratch, metadata.global_scratch_align, stream)))
     names = [name for name, _, _ in given]
     tensors: list[TensorArgument] = []
-    encoded = [_encoded(driver, name, kind, value, tensors) for name, kind, value in given]
+    encoded = [_encoded(context, name, kind, value, tensors) for name, kind, value in given]
     # The pointers to scratch memory come last, and are null where there is none.
     unused = len(kernel.entry.parameters) - len(given)
-    packed = arguments.pack(driver.device.memory, kernel, encoded + [0] * unused, names + [""] * unused)
+    packed = arguments.pack(context.device.memory, kernel, encoded + [0] * unused, names + [""] * unused)
     if on_enter:
         on_enter(description)
-    driver.launch(
+    context.launch(
         kernel,
         (x, y, z),
         metadata.num_warps * gpus.WARP_SIZE,
         *packed,
         shared=metadata.shared,
-        stream=driver.stream_of(stream),
+        stream=context.stream_of(stream),
         shared_limit=room,
         tensors=tensors,
     )
     if block_pointers.are_stood_in_for(compiled):
-        driver.note_once(Reason.REMOVED_FEATURE, block_pointers.NOTE)
+        context.note_once(Reason.REMOVED_FEATURE, block_pointers.NOTE)
     if metadata.shared > room:
         raise OutOfResources(metadata.shared, room, "shared memory")
     if on_exit:
         on_exit(description)
 
 
-def recompile(driver: Driver, function: Any, recipe: dict[str, Any]) -> Kernel:
+def recompile(context: Context, function: Any, recipe: dict[str, Any]) -> Kernel:
     """The function under `@triton.jit`, compiled for the arguments of a recorded launch."""
-    return _kernel_of(driver, specialisations.compile_alike(function, recipe))
+    return _kernel_of(context, specialisations.compile_alike(function, recipe))
 
 
-def _kernel_of(driver: Driver, compiled: Any) -> Kernel:
-    with driver.device.lock:
+def _kernel_of(context: Context, compiled: Any) -> Kernel:
+    with context.device.lock:
         if compiled not in _kernels:
             ptx = repairs.with_wide_local_pointers(repairs.with_true_lines(compiled.asm["ptx"]))
             source = PythonSource()
@@ -101,9 +101,9 @@ def _kernel_of(driver: Driver, compiled: Any) -> Kernel:
             source.language = compiled.src.language.name.lower()
             try:
                 ptx = copies.without_dropped_loads(ptx, compiled.metadata.num_warps * gpus.WARP_SIZE)
-                kernel = driver.load([ptx], source)[compiled.name]
+                kernel = context.load([ptx], source)[compiled.name]
             except (CompileError, NotCheckedError) as error:
-                raise driver.refuse(str(error)) from None
+                raise context.refuse(str(error)) from None
             kernel.recipe = specialisations.recipe_of(compiled) | {"shared_bytes": compiled.metadata.shared}
             _kernels[compiled] = kernel
         return _kernels[compiled]
@@ -128,7 +128,7 @@ def _descriptor_parts(descriptor: Any) -> list[Any]:
     return list(nvidia.make_tensordesc_arg(descriptor, *unused))
 
 
-def _encoded(driver: Driver, name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> Any:
+def _encoded(context: Context, name: str, kind: str, value: Any, tensors: list[TensorArgument]) -> Any:
     """As `arguments.pack` takes it. A tensor is added to `tensors`."""
     if kind in _FLOATS:
         return _float_bytes(_FLOATS[kind], value)
@@ -138,7 +138,7 @@ def _encoded(driver: Driver, name: str, kind: str, value: Any, tensors: list[Ten
         return int(value)
     if value is None or isinstance(value, int):
         return value
-    return _pointer(driver, name, value, tensors)
+    return _pointer(context, name, value, tensors)
 
 
 def _float_bytes(code: str, value: float) -> bytes:
@@ -148,7 +148,7 @@ def _float_bytes(code: str, value: float) -> bytes:
         return struct.pack(f"<{code}", value * float("inf"))
 
 
-def _pointer(driver: Driver, name: str, value: Any, tensors: list[TensorArgument]) -> int:
+def _pointer(context: Context, name: str, value: Any, tensors: list[TensorArgument]) -> int:
     import torch
 
     from kitlib.running.frontends.pytorch import storages
@@ -159,18 +159,18 @@ def _pointer(driver: Driver, name: str, value: Any, tensors: list[TensorArgument
         return int(value.data_ptr())
     with torch._C.DisableTorchFunction():
         if not list(storages.tensors_in(tensor)):
-            raise driver.refuse(
+            raise context.refuse(
                 f"{name} is not a plain tensor in the host's memory, so the CPU engine cannot reach it. "
                 "Make it, or move it to the device, inside the checked code."
             )
         if storages.is_left_on_host(tensor) and tensor.numel():
-            driver.report(_on_host(driver, name))
-        tensors.append(TensorArgument(name, storages.buffer_of(driver, tensor).address, Layout.of(tensor)))
-        return storages.address_of(driver, tensor)
+            context.report(_on_host(context, name))
+        tensors.append(TensorArgument(name, storages.buffer_of(context, tensor).address, Layout.of(tensor)))
+        return storages.address_of(context, tensor)
 
 
-def _on_host(driver: Driver, name: str) -> Finding:
+def _on_host(context: Context, name: str) -> Finding:
     """The launch goes ahead, so that the kernel is checked too."""
     message = f"{name} is a CPU tensor, which Triton refuses on a card"
-    trace = Trace.on_host(driver.host_stack())
+    trace = Trace.on_host(context.host_stack())
     return Finding("other", message, trace, "app", "warning", Reason.HOST_TENSOR, columns={"subject": name})

@@ -14,7 +14,7 @@ from triton.compiler.compiler import ASTSource, CompiledKernel
 from triton.runtime import Autotuner, JITFunction, driver
 from triton.runtime.interpreter import InterpretedFunction
 
-from kitlib.running.cuda.current import current_driver
+from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.run_log import Log
 from kitlib.running.frontends.triton import block_pointers, target, triton_launcher
 
@@ -60,7 +60,7 @@ def _compiled_kernels(function: JITFunction) -> Any:
 
 def _chosen_configurations(tuner: Autotuner) -> dict[Any, Any]:
     """Each run tunes anew, so that its verdict covers every configuration."""
-    return _choices.setdefault(current_driver().log, {}).setdefault(tuner, {})
+    return _choices.setdefault(current_context().log, {}).setdefault(tuner, {})
 
 
 def _hash_with_file(source: ASTSource) -> str:
@@ -69,6 +69,6 @@ def _hash_with_file(source: ASTSource) -> str:
 
 
 def _refuse_interpreter(*args: Any, **kwargs: Any) -> None:
-    raise current_driver().refuse(
+    raise current_context().refuse(
         "The kernel was defined with TRITON_INTERPRET=1, so it has no compiled code to check. Unset that variable."
     )

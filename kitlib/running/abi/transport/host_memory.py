@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from kitlib.errors import NotCheckedError
-from kitlib.running.cuda.memory import MAX_BUFFER_BYTES, Buffer, Kind, OutOfMemoryError
+from kitlib.running.abi.transport.channel import ChannelAction
+from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES, Buffer, Kind, OutOfMemoryError
 from kitlib.running.cuda.regions import HOST_REACH
-from kitlib.running.frontends.cpp.channel import ChannelAction
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import GIB, KIB, format_bytes
 
 if TYPE_CHECKING:
-    from kitlib.running.frontends.cpp.process import Process
+    from kitlib.running.abi.process import Process
 
 OPEN = mmap.PROT_READ | mmap.PROT_WRITE
 CLOSED = 0
@@ -50,10 +50,10 @@ class HostMemory:
         address = self._arena.address + offset
         self._process.protect(address, size, OPEN)
         self._used_bytes = round_up(offset + size, mmap.PAGESIZE)
-        return self._process.driver.map(np.frombuffer(self._arena.pages, np.uint8, size, offset), kind, address)
+        return self._process.context.map(np.frombuffer(self._arena.pages, np.uint8, size, offset), kind, address)
 
     def register(self, address: int, size: int) -> Buffer:
-        buffer = self._process.driver.map(np.zeros(size, np.uint8), Kind.PINNED, address)
+        buffer = self._process.context.map(np.zeros(size, np.uint8), Kind.PINNED, address)
         self.registered.add(buffer)
         return buffer
 

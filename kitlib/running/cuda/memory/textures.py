@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kitlib.errors import ReadError
-from kitlib.running.cuda.descriptors import HANDLE_OFFSET, AddressMode, Descriptor, Geometry, Number
-from kitlib.running.cuda.memory import Buffer, Kind, Memory
+from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
+from kitlib.running.cuda.memory.descriptors import HANDLE_OFFSET, AddressMode, Descriptor, Geometry, Number
 from kitlib.running.cuda.regions import Space
 from kitlib.running.ptx.syntax import round_up
 

@@ -11,22 +11,22 @@ from typing import Any, NamedTuple
 from cuda.bindings.runtime import cudaStreamCaptureMode as CaptureMode
 
 from kitlib.errors import KitlibError, NotCheckedError
-from kitlib.running.cuda.driver import Driver
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.abi import refusals
+from kitlib.running.abi.call_table import CALLS
+from kitlib.running.abi.device_code import DeviceCode
+from kitlib.running.abi.parameters import Handle
+from kitlib.running.abi.queues import LEGACY_STREAM, Capture, Queue
+from kitlib.running.abi.transport.channel import Channel, ChannelAction, ProcessEndedError, Request
+from kitlib.running.abi.transport.guards import Guards
+from kitlib.running.abi.transport.host_code import HostCode
+from kitlib.running.abi.transport.host_memory import HostMemory
+from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError
+from kitlib.running.cuda.memory.allocations import Allocations
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.run_log import Found, Launched, Log
-from kitlib.running.cuda.streams import DEFAULT_STREAM, Event, Stream
+from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Stream
 from kitlib.running.findings.facts import Finding
-from kitlib.running.frontends.cpp import refusals
-from kitlib.running.frontends.cpp.call_table import CALLS
-from kitlib.running.frontends.cpp.channel import Channel, ChannelAction, ProcessEndedError, Request
-from kitlib.running.frontends.cpp.device_code import DeviceCode
-from kitlib.running.frontends.cpp.failure import CallError, Error, QuietCallError
-from kitlib.running.frontends.cpp.guards import Guards
-from kitlib.running.frontends.cpp.host_code import HostCode
-from kitlib.running.frontends.cpp.host_memory import HostMemory
-from kitlib.running.frontends.cpp.leaks import Allocations
-from kitlib.running.frontends.cpp.parameters import Handle
-from kitlib.running.frontends.cpp.queues import LEGACY_STREAM, Capture, Queue
 from kitlib.running.places import Stack, Trace
 
 _FIRST_HANDLE = 0x1000
@@ -55,11 +55,13 @@ class Process:
     request: Request
     """The call that is being answered."""
 
-    def __init__(self, channel: Channel, driver: Driver, host_code: HostCode, others: Mapping[int, "Process"]) -> None:
+    def __init__(
+        self, channel: Channel, context: Context, host_code: HostCode, others: Mapping[int, "Process"]
+    ) -> None:
         self.channel = channel
-        self.driver = driver
-        driver.host_stack = self.stack
-        driver.log.name = host_code.program_name()
+        self.context = context
+        context.host_stack = self.stack
+        context.log.name = host_code.program_name()
         self.host_code = host_code
         self.others = others
         """Every process of the run, by its number."""
@@ -86,7 +88,7 @@ class Process:
         self.exit_status: int | None = None
         self.last_answered = time.monotonic()
         self.kernel_output: list[str] = []
-        driver.write_output = self.kernel_output.append
+        context.write_output = self.kernel_output.append
         """What kernels have printed, which a card holds back until the host waits for it."""
         self._threads: dict[int, HostThread] = defaultdict(HostThread)
         self._handle_numbers = itertools.count(_FIRST_HANDLE, 16)
@@ -102,8 +104,8 @@ class Process:
         try:
             result = self._answer(request)
         except KitlibError as error:
-            if not _ends_with(self.driver.log, error):
-                self.driver.refuse(str(error))
+            if not _ends_with(self.context.log, error):
+                self.context.refuse(str(error))
             self.was_dismissed = True
             self.flush_kernel_output()
             self.channel.send(ChannelAction.DISMISS)
@@ -114,7 +116,7 @@ class Process:
     def end(self) -> None:
         """Gives its memory back at once: a test suite starts many processes, and its findings keep each one alive."""
         self.channel.close()
-        memory = self.driver.device.memory
+        memory = self.context.device.memory
         memory.on_free.clear()  # these frees are not the program's
         memory.free_all(memory.buffers.values())
         self.host_memory.unmap()
@@ -123,7 +125,9 @@ class Process:
         signature = request.signature
         call = CALLS.get(signature.name)
         if call is None:
-            raise self.driver.refuse(refusals.missing_call(signature.name, self.host_code.files(self.return_addresses)))
+            raise self.context.refuse(
+                refusals.missing_call(signature.name, self.host_code.files(self.return_addresses))
+            )
         arguments = list(request.arguments)
         try:
             if call.needs_context:
@@ -133,7 +137,7 @@ class Process:
             result = call.function(self, *arguments) or 0
         except CallError as failure:
             result = self._fail(failure)
-        if call.needs_context and self.driver.device.memory.host_buffers:
+        if call.needs_context and self.context.device.memory.host_buffers:
             self.guards.update()
         return result
 
@@ -186,11 +190,11 @@ class Process:
             self._findings[key].occurrences += 1
         else:
             self._findings[key] = Finding(kind, message, Trace.on_host(self.stack()), **details)
-            self.driver.report(self._findings[key])
+            self.context.report(self._findings[key])
 
     def refuse_feature(self, what: str) -> NotCheckedError:
         """For a call that kitlib has, but not in this form."""
-        return self.driver.refuse(refusals.missing_feature(self.call_name, what))
+        return self.context.refuse(refusals.missing_feature(self.call_name, what))
 
     # The runtime's state
 
@@ -206,14 +210,14 @@ class Process:
 
     def buffer_at(self, address: int) -> Buffer | None:
         """The buffer, live or freed, that a pointer came from. None for the host's pageable memory."""
-        buffer = self.driver.device.memory.owner(address)
+        buffer = self.context.device.memory.owner(address)
         if buffer is None or not buffer.is_on_host or self.host_memory.is_in_arena(address):
             return buffer
         is_registered = buffer in self.host_memory.registered and 0 <= address - buffer.address < buffer.size
         return buffer if is_registered else None
 
     def synchronize(self, awaited: Stream | Event | None = None) -> None:
-        self.driver.synchronize(awaited)
+        self.context.synchronize(awaited)
         self.flush_kernel_output()
 
     # Acting in the program

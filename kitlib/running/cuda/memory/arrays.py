@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from kitlib.errors import KitlibError
 from kitlib.running.cuda.device import Device, default_device
-from kitlib.running.cuda.memory import Buffer, Kind
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
 
 
 class DeviceArray:

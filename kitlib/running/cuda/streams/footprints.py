@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.results import Counts, Result
 from kitlib.running.places import Place
 from kitlib.units import MIB

@@ -6,17 +6,17 @@ from typing import Any, NamedTuple, Self
 from cuda.bindings import runtime
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.descriptors import Geometry, Number
-from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.streams import Stream
-from kitlib.running.cuda.textures import Image, TexelFormat
+from kitlib.running.abi.parameters import Extent, Handle
+from kitlib.running.abi.pointers import where_freed
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.queues import NO_WORK, NodeType, Work
+from kitlib.running.abi.transfers import Direction, Pitched, copying, copying_bytes
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.descriptors import Geometry, Number
+from kitlib.running.cuda.memory.textures import Image, TexelFormat
+from kitlib.running.cuda.streams.order import Stream
 from kitlib.running.findings.facts import Access, Target
-from kitlib.running.frontends.cpp.failure import CallError, Error
-from kitlib.running.frontends.cpp.parameters import Extent, Handle
-from kitlib.running.frontends.cpp.pointers import where_freed
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.queues import NO_WORK, NodeType, Work
-from kitlib.running.frontends.cpp.transfers import Direction, Pitched, copying, copying_bytes
 from kitlib.units import plural
 
 _KNOWN_FLAGS = (

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kitlib.errors import NotCheckedError
 from kitlib.running.abi.runtime import CALLS
+from kitlib.running.abi.transport.channel import without_stream_suffix
 from kitlib.running.compilers import cache, nvcc
-from kitlib.running.frontends.cpp.channel import without_stream_suffix
 
 RUNTIME = "libcudart.so.13"
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-w", "-fno-exceptions", "-fno-threadsafe-statics", "-U_FORTIFY_SOURCE"]

@@ -9,15 +9,15 @@ from cuda.bindings.runtime import cudaMemcpyKind as Direction
 from cuda.bindings.runtime import cudaPitchedPtr, cudaPos
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.footprints import Footprint
-from kitlib.running.cuda.memory import Buffer, reserve
-from kitlib.running.cuda.streams import Stream
+from kitlib.running.abi.parameters import Extent
+from kitlib.running.abi.pointers import check_host_block, locate, locate_on_device, not_on_device
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.queues import NO_WORK, NodeType, Work
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.memory.buffers import Buffer, reserve
+from kitlib.running.cuda.streams.footprints import Footprint
+from kitlib.running.cuda.streams.order import Stream
 from kitlib.running.findings.facts import Access, Target
-from kitlib.running.frontends.cpp.failure import CallError, Error
-from kitlib.running.frontends.cpp.parameters import Extent
-from kitlib.running.frontends.cpp.pointers import check_host_block, locate, locate_on_device, not_on_device
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.queues import NO_WORK, NodeType, Work
 from kitlib.units import plural
 
 _COPY = NodeType.cudaGraphNodeTypeMemcpy
@@ -83,7 +83,7 @@ def copying_bytes(process: Process, target: int, source: int, size: int, kind: i
         if read and is_to_host and not read.buffer.has_written(read.start, read.stop):
             _report_unwritten(process, read.buffer, Pitched(source), Extent(size))
         _move(process, written or target, read or source, size)
-        process.driver.queue_copy(written, read, stream, waits)
+        process.context.queue_copy(written, read, stream, waits)
         if process.kernel_output and (waits or not into):
             process.flush_kernel_output()
 
@@ -110,7 +110,7 @@ def copying(process: Process, target: Pitched, source: Pitched, extent: Extent, 
             written = _row(into, "write", to, extent.width)
             read = _row(origin, "read", start, extent.width)
             _move(process, written or to, read or start, extent.width)
-            process.driver.queue_copy(written, read, stream, waits)
+            process.context.queue_copy(written, read, stream, waits)
         if waits or not into:
             process.flush_kernel_output()
 
@@ -128,9 +128,9 @@ def filling_bytes(process: Process, address: int, size: int, pattern: bytes, wai
             locate(process, address, size, "write")  # It fails, for a graph that outlives its memory.
         start = address - buffer.address
         written = Footprint(buffer, "write", start, start + size)
-        process.driver.device.memory.fill(buffer, start, start + size, pattern)
+        process.context.device.memory.fill(buffer, start, start + size, pattern)
         _note_written(process, written)
-        process.driver.queue_fill(written, stream, waits)
+        process.context.queue_fill(written, stream, waits)
 
     return Work(_MEMSET, run)
 
@@ -202,7 +202,7 @@ def _row(buffer: Buffer | None, access: str, address: int, size: int) -> Footpri
 
 def _move(process: Process, target: Footprint | int, source: Footprint | int, size: int) -> None:
     """Each end is a part of a buffer, or an address in the program's pageable memory."""
-    memory = process.driver.device.memory
+    memory = process.context.device.memory
     channel = process.channel
     if isinstance(source, int):
         data = reserve(size).data if isinstance(target, int) else target.bytes

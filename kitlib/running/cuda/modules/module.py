@@ -15,12 +15,12 @@ from kitlib.running.compilers import nvcc, nvrtc
 from kitlib.running.compilers.signatures import instance_name
 from kitlib.running.cuda import arguments
 from kitlib.running.cuda.arguments import signature
-from kitlib.running.cuda.current import current_driver
+from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.device import Device, default_device
 from kitlib.running.cuda.exceptions import Exceptions
-from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.sources import PTX_FILE, CudaSource, Listing, Source, TextSource
-from kitlib.running.cuda.variables import SPACES, Variables
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.modules.sources import PTX_FILE, CudaSource, Listing, Source, TextSource
+from kitlib.running.cuda.modules.variables import SPACES, Variables
 from kitlib.running.ptx.parser import parse
 from kitlib.running.ptx.reach import address_taken, reach_of
 from kitlib.running.ptx.syntax import Function, Variable, pack
@@ -278,8 +278,8 @@ class Kernel:
         grid, block, stream, shared = [*configuration, 0, 0][:4]
 
         def launch(*values: Any) -> None:
-            driver = current_driver()
-            arguments.launch(driver, self, grid, block, values, shared=shared, stream=driver.stream_of(stream))
+            context = current_context()
+            arguments.launch(context, self, grid, block, values, shared=shared, stream=context.stream_of(stream))
 
         return launch
 

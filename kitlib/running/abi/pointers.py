@@ -2,10 +2,10 @@
 
 from kitlib.analysis.short_names import base_name
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.abi.process import Process
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Access, Target
-from kitlib.running.frontends.cpp.failure import CallError, Error
-from kitlib.running.frontends.cpp.process import Process
 from kitlib.running.places import own_place
 
 

@@ -6,8 +6,8 @@ from typing import Any
 from kitlib.analysis.ownership import is_own_code
 from kitlib.case.reasons import Reason
 from kitlib.case.schema import HOST_STREAM
-from kitlib.running.cuda.footprints import Footprint, Overlap
-from kitlib.running.cuda.streams import Operation, Order
+from kitlib.running.cuda.streams.footprints import Footprint, Overlap
+from kitlib.running.cuda.streams.order import Operation, Order
 from kitlib.running.findings.facts import Access, Finding, Hazard, Side, Target
 from kitlib.running.places import Trace, own_place
 

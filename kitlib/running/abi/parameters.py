@@ -5,11 +5,11 @@ import struct
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from kitlib.case.reasons import Reason
+from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.findings.facts import Access, Target
-from kitlib.running.frontends.cpp.failure import CallError, Error
 
 if TYPE_CHECKING:
-    from kitlib.running.frontends.cpp.process import Process
+    from kitlib.running.abi.process import Process
 
 Struct = TypeVar("Struct")
 _LONGEST_ARRAY_BYTES = 1 << 24

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Protocol
 
-from kitlib.running.frontends.cpp import stand_in
-from kitlib.running.frontends.cpp.channel import Channel, ProcessEndedError, Request
+from kitlib.running.abi.transport import stand_in
+from kitlib.running.abi.transport.channel import Channel, ProcessEndedError, Request
 from kitlib.running.processes import commands
 from kitlib.running.processes.commands import Command
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.places import Stack, Trace
 from kitlib.units import plural

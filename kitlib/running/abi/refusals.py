@@ -7,7 +7,7 @@ from pathlib import Path
 _LIBRARIES = ["cuBLAS", "cuDNN", "cuFFT", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR", "NCCL", "NPP", "nvJPEG"]
 _HEADER_PACKAGES = {"curand_kernel.h": "nvidia-curand", "nvtx3/": "nvidia-nvtx"}
 """Libraries that are all in their headers, and so can be checked."""
-_USE_A_CARD = "Check it on a card with `kitlib run --gpu`"
+_USE_A_GPU = "Check it on a card with `kitlib run --gpu`"
 _REBUILD = (
     "Build it with `-cudart shared -lineinfo -g -arch=compute_80`; in CMake, set CMAKE_CUDA_RUNTIME_LIBRARY=Shared "
     "and CMAKE_CUDA_ARCHITECTURES=80-virtual."
@@ -31,7 +31,7 @@ def python_command(program: str) -> str | None:
 def missing_library(name: str) -> str | None:
     """`name` is of a header or a library that a build did not find."""
     if name == "cuda":
-        return f"-lcuda is the driver API, which kitlib lacks. Leave the option out if nothing needs it. {_USE_A_CARD}."
+        return f"-lcuda is the driver API, which kitlib lacks. Leave the option out if nothing needs it. {_USE_A_GPU}."
     for start, package in _HEADER_PACKAGES.items():
         if name.startswith(start):
             return f"The program needs {name}. Install it with `pip install {package}`."
@@ -41,17 +41,17 @@ def missing_library(name: str) -> str | None:
 def missing_call(name: str, callers: list[str]) -> str:
     """`callers` are the executables and libraries on the stack, the innermost first."""
     if not re.match(r"cu[A-Z]", name):
-        return f"The program calls {name}, which kitlib cannot stand in for. {_USE_A_CARD}, or leave that call out."
+        return f"The program calls {name}, which kitlib cannot stand in for. {_USE_A_GPU}, or leave that call out."
     for caller in callers:
         if why := _closed_library(Path(caller).name.removeprefix("lib")):
             return why
     if callers and _holds_the_runtime(Path(callers[0])):
         return f"{Path(callers[0]).name} is linked to the static CUDA runtime, which kitlib cannot replace. {_REBUILD}"
-    return f"The program calls {name} of the driver API, and kitlib stands in for the runtime API only. {_USE_A_CARD}."
+    return f"The program calls {name} of the driver API, and kitlib stands in for the runtime API only. {_USE_A_GPU}."
 
 
 def missing_feature(call: str, what: str) -> str:
-    return f"The program gives {call} {what}, which kitlib cannot stand in for. {_USE_A_CARD}."
+    return f"The program gives {call} {what}, which kitlib cannot stand in for. {_USE_A_GPU}."
 
 
 def missing_ptx(file: str) -> str:
@@ -69,7 +69,7 @@ def _closed_library(file_name: str) -> str | None:
     for library in _LIBRARIES:
         if file_name.lower().startswith(library.lower()):
             return (
-                f"The program uses {library}, whose kernels kitlib cannot run. {_USE_A_CARD}, or replace the "
+                f"The program uses {library}, whose kernels kitlib cannot run. {_USE_A_GPU}, or replace the "
                 "library's calls with plain kernels."
             )
     return None

@@ -4,17 +4,17 @@ import contextlib
 from typing import NamedTuple
 
 from kitlib.case.reasons import Reason
+from kitlib.running.abi.parameters import Dim3, Pointer
+from kitlib.running.abi.pointers import describe_host_address
+from kitlib.running.abi.process import Process
+from kitlib.running.abi.properties import gpu_limits
+from kitlib.running.abi.queues import NodeType, Work
 from kitlib.running.cuda import arguments, limits
-from kitlib.running.cuda.module import Kernel
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError
+from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
-from kitlib.running.cuda.streams import Stream
+from kitlib.running.cuda.streams.order import Stream
 from kitlib.running.findings.facts import Finding
-from kitlib.running.frontends.cpp.failure import CallError, Error, QuietCallError
-from kitlib.running.frontends.cpp.parameters import Dim3, Pointer
-from kitlib.running.frontends.cpp.pointers import describe_host_address
-from kitlib.running.frontends.cpp.process import Process
-from kitlib.running.frontends.cpp.properties import card_limits
-from kitlib.running.frontends.cpp.queues import NodeType, Work
 
 _STICKY = {"device_assert": Error.cudaErrorAssert, "hardware_exception": Error.cudaErrorLaunchFailure}
 
@@ -27,7 +27,7 @@ class Chevrons(NamedTuple):
 
 
 def dynamic_shared_limit(process: Process, kernel: Kernel) -> int:
-    default = min(limits.DEFAULT_SHARED_BYTES, card_limits(process.driver.card).shared_bytes)
+    default = min(limits.DEFAULT_SHARED_BYTES, gpu_limits(process.context.gpu).shared_bytes)
     return process.device_code.shared_limits.get(kernel, max(default - kernel.static_shared_bytes, 0))
 
 
@@ -43,15 +43,15 @@ def launching(process: Process, function: int, shape: Chevrons, addresses: Point
 
 
 def _launch(process: Process, kernel: Kernel, shape: Chevrons, values: list[bytes], stream: Stream) -> None:
-    driver = process.driver
-    parameters, buffers = arguments.pack(driver.device.memory, kernel, values)
+    context = process.context
+    parameters, buffers = arguments.pack(context.device.memory, kernel, values)
     if not any(parameter.name for parameter in kernel.parameters):
         # It is a library's kernel, so the line that allocated a buffer says more than a parameter's number.
         buffers = {buffer: buffer.description for buffer in buffers}
     with contextlib.ExitStack() as stack:
         for buffer in process.host_memory.registered:
             stack.enter_context(process.host_memory.mirrored(buffer))
-        result = driver.launch(
+        result = context.launch(
             kernel,
             tuple(shape.grid),
             tuple(shape.block),

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from kitlib.errors import CompileError
-from kitlib.running.cuda.memory import Buffer, Kind, Memory
+from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
+from kitlib.running.cuda.modules.sources import Source
 from kitlib.running.cuda.regions import Space
-from kitlib.running.cuda.sources import Source
 from kitlib.running.ptx.syntax import Float, Function, Offset, Variable, literal_bits
 from kitlib.units import GIB
 

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from cuda.bindings.runtime import cudaGraphNodeType as NodeType
 from cuda.bindings.runtime import cudaStreamCaptureMode as CaptureMode
 
-from kitlib.running.cuda.streams import Event, Stream
-from kitlib.running.frontends.cpp.failure import CallError, Error, QuietCallError
-from kitlib.running.frontends.cpp.parameters import Handle
+from kitlib.running.abi.parameters import Handle
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError
+from kitlib.running.cuda.streams.order import Event, Stream
 
 if TYPE_CHECKING:
-    from kitlib.running.frontends.cpp.process import Process
+    from kitlib.running.abi.process import Process
 
 _NULL_STREAM = 0
 LEGACY_STREAM = 1
@@ -72,9 +72,9 @@ class Graph(Handle):
 
     def run(self, process: "Process", stream: Stream) -> None:
         """Each branch gets a stream of its own, so that nodes with no path between them can race."""
-        driver = process.driver
+        context = process.context
         started = Event()
-        driver.record(started, stream)
+        context.record(started, stream)
         finished: dict[GraphNode | None, Event] = {None: started}
         branch_ends: dict[GraphNode | None, Stream] = {None: stream}
         for node in self.nodes:
@@ -84,19 +84,19 @@ class Graph(Handle):
             continued = sorted(open_ends, key=lambda end: branch_ends[end] is not stream)
             branch = branch_ends.pop(continued[0]) if continued else self._branch(process, len(branch_ends))
             for earlier in awaited:
-                driver.wait(branch, finished[earlier])
+                context.wait(branch, finished[earlier])
             if node.is_enabled and not process.context_error:
                 with process.on_behalf_of(node.return_addresses):
                     node.work.run(branch)
             finished[node] = Event()
-            driver.record(finished[node], branch)
+            context.record(finished[node], branch)
             branch_ends[node] = branch
         for end in branch_ends:
-            driver.wait(stream, finished[end])
+            context.wait(stream, finished[end])
 
     def _branch(self, process: "Process", number: int) -> Stream:
         if number not in self.branches:
-            self.branches[number] = process.driver.create_stream(is_blocking=False, noun="graph branch")
+            self.branches[number] = process.context.create_stream(is_blocking=False, noun="graph branch")
         return self.branches[number]
 
 
@@ -139,7 +139,7 @@ class Queue(Handle):
             number == _NULL_STREAM and process.request.signature.has_per_thread_default
         ):
             thread = process.thread
-            thread.queue = thread.queue or Queue(process.driver.create_stream())
+            thread.queue = thread.queue or Queue(process.context.create_stream())
             return thread.queue
         return super().find(process, number or LEGACY_STREAM)
 

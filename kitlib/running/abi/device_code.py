@@ -9,17 +9,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from kitlib.analysis.ownership import is_own_code
+from kitlib.running.abi import refusals
 from kitlib.running.compilers import cache, nvcc
-from kitlib.running.cuda.memory import Buffer, Kind
-from kitlib.running.cuda.module import Kernel, Module
-from kitlib.running.cuda.sources import CudaSource
-from kitlib.running.frontends.cpp import refusals
-from kitlib.running.frontends.cpp.failure import CallError, Error
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
+from kitlib.running.cuda.modules.module import Kernel, Module
+from kitlib.running.cuda.modules.sources import CudaSource
 from kitlib.running.ptx.syntax import Variable
 from kitlib.units import MIB
 
 if TYPE_CHECKING:
-    from kitlib.running.frontends.cpp.process import Process
+    from kitlib.running.abi.process import Process
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp", ".hh", ".hxx", ".inl", ".tpp")
 _LARGEST_SOURCE_BYTES = 4 * MIB
@@ -79,7 +79,7 @@ class DeviceCode:
     def module(self, binary: int) -> Module:
         if binary not in self.modules:
             texts = [text for address in self.registry.binaries[binary] if (text := self._ptx_at(address))]
-            module = self._process.driver.load(texts, _source_of(texts, self.build_options))
+            module = self._process.context.load(texts, _source_of(texts, self.build_options))
             self._bind_managed_variables(binary, module)
             self.modules[binary] = module
         return self.modules[binary]
@@ -112,7 +112,7 @@ class DeviceCode:
         parts = re.split(r"^Fatbin \w+ code:$", dump.stdout.decode(errors="replace"), flags=re.MULTILINE)
         texts = [part[start.start() :] for part in parts if (start := re.search(r"^\.version ", part, re.MULTILINE))]
         if not texts:
-            raise self._process.driver.refuse(refusals.missing_ptx(mapping.file))
+            raise self._process.context.refuse(refusals.missing_ptx(mapping.file))
         best = min(texts, key=_distance_from_preferred_target)
         return None if _DEVICE_RUNTIME.search(best) else best
 

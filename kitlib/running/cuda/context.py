@@ -10,17 +10,18 @@ import numpy as np
 from kitlib.case.reasons import Reason
 from kitlib.errors import NotCheckedError
 from kitlib.reference.gpus import Gpu
-from kitlib.running.cuda import exceptions, grid_axes, limits, retelling, unwritten
+from kitlib.running.cuda import exceptions, grid_axes, limits, retelling
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.footprints import Footprint, footprints_of
 from kitlib.running.cuda.launch import Launch, block_numbers, dimensions, print_output
-from kitlib.running.cuda.memory import Buffer, Kind
-from kitlib.running.cuda.module import Kernel, Module
+from kitlib.running.cuda.memory import unwritten
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
+from kitlib.running.cuda.modules.module import Kernel, Module
+from kitlib.running.cuda.modules.sources import Source
 from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.run_log import Allocated, Exhausted, Found, Freed, Launched, Log
-from kitlib.running.cuda.sources import Source
-from kitlib.running.cuda.stream_races import StreamRaces
-from kitlib.running.cuda.streams import DEFAULT_STREAM, Event, Operation, Stream
+from kitlib.running.cuda.streams.footprints import Footprint, footprints_of
+from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Operation, Stream
+from kitlib.running.cuda.streams.races import StreamRaces
 from kitlib.running.cuda.tensors import TensorArgument
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Stack, Trace, python_stack
@@ -31,7 +32,7 @@ CopyEnd = int | np.ndarray
 
 
 class Backend(Protocol):
-    def registers(self, kernel: Kernel, card: Gpu | None) -> int | None:
+    def registers(self, kernel: Kernel, gpu: Gpu | None) -> int | None:
         """How many a thread takes, if that can be known before the launch."""
 
     def run(self, launch: Launch) -> Result:
@@ -42,18 +43,18 @@ class RecordsLaunches(Protocol):
     def before(self, launch: Launch) -> Any:
         """Takes down the memory that a launch can reach."""
 
-    def after(self, launch: Launch, result: Result, memory: Any, card: Gpu | None) -> None:
+    def after(self, launch: Launch, result: Result, memory: Any, gpu: Gpu | None) -> None:
         """Puts a recording in the result, if the launch has faulted."""
 
 
 @dataclass(eq=False)
-class Driver:
+class Context:
     """Does each piece of work at once, and writes what happened in its log."""
 
     device: Device
     backend: Backend
     log: Log
-    card: Gpu | None = None
+    gpu: Gpu | None = None
     """Whose limits apply."""
     recorder: RecordsLaunches | None = None
     capacity: limits.Capacity = field(default_factory=limits.Capacity)
@@ -89,9 +90,9 @@ class Driver:
             return buffer
         stack = self.host_stack()
         buffer.allocated_by = buffer.allocated_by or stack
-        if self.card and not buffer.is_on_host and not self.capacity.has_room(buffer.size, self.card):
-            free_bytes = self.capacity.free_bytes(self.card)
-            self.report(limits.out_of_memory(buffer.size, free_bytes, self.card, stack))
+        if self.gpu and not buffer.is_on_host and not self.capacity.has_room(buffer.size, self.gpu):
+            free_bytes = self.capacity.free_bytes(self.gpu)
+            self.report(limits.out_of_memory(buffer.size, free_bytes, self.gpu, stack))
             self.log.add(Exhausted(buffer.size, free_bytes, stack))
         self.capacity.add(buffer)
         self.log.add(Allocated(buffer))
@@ -205,7 +206,7 @@ class Driver:
             memory = self.recorder.before(launch) if self.recorder else None
             launched = Launched(launch, self._run(launch))
             if self.recorder:
-                self.recorder.after(launch, launched.result, memory, self.card)
+                self.recorder.after(launch, launched.result, memory, self.gpu)
             self.log.add(launched)
             self._add(Operation(kernel.name, stream, launch.stack, lambda: footprints_of(*launched), launch))
         if launched.result.interruption:
@@ -213,8 +214,8 @@ class Driver:
         return launched
 
     def _run(self, launch: Launch) -> Result:
-        registers = self.backend.registers(launch.kernel, self.card)
-        if refusal := limits.refusal(launch, self.card, registers):
+        registers = self.backend.registers(launch.kernel, self.gpu)
+        if refusal := limits.refusal(launch, self.gpu, registers):
             return Result([refusal], registers=registers, has_started=False)
         try:
             result = self.backend.run(launch)

@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from kitlib.running.cuda.footprints import Footprint
-from kitlib.running.cuda.memory import Buffer
-from kitlib.running.cuda.streams import Event, Stream
-from kitlib.running.frontends.cpp.host_memory import CLOSED, OPEN
+from kitlib.running.abi.transport.host_memory import CLOSED, OPEN
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.streams.footprints import Footprint
+from kitlib.running.cuda.streams.order import Event, Stream
 
 if TYPE_CHECKING:
-    from kitlib.running.frontends.cpp.process import Process
+    from kitlib.running.abi.process import Process
 
 MAX_PERMITS = 5000
 """After a process has had this many, a harmless touch leaves its page open, so that the process gets on."""
@@ -78,7 +78,7 @@ class Guards:
         self._guards: dict[Buffer, _Guard] = {}
         self._callback_stream: Stream | None = None
         # A callback can tell the host that the work before it is done, in ways that kitlib cannot see.
-        self._told_by_callbacks = process.driver.device.create_stream(is_blocking=False)
+        self._told_by_callbacks = process.context.device.create_stream(is_blocking=False)
         self._seen_wait_count: int | None = None
         self._seen_number = 0
         self.permit_count = 0
@@ -89,12 +89,12 @@ class Guards:
 
     def update(self) -> None:
         """Protects what the device may now be using, and opens the rest."""
-        order = self._process.driver.order
+        order = self._process.context.order
         # Until the host waits, only new work need be looked at, or a long queue would take quadratic time.
         is_addition = self._seen_wait_count == order.wait_count
         viewpoint = self._callback_stream or self._told_by_callbacks
         in_use: dict[Buffer, list[Footprint]] = {} if is_addition else {buffer: [] for buffer in self._guards}
-        for footprint in self._process.driver.in_use(viewpoint, self._seen_number if is_addition else 0):
+        for footprint in self._process.context.in_use(viewpoint, self._seen_number if is_addition else 0):
             in_use.setdefault(footprint.buffer, []).append(footprint)
         self._seen_wait_count = order.wait_count
         self._seen_number = order.last_number
@@ -113,8 +113,8 @@ class Guards:
     def during_callback(self, stream: Stream) -> Iterator[None]:
         """A callback may touch what the work before it in its stream has used."""
         reached = Event()
-        self._process.driver.record(reached, stream)
-        self._process.driver.wait(self._told_by_callbacks, reached)
+        self._process.context.record(reached, stream)
+        self._process.context.wait(self._told_by_callbacks, reached)
         self._callback_stream = stream
         self._seen_wait_count = None
         try:
@@ -132,7 +132,7 @@ class Guards:
         touch = Footprint(buffer, access, start, stop)
         pages = guard.pages(start, stop)
         if any(touch.conflict(footprint) for footprint in guard.footprints):
-            self._process.driver.touch_from_host(touch, self._callback_stream)
+            self._process.context.touch_from_host(touch, self._callback_stream)
             # One finding says it all, so the loop that it is in may go on at full speed.
             pages = guard.pages(0, buffer.size)
         protections = guard.protections.copy()

@@ -79,14 +79,14 @@ _RENAMED = {
 }
 
 
-def card_limits(card: Gpu | None) -> gpus.Limits:
-    return gpus.limits(limits.figures_of(card).compute_capability)
+def gpu_limits(gpu: Gpu | None) -> gpus.Limits:
+    return gpus.limits(limits.figures_of(gpu).compute_capability)
 
 
-def attributes(card: Gpu | None) -> dict[str, int]:
+def attributes(gpu: Gpu | None) -> dict[str, int]:
     """By the name that follows `cudaDevAttr`."""
-    figures = limits.figures_of(card)
-    most = card_limits(card)
+    figures = limits.figures_of(gpu)
+    most = gpu_limits(gpu)
     major, minor = figures.compute_capability.split(".")
     values = _TYPICAL | dict.fromkeys(_FEATURES, 1) | _FIXED
     for start, ends, sizes in [("MaxBlockDim", "X Y Z", most.block_dim), ("MaxGridDim", "X Y Z", most.grid_dim)]:
@@ -109,9 +109,9 @@ def attributes(card: Gpu | None) -> dict[str, int]:
     }
 
 
-def device_properties(card: Gpu | None) -> Any:
-    figures = limits.figures_of(card)
-    by_name = {name.lower(): value for name, value in attributes(card).items()}
+def device_properties(gpu: Gpu | None) -> Any:
+    figures = limits.figures_of(gpu)
+    by_name = {name.lower(): value for name, value in attributes(gpu).items()}
     properties = runtime.cudaDeviceProp()
     for name in dir(properties):
         if (attribute := _RENAMED.get(name, name).lower()) in by_name:
@@ -120,8 +120,8 @@ def device_properties(card: Gpu | None) -> Any:
         setattr(properties, name, list(sizes))
     properties.name = figures.name.encode()[:255].ljust(256, b"\0")
     properties.totalGlobalMem = figures.total_bytes
-    properties.maxThreadsDim = list(card_limits(card).block_dim)
-    properties.maxGridSize = list(card_limits(card).grid_dim)
+    properties.maxThreadsDim = list(gpu_limits(gpu).block_dim)
+    properties.maxGridSize = list(gpu_limits(gpu).grid_dim)
     return properties
 
 

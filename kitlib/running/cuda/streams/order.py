@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from kitlib.case.schema import HOST_STREAM
-from kitlib.running.cuda.footprints import Footprint
 from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.streams.footprints import Footprint
 from kitlib.running.places import Stack
 
 

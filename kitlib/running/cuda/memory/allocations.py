@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kitlib.running.cuda.memory import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Access, Finding, Target
 from kitlib.running.places import Stack, Trace
 from kitlib.units import format_bytes, plural

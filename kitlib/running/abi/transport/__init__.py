@@ -1,0 +1,1 @@
+"""How the calls of a checked program reach kitlib, and how kitlib reaches into the program."""

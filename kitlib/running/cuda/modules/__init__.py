@@ -1,0 +1,1 @@
+"""Compiled code: modules, their kernels and variables, and what they were compiled from."""
