@@ -1,6 +1,7 @@
 """Notices a kernel that is written for two or three axes of the grid, and launched with fewer."""
 
 from collections import defaultdict
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,8 @@ from kitlib.running.cuda.results import Counts, Result
 from kitlib.running.findings.facts import Finding, Target
 from kitlib.running.ptx import index_checks
 from kitlib.running.ptx.accesses import memory_operands
-from kitlib.running.ptx.syntax import Function, Instruction, Offset, Special, Variable, leaves
+from kitlib.running.ptx.analysis.def_use import DefUse, inputs_of
+from kitlib.running.ptx.syntax import Function, Instruction
 
 
 class GridAxes:
@@ -25,13 +27,14 @@ class GridAxes:
         self.writes: dict[str, list[tuple[Function, Instruction]]] = defaultdict(list)
         if not any(instruction.opcode == index_checks.OPCODE for instruction in kernel.reach.instructions()):
             return
-        for function in kernel.reach.functions:
-            sources = _special_sources(function)
-            for instruction in function.body or []:
-                for operand in memory_operands(instruction):
-                    for axis in "yz":
-                        if operand.kind != "read" and f"%tid.{axis}" in sources[operand.address.base]:
-                            self.writes[axis].append((function, instruction))
+        def_use = DefUse(kernel.reach.functions)
+        follow = cache(partial(_axis_inputs, def_use))
+        for instruction, function in def_use.function_of.items():
+            for operand in memory_operands(instruction):
+                names = set() if operand.kind == "read" else def_use.specials_behind(operand.address, follow)
+                for axis in "yz":
+                    if names & {f"%tid.{axis}", f"%ctaid.{axis}"}:
+                        self.writes[axis].append((function, instruction))
 
 
 def notes(launch: Launch, result: Result) -> list[Finding]:
@@ -82,37 +85,10 @@ def _most_bytes_written(counts: Counts, target: Target) -> int:
     return int(min(np.minimum(stored, stops - starts).sum(), stops.max() - starts.min()))
 
 
-def _special_sources(function: Function) -> dict[Any, set[str]]:
-    """For each register, the special registers that its value is computed from. `%tid.y` stands for `%ctaid.y` too."""
-    sources: dict[Any, set[str]] = defaultdict(set)
-    steps = [step for step in function.body or [] if step.operands and not isinstance(step.operands[0], Offset)]
-    has_grown = True
-    while has_grown:
-        has_grown = False
-        for step in steps:
-            names = _names_in(step, sources)
-            for result in leaves(step.operands[0]):
-                if isinstance(result, Variable) and not names <= sources[result]:
-                    sources[result] |= names
-                    has_grown = True
-    return sources
-
-
-def _names_in(step: Instruction, sources: dict[Any, set[str]]) -> set[str]:
-    def names_of(operands: list[Any]) -> set[str]:
-        names: set[str] = set()
-        for leaf in leaves(operands):
-            if isinstance(leaf, Special):
-                names.add(leaf.name.replace("%ctaid", "%tid").replace("%nctaid", "%ntid"))
-            elif isinstance(leaf, Variable):
-                names |= sources[leaf]
-        return names
-
-    if step.opcode not in ("mul", "mad"):
-        return names_of(step.operands[1:])
-    factors = [names_of([factor]) for factor in step.operands[1:3]]
-    product = set().union(*factors)
-    # `y * blockDim.x + x` numbers the threads, whatever the launch's shape.
-    if {"%ntid.x"} in factors:
-        product -= {"%tid.y", "%tid.z"}
-    return product | names_of(step.operands[3:])
+def _axis_inputs(def_use: DefUse, step: Instruction) -> list[Any]:
+    """`y * blockDim.x + x` numbers the threads, whatever the launch's shape, so such a product is not followed."""
+    if step.opcode in ("mul", "mad"):
+        factors = (def_use.specials_behind(factor) for factor in step.operands[1:3])
+        if any(names and names <= {"%ntid.x", "%nctaid.x"} for names in factors):
+            return step.operands[3:]
+    return inputs_of(step)

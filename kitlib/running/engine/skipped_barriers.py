@@ -6,7 +6,8 @@ from kitlib.errors import KitlibError
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import PTX_FILE, Source
 from kitlib.running.engine.codegen.symbols import Site
-from kitlib.running.ptx import flow
+from kitlib.running.ptx.analysis import control_flow
+from kitlib.running.ptx.analysis.def_use import DefUse
 from kitlib.running.ptx.parser import parse
 from kitlib.running.ptx.syntax import Function, Instruction, Variable
 
@@ -31,7 +32,7 @@ def went_round(kernel: Kernel, barrier: Site, last: Site) -> bool:
     """
     if not last.access or last.function is not barrier.function:
         return False
-    if not flow.comes_only_after(barrier.function, last.instruction, barrier.instruction):
+    if not control_flow.comes_only_after(barrier.function, last.instruction, barrier.instruction):
         return False
     source = kernel.module.source
     lines = {(place.file, place.line) for place in barrier.instruction.location.chain() if source.is_own(place.file)}
@@ -43,11 +44,10 @@ def went_round(kernel: Kernel, barrier: Site, last: Site) -> bool:
         if instruction.opcode in _MAY_BE_BARRIERS and source.line_of(instruction) in lines
     ]
     if twins:
-        return any(flow.can_go_round(function, instruction) for function, instruction in twins)
+        return any(control_flow.can_go_round(function, instruction) for function, instruction in twins)
     return not _stores_a_merged_value(barrier.function, last.instruction)
 
 
 def _stores_a_merged_value(function: Function, store: Instruction) -> bool:
     value = store.operands[-1]
-    writers = [step for step in function.body or [] if step.operands[:1] == [value]]
-    return isinstance(value, Variable) and len(writers) > 1
+    return isinstance(value, Variable) and len(DefUse([function]).writers[value]) > 1

@@ -2,6 +2,7 @@
 
 from kitlib.running.gpu.editing import EditablePtx
 from kitlib.running.ptx.accesses import memory_operands
+from kitlib.running.ptx.analysis.def_use import results_of
 from kitlib.running.ptx.index_checks import BLANK_OPCODE, IndexChecks
 from kitlib.running.ptx.local_arrays import Array, local_arrays
 from kitlib.running.ptx.syntax import Instruction, Negated, Offset, Variable, leaves
@@ -71,11 +72,10 @@ class Counters:
             else:
                 lines.append("setp.ne.b32 %kitlib_allowed, %kitlib_word, 0;")
         lines.append(f"@%kitlib_allowed {text}")
-        results = [] if isinstance(instruction.operands[0], Offset) else leaves(instruction.operands[0])
         lines += [
             f"@!%kitlib_allowed mov.b{8 * result.size} {result.name}, 0;"
-            for result in results
-            if isinstance(result, Variable) and result.size in (2, 4, 8)
+            for result in results_of(instruction)
+            if result.size in (2, 4, 8)
         ]
         label = "" if guard is None else f"$kitlib_done{number}:"
         return "\n".join(["{", _REGISTERS, *lines, "}", label])

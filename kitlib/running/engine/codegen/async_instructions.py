@@ -3,8 +3,8 @@
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value, unsigned
-from kitlib.running.engine.codegen.memory_instructions import HINTS, generic_address, locate, space_of, store_value
-from kitlib.running.engine.codegen.semantics import Semantics, no_result
+from kitlib.running.engine.codegen.memory_instructions import HINTS, generic_address, locate, put, space_of, store_value
+from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.state.sites import AccessKind, Trait
 from kitlib.running.ptx.syntax import U32, U64, Variable
 
@@ -46,7 +46,7 @@ def _arrive(emitter: Emitter, address: Value, count: Value, drops: bool = False)
     after = before - count - (count << _COUNT_BITS if drops else 0)
     next_phase = after + (1 << _PHASE_SHIFT) + (after >> _COUNT_BITS & _COUNT)
     completes = (after & _COUNT).equals(0)
-    pointer.store(completes.pick(next_phase, after))
+    put(emitter, pointer, completes.pick(next_phase, after))
     emitter.call_runtime("after_mbarrier_arrival", completes.to(U64))
     return before
 
@@ -98,5 +98,5 @@ def copy_async(emitter: Emitter, form: Form) -> None:
 
 INSTRUCTIONS = {
     "mbarrier": Semantics(mbarrier),
-    "cp": Semantics(copy_async, has_result=no_result),
+    "cp": Semantics(copy_async),
 }

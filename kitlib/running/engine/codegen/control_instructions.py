@@ -5,11 +5,11 @@ from typing import Any
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value, unsigned
-from kitlib.running.engine.codegen.semantics import Semantics, no_result
+from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.state.threads import State, Wait
 from kitlib.running.engine.state.violations import Violation
-from kitlib.running.ptx.flow import branch_targets
-from kitlib.running.ptx.syntax import U32, U64, Function, Instruction, Label, Variable
+from kitlib.running.ptx.analysis.control_flow import branch_targets
+from kitlib.running.ptx.syntax import U32, U64, Function, Label, Variable
 
 _HOST_CALLS = {"vprintf": Wait.PRINTF, "malloc": Wait.MALLOC, "free": Wait.FREE}
 
@@ -90,7 +90,7 @@ def _call(emitter: Emitter, callee: Function, results: list[Any], arguments: lis
     for formal, argument in zip(callee.parameters, arguments, strict=True):
         place = emitter.base + (size + frame.positions[formal])
         if _in_frame(emitter, argument):
-            _copy(place, emitter.base + emitter.frame.positions[argument], min(formal.size, argument.size))
+            _copy(emitter, place, emitter.base + emitter.frame.positions[argument], min(formal.size, argument.size))
         elif not formal.is_array and formal.size == formal.type.size:
             place.store(emitter.read(argument, formal.type))
         else:
@@ -118,16 +118,18 @@ def _argument(emitter: Emitter, operand: Any) -> Value:
 
 def _receive(emitter: Emitter, target: Any, source: Value, size: int) -> None:
     if _in_frame(emitter, target):
-        _copy(emitter.base + emitter.frame.positions[target], source, min(size, target.size))
+        _copy(emitter, emitter.base + emitter.frame.positions[target], source, min(size, target.size))
     elif size:
         emitter.write(target, source.load(unsigned(8 * min(size, 16))))
 
 
-def _copy(target: Value, source: Value, size: int) -> None:
+def _copy(emitter: Emitter, target: Value, source: Value, size: int) -> None:
     target.code.preamble["declare void @llvm.memmove.p0.p0.i64(ptr, ptr, i64, i1)"] = None
     target.code.add(
         f"call void @llvm.memmove.p0.p0.i64(ptr {target.pointer()}, ptr {source.pointer()}, i64 {size}, i1 0)"
     )
+    for probe in emitter.probes:
+        probe.copied(emitter, target, source, size)
 
 
 def _call_builtin(emitter: Emitter, callee: Function, arguments: list[Value]) -> Value:
@@ -147,14 +149,10 @@ def trap(emitter: Emitter, _: Form) -> None:
     emitter.abort(Violation.TRAP)
 
 
-def _lists_results(instruction: Instruction) -> bool:
-    return any(isinstance(operand, list) for operand in instruction.operands[:1])
-
-
 INSTRUCTIONS = {
-    "bra": Semantics(branch, has_result=no_result),
-    "brx": Semantics(branch_by_index, has_result=no_result),
-    "call": Semantics(call, yields=True, has_result=_lists_results),
+    "bra": Semantics(branch),
+    "brx": Semantics(branch_by_index),
+    "call": Semantics(call, yields=True),
     "ret": Semantics(leave),
     "exit": Semantics(leave),
     "trap": Semantics(trap),

@@ -34,6 +34,7 @@ class Emitter:
     def __init__(self, code: Code, symbols: Symbols, function: Function) -> None:
         self.code = code
         self.symbols = symbols
+        self.probes = symbols.probes
         self.function = function
         self.frame = symbols.frames[function]
         self.worker = RecordView(Value(code, U64, "%worker"), Worker)
@@ -77,6 +78,9 @@ class Emitter:
                 self.base.store(value, self.frame.positions[operand])
             else:
                 self._registers[operand] = value
+            if not self.frame.shadows or operand in self.frame.shadows:
+                for probe in self.probes:
+                    probe.written(self, operand, value)
         elif operand != Special("_"):
             raise self.form.invalid("has a destination that is not a register")
 
@@ -155,6 +159,8 @@ class Emitter:
 
     def abort(self, violation: int, detail: Value | int = 0) -> None:
         """Reports a fault that would end the launch on a GPU. Here it ends the thread, so that all are counted."""
+        for probe in self.probes:
+            probe.aborted(self, violation)
         self.call_runtime("report", violation, self.site(), 0, detail)
         self.worker["trapped"] = 1
         self.code.leave(f"ret i64 {State.EXITED}")
@@ -171,6 +177,8 @@ class Emitter:
             self.thread[name] = value
         self.yield_to(label := self.code.new_label(), state)
         self.code.fall_into(label)
+        for probe in self.probes:
+            probe.resumed(self, state, operation)
         return self.thread["result"], self.thread["members"]
 
     def spend(self, steps: int, label: str) -> None:

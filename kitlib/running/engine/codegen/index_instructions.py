@@ -6,8 +6,11 @@ from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value
 from kitlib.running.engine.codegen.semantics import Semantics
+from kitlib.running.ptx.analysis.def_use import inputs_of
 from kitlib.running.ptx.index_checks import BLANK_OPCODE, FAR_BELOW_ZERO, OPCODE, AxisKind, IndexCheck
-from kitlib.running.ptx.syntax import PRED, S64, U32, U64, Variable, leaves
+from kitlib.running.ptx.syntax import PRED, S64, U32, U64
+
+_PACKING = {"mov", "cvt", "and", "or", "shl", "prmt", "bfi"}
 
 
 def index(emitter: Emitter, form: Form) -> None:
@@ -41,16 +44,13 @@ def blank(emitter: Emitter, form: Form) -> None:
     emitter.write(form.operands(1)[0], emitter.code.constant(U64, 0))
 
 
-def is_blank(emitter: Emitter, operand: Any, depth: int = 6) -> bool:
+def is_blank(emitter: Emitter, operand: Any) -> bool:
     """Whether a register holds nothing but the result of `blank`. NVVM packs bytes into words before it stores them."""
-    writers = emitter.frame.writers.get(operand, []) if isinstance(operand, Variable) else []
-    if len(writers) != 1 or not depth:
-        return False
-    (writer,) = writers
-    if writer.opcode not in ("mov", "cvt", "and", "or", "shl", "prmt", "bfi"):
-        return writer.opcode == BLANK_OPCODE
-    sources = [leaf for leaf in leaves(writer.operands[1:]) if not isinstance(leaf, int)]
-    return bool(sources) and all(is_blank(emitter, source, depth - 1) for source in sources)
+    def_use = emitter.symbols.def_use
+    parts = def_use.behind(operand, lambda step: inputs_of(step) if step.opcode in _PACKING else [])
+    writers = [def_use.writers.get(part, []) for part in parts if not isinstance(part, int)]
+    opcodes = {steps[0].opcode if len(steps) == 1 else None for steps in writers}
+    return opcodes - _PACKING == {BLANK_OPCODE}
 
 
 INSTRUCTIONS = {OPCODE: Semantics(index), BLANK_OPCODE: Semantics(blank)}

@@ -10,12 +10,13 @@ from kitlib.running.engine.codegen.emitter import Emitter, generic_to_shared, sh
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.index_instructions import is_blank
 from kitlib.running.engine.codegen.ir import RecordView, Value, join, unsigned
+from kitlib.running.engine.codegen.probes import ProbedAccess
 from kitlib.running.engine.codegen.quick_checks import check_quickly, has_quick_checks
 from kitlib.running.engine.codegen.roles import ordering_traits
-from kitlib.running.engine.codegen.semantics import Semantics, no_result
+from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.state.sites import AccessKind, Trait
 from kitlib.running.ptx.accesses import declared_space, vector_lanes
-from kitlib.running.ptx.syntax import F32, U64, Offset, Special, Type, Variable, leaves
+from kitlib.running.ptx.syntax import F32, U64, Offset, Special, Type, Variable
 
 _STORABLE = f"s8 u8 b8 b128 {INTEGERS} {BITS} {FLOATS}"
 _SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
@@ -61,11 +62,15 @@ def _parameter(emitter: Emitter, operand: Any, size: int, writes: bool) -> Value
     if not 0 <= operand.offset <= variable.size - size:
         raise emitter.form.invalid(f"reaches outside {variable.name}")
     if variable in emitter.frame.positions:
-        return emitter.base + (emitter.frame.positions[variable] + operand.offset)
-    if writes or variable not in symbols.parameter_positions:
+        pointer = emitter.base + (emitter.frame.positions[variable] + operand.offset)
+    elif writes or variable not in symbols.parameter_positions:
         raise emitter.form.invalid(f"cannot use {variable.name}")
-    start = symbols.parameters.data.ctypes.data + symbols.parameter_positions[variable]
-    return emitter.code.constant(U64, start + operand.offset)
+    else:
+        start = symbols.parameters.data.ctypes.data + symbols.parameter_positions[variable]
+        pointer = emitter.code.constant(U64, start + operand.offset)
+    for probe in emitter.probes:
+        probe.accessed(emitter, ProbedAccess("write" if writes else "read", pointer, size, None), pointer)
+    return pointer
 
 
 def _elements(form: Form, operand: Any, kind: Type) -> list[Any]:
@@ -78,24 +83,42 @@ def _elements(form: Form, operand: Any, kind: Type) -> list[Any]:
 
 
 def _is_read(emitter: Emitter, operand: Any) -> bool:
-    return any(isinstance(leaf, Variable) and emitter.frame.readers[leaf] for leaf in leaves(operand))
+    return bool(emitter.symbols.def_use.readers_of(operand))
 
 
 def locate(emitter: Emitter, address: Value, access: str, size: int, kind: int, **details: int) -> tuple[Value, int]:
-    """Checks an access. Gives the host address at which to make it, and its site."""
-    if _is_in_compilers_memory(emitter, access):
-        site = emitter.site(access=access, size=size, kind=kind)
-        if kind in (AccessKind.READ, AccessKind.WRITE):
-            return _locate_by_bounds_alone(emitter, address, site, size), site
-        return emitter.call_runtime("access", address, site), site
-    site = emitter.site(access=access, size=size, kind=kind, **details)
-    if access != "read" and emitter.frame.has_barrier:
-        emitter.thread["site"] = site
-    is_private = declared_space(emitter.form.instruction) in ("local", "const", "param")
-    is_asynchronous = details.get("flags", 0) & Trait.IS_ASYNCHRONOUS
-    if has_quick_checks(kind, size) and not is_private and not is_asynchronous:
-        return check_quickly(emitter, address, site), site
-    return emitter.call_runtime("access", address, site), site
+    """Checks an access. Gives the host address at which to make it, and its site. A write is then made with `put`."""
+    is_compilers = _is_in_compilers_memory(emitter, access)
+    site = emitter.site(access=access, size=size, kind=kind, **({} if is_compilers else details))
+    probed = ProbedAccess(access, address, size, site)
+    for probe in emitter.probes:
+        probe.accessing(emitter, probed)
+    if not is_compilers:
+        pointer = _check(emitter, address, site)
+    elif kind in (AccessKind.READ, AccessKind.WRITE):
+        pointer = _locate_by_bounds_alone(emitter, address, site, size)
+    else:
+        pointer = emitter.call_runtime("access", address, site)
+    for probe in emitter.probes:
+        probe.accessed(emitter, probed, pointer)
+    return pointer, site
+
+
+def put(emitter: Emitter, pointer: Value, value: Value) -> None:
+    """Stores at the host address of the access that was located last."""
+    pointer.store(value)
+    for probe in emitter.probes:
+        probe.stored(emitter, value)
+
+
+def _check(emitter: Emitter, address: Value, number: int) -> Value:
+    site = emitter.symbols.sites[number]
+    if site.access != "read" and emitter.frame.has_barrier:
+        emitter.thread["site"] = number
+    is_private = declared_space(site.instruction) in ("local", "const", "param")
+    if has_quick_checks(site.kind, site.size) and not is_private and not site.flags & Trait.IS_ASYNCHRONOUS:
+        return check_quickly(emitter, address, number)
+    return emitter.call_runtime("access", address, number)
 
 
 def _is_in_compilers_memory(emitter: Emitter, access: str) -> bool:
@@ -121,7 +144,7 @@ def _locate_by_bounds_alone(emitter: Emitter, address: Value, site: int, size: i
 def _copying_traits(emitter: Emitter, target: Any, space: str) -> int:
     """The reasons for which a load may find bytes unwritten."""
     instruction = emitter.form.instruction
-    readers = [r for leaf in leaves(target) if isinstance(leaf, Variable) for r in emitter.frame.readers[leaf]]
+    readers = emitter.symbols.def_use.readers_of(target)
     traits = Trait.ONLY_COPIES if all(reader.opcode == "st" for reader in readers) else 0
     if space in ("local", "generic"):
         is_librarys = not emitter.symbols.module.source.own_location(instruction) and emitter.symbols.has_own_lines
@@ -160,11 +183,11 @@ def store(emitter: Emitter, form: Form) -> None:
     space = space_of(form)
     value = join([emitter.read(0 if element == Special("_") else element, kind) for element in elements])
     if pointer := _parameter(emitter, target, value.type.size, writes=True):
-        pointer.store(value)
+        put(emitter, pointer, value)
     elif space == "local" and all(is_blank(emitter, element) for element in elements):
         # To the checks it is a read that needs no byte, so the bytes stay unwritten.
         address = generic_address(emitter, target, space)
-        locate(emitter, address, "write", value.type.size, AccessKind.READ, needed=0)[0].store(value)
+        put(emitter, locate(emitter, address, "write", value.type.size, AccessKind.READ, needed=0)[0], value)
     else:
         role = emitter.symbols.roles.of_store(form.instruction)
         store_value(emitter, generic_address(emitter, target, space), value, *role)
@@ -177,7 +200,7 @@ def store_value(emitter: Emitter, address: Value, value: Value, kind: int, trait
         bits = value.view(unsigned(8 * value.type.size))
         changed = pointer.load(bits.type).compare("ne", bits)
         emitter.call_runtime("after_strong_access", address, site, True, changed.to(U64))
-    pointer.store(value)
+    put(emitter, pointer, value)
 
 
 def atomic(emitter: Emitter, form: Form) -> None:
@@ -205,7 +228,7 @@ def atomic(emitter: Emitter, form: Form) -> None:
             results = [_UPDATES[operation](form, *lane) for lane in lanes]
         updated.append(floats.pack(form, results, kind))
     after = join(updated)
-    pointer.store(after)
+    put(emitter, pointer, after)
     wrote = before.equals(join(columns[0])).to(U64) if operation == "cas" else True
     emitter.call_runtime("after_strong_access", address, site, wrote, after.compare("ne", before).to(U64))
     emitter.write(target, before if isinstance(target, list) else before.view(kind))
@@ -248,9 +271,9 @@ def is_in_space(emitter: Emitter, form: Form) -> None:
 INSTRUCTIONS = {
     "ld": Semantics(load),
     "ldu": Semantics(load),
-    "st": Semantics(store, has_result=no_result),
+    "st": Semantics(store),
     "atom": Semantics(atomic),
-    "red": Semantics(atomic, has_result=no_result),
+    "red": Semantics(atomic),
     "membar": Semantics(fence),
     "fence": Semantics(fence),
     "cvta": Semantics(convert_address),

@@ -1,6 +1,7 @@
 """A kernel as machine code for the host."""
 
 import weakref
+from collections.abc import Sequence
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
+from kitlib.running.engine.codegen.probes import Probe
 from kitlib.running.engine.codegen.quick_checks import has_quick_checks, quick_checks
 from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.engine.codegen.translator import translate
@@ -21,8 +23,8 @@ _OPTIMISED_LINES = 100_000  # past this, LLVM would take longer than it saves
 
 
 class Program:
-    def __init__(self, kernel: Kernel) -> None:
-        self.symbols = symbols = Symbols(kernel, INSTRUCTIONS)
+    def __init__(self, kernel: Kernel, probes: Sequence[Probe] = ()) -> None:
+        self.symbols = symbols = Symbols(kernel, INSTRUCTIONS, probes)
         weakref.finalize(self, symbols.memory.free_all, symbols.buffers.values()).atexit = False
         self.workspace = symbols.memory.allocate(64, Kind.INTERNAL, name="the grid barrier", is_written=True)
         symbols.buffers["workspace"] = self.workspace

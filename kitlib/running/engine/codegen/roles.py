@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kitlib.running.engine.codegen.stack_frame import StackFrame
-from kitlib.running.engine.codegen.value_flow import Uses, ValueFlow
 from kitlib.running.engine.state.sites import AccessKind, Trait
-from kitlib.running.ptx import flow
+from kitlib.running.ptx.analysis import control_flow
+from kitlib.running.ptx.analysis.def_use import DefUse
+from kitlib.running.ptx.analysis.value_flow import Uses, ValueFlow
 from kitlib.running.ptx.syntax import Function, Instruction
 
 _LOOKAHEAD = 64  # instructions from a peek to its atomic
@@ -56,14 +57,11 @@ def _counts_as_compared(uses: Uses) -> bool:
 
 
 class Roles:
-    def __init__(self, frames: Mapping[Function, StackFrame]) -> None:
+    def __init__(self, frames: Mapping[Function, StackFrame], def_use: DefUse) -> None:
+        self._flow = ValueFlow(def_use)
         self._frames = frames
         self._steps = [step for frame in frames.values() for step in frame.body]
         self._has_atomics = any(step.opcode in _ATOMICS for step in self._steps)
-
-    @cached_property
-    def _flow(self) -> ValueFlow:
-        return ValueFlow(self._frames)
 
     def of_load(self, function: Function, position: int) -> Role:
         load = self._frames[function].body[position]
@@ -136,7 +134,7 @@ class Roles:
 
     def _is_first_attempt(self, access: Instruction, retry: Instruction) -> bool:
         function = next(function for function, frame in self._frames.items() if access in frame.body)
-        return retry in flow.following(function, access)
+        return retry in control_flow.following(function, access)
 
     @cached_property
     def _retries(self) -> set[Instruction]:
@@ -174,7 +172,7 @@ class Roles:
             ends = [step for step in frame.body if _releases(step) or step.opcode in leaving]
             ends += [] if function.is_entry else frame.body[-1:]
             barriers = {step for step in frame.body if _is_whole_barrier(step) and step.guard is None}
-            found |= flow.leading_to(function, ends, avoiding=barriers)
+            found |= control_flow.leading_to(function, ends, avoiding=barriers)
         return found
 
     @cached_property

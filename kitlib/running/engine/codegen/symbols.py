@@ -1,6 +1,6 @@
 """What the functions of one kernel share: their frames, their sites, and their variables' addresses."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -10,9 +10,11 @@ from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import SHARED_SLOTS, SHORT_SHIFT, Space
+from kitlib.running.engine.codegen.probes import Probe
 from kitlib.running.engine.codegen.roles import Roles
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.codegen.stack_frame import StackFrame
+from kitlib.running.ptx.analysis.def_use import DefUse
 from kitlib.running.ptx.index_checks import IndexChecks
 from kitlib.running.ptx.syntax import (
     Function,
@@ -55,15 +57,20 @@ class SharedArray(NamedTuple):
 
 
 class Symbols:
-    def __init__(self, kernel: Kernel, instructions: Mapping[str, Semantics]) -> None:
+    def __init__(self, kernel: Kernel, instructions: Mapping[str, Semantics], probes: Sequence[Probe] = ()) -> None:
         self.entry = entry = kernel.entry
         self.module = kernel.module
         self.memory = kernel.module.device.memory
         self.sites: list[Site] = []
         self.buffers: dict[Any, Buffer] = {}
         self.functions, self.variables, self.indirect = kernel.reach
+        self.probes = probes
+        self.def_use = DefUse(self.functions)
+        has_shadows = any(probe.has_shadows for probe in probes)
         self.frames = {
-            function: StackFrame(function, instructions) for function in self.functions if function.body is not None
+            function: StackFrame(function, instructions, self.def_use, has_shadows)
+            for function in self.functions
+            if function.body is not None
         }
         self.index_checks = IndexChecks(kernel.reach.instructions())
         self.numbers = {function: number for number, function in enumerate(self.functions)}
@@ -71,7 +78,7 @@ class Symbols:
             raise NotCheckedError(f"{entry.name} is over the CPU engine's limit of {MAX_INSTRUCTIONS:,} instructions")
         self.has_own_lines = any(self.module.source.own_location(step) for step in entry.body or [])
         self.line_of = cache(self.module.source.line_of)
-        self.roles = Roles(self.frames)
+        self.roles = Roles(self.frames, self.def_use)
         self.stack_bytes = self._stack_bytes()
         self.parameter_positions, parameter_bytes = pack(entry.parameters)
         self.parameters = self.memory.allocate(parameter_bytes, name="parameters", space=Space.CONSTANT)

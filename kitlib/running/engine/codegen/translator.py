@@ -1,5 +1,7 @@
 """A kernel's functions -> LLVM IR, each a function that can yield and resume."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
@@ -23,6 +25,8 @@ def _function(code: Code, symbols: Symbols, function: Function) -> None:
     attributes = "nounwind alwaysinline" if function.is_entry else "nounwind"
     code.add(f"define internal i64 {name}(i64 %worker, i64 %thread, i64 %frame) {attributes} {{")
     emitter = Emitter(code, symbols, function)
+    for probe in emitter.probes:
+        probe.enter(emitter)
     code.add("br label %dispatch\nstart:")
     if emitter.frame.bitmap_bytes:
         (emitter.base + emitter.frame.bitmap).clear(emitter.frame.bitmap_bytes)
@@ -44,9 +48,16 @@ def _instruction(emitter: Emitter, instruction: Instruction) -> None:
     emitter.form = form
     if not (semantics := INSTRUCTIONS.get(instruction.opcode)):
         raise form.unsupported()
-    if instruction.guard is None:
+    condition: AbstractContextManager[None] = nullcontext()
+    if instruction.guard is not None:
+        holds = emitter.read(instruction.guard, PRED)
+        for probe in emitter.probes:
+            probe.guarded(emitter, holds)
+        condition = emitter.code.when(holds)
+    with condition:
+        for probe in emitter.probes:
+            probe.before(emitter)
         semantics.translate(emitter, form)
-    else:
-        with emitter.code.when(emitter.read(instruction.guard, PRED)):
-            semantics.translate(emitter, form)
+        for probe in emitter.probes:
+            probe.after(emitter)
     form.finish()

@@ -5,7 +5,7 @@ from kitlib.running.engine.codegen.arithmetic import BITS, FLOATS, INTEGERS, OPE
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import join
-from kitlib.running.engine.codegen.semantics import Semantics, no_result
+from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.codegen.stack_frame import CARRY
 from kitlib.running.ptx.syntax import PRED, S32, TYPES, U32
 
@@ -89,7 +89,7 @@ def _hint(_: Emitter, form: Form) -> None:
 INSTRUCTIONS = {
     **dict.fromkeys(OPERATIONS, Semantics(_compute)),
     **dict.fromkeys(["addc", "subc", "madc"], Semantics(_carry)),
-    **dict.fromkeys(["nanosleep", "prefetch", "prefetchu", "applypriority"], Semantics(_hint, has_result=no_result)),
+    **dict.fromkeys(["nanosleep", "prefetch", "prefetchu", "applypriority"], Semantics(_hint)),
     **dict.fromkeys(["createpolicy", "pmevent"], Semantics(_hint)),
     "mov": Semantics(_move),
     "cvt": Semantics(_convert),

@@ -9,7 +9,7 @@ from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.state.sites import Trait
 from kitlib.running.engine.state.threads import CONVERGED, NAMED_BARRIERS, State, Wait
 from kitlib.running.engine.state.violations import Violation
-from kitlib.running.ptx.syntax import PRED, S32, U32, U64, Instruction
+from kitlib.running.ptx.syntax import PRED, S32, U32, U64
 
 _REDUCTIONS = {
     "add": Wait.SUM,
@@ -117,13 +117,9 @@ def elect(emitter: Emitter, form: Form) -> None:
     emitter.write_pair(target, leader, leader.equals(emitter.thread["index"] & 31))
 
 
-def _is_reduction(instruction: Instruction) -> bool:
-    return "red" in instruction.modifiers
-
-
 INSTRUCTIONS = {
-    "bar": Semantics(barrier, yields=True, has_result=_is_reduction),
-    "barrier": Semantics(barrier, yields=True, has_result=_is_reduction),
+    "bar": Semantics(barrier, yields=True),
+    "barrier": Semantics(barrier, yields=True),
     "shfl": Semantics(shuffle, yields=True),
     "vote": Semantics(vote, yields=True),
     "match": Semantics(match, yields=True),

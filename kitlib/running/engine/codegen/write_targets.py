@@ -1,14 +1,16 @@
 """What a kernel cannot write, in a launch or between two barriers. Reads of that need no witnesses."""
 
 from itertools import pairwise
+from typing import Any
 
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.engine.codegen.symbols import Site, Symbols
 from kitlib.running.engine.state.sites import Trait
 from kitlib.running.engine.state.threads import Wait
-from kitlib.running.ptx import flow
 from kitlib.running.ptx.accesses import MemoryOperand, declared_space, memory_operands
+from kitlib.running.ptx.analysis import control_flow
+from kitlib.running.ptx.analysis.def_use import inputs_of
 from kitlib.running.ptx.syntax import PRED, Instruction, Variable, leaves
 
 _WRITES = ("write", "atomic")
@@ -23,15 +25,12 @@ class WriteTargets:
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
-        self._writers = symbols.frames[symbols.entry].writers
-        self._followed: set[Instruction] = set()
         self._constants: set[int] = set()
         self._words: set[int] = set()
         """The positions of the parameters' 8-byte words that go into an address."""
         self._whole_words: set[int] = set()
         """Those of them that are loaded in one piece."""
-        writes = (site for site in symbols.sites if site.access in _WRITES)
-        self._are_known = all(map(self._follow_write, writes))
+        self._are_known = self._follow([site for site in symbols.sites if site.access in _WRITES])
 
     def out_of_reach(self, launch: Launch) -> list[Buffer]:
         """Of the buffers that the parameters point into. Those of the host lie too close together to tell."""
@@ -47,36 +46,23 @@ class WriteTargets:
             reached.add(target)
         return [buffer for buffer in launch.buffers if buffer not in reached and not buffer.is_on_host]
 
-    def _follow_write(self, site: Site) -> bool:
-        """False if it may lead anywhere."""
-        if declared_space(site.instruction) in ("shared", "local"):
-            return True
-        accesses = memory_operands(site.instruction)
-        if not accesses or site.function is not self._symbols.entry:
+    def _follow(self, writes: list[Site]) -> bool:
+        """False if one of them may lead anywhere."""
+        writes = [site for site in writes if declared_space(site.instruction) not in ("shared", "local")]
+        accesses = [memory_operands(site.instruction) for site in writes]
+        if not all(accesses) or any(site.function is not self._symbols.entry for site in writes):
             return False
-        pending = leaves(accesses[0].address)
-        for operand in pending:
-            for writer in self._new_writers(operand):
-                if loads := memory_operands(writer):
-                    if not self._note_parameter(loads[0]):
-                        return False
-                elif writer.opcode == "call":
+        def_use = self._symbols.def_use
+        for operand in def_use.behind([first.address for first, *_ in accesses], _address_inputs):
+            for writer in def_use.writers.get(operand, ()):
+                loads = memory_operands(writer)
+                if writer.opcode == "call" or (loads and not self._note_parameter(loads[0])):
                     return False
-                else:
-                    pending += leaves(writer.operands[1:])
             if isinstance(operand, int):
                 self._constants.add(operand)
             elif isinstance(operand, Variable) and operand.space == "global":
                 self._constants.add(self._symbols.address(operand) or 0)
         return True
-
-    def _new_writers(self, operand: object) -> set[Instruction]:
-        """A predicate only chooses between addresses, so it is not followed."""
-        if not isinstance(operand, Variable) or operand.type == PRED:
-            return set()
-        writers = set(self._writers.get(operand, ())) - self._followed
-        self._followed |= writers
-        return writers
 
     def _note_parameter(self, load: MemoryOperand) -> bool:
         """False if what it loads is none of the kernel's parameters."""
@@ -90,6 +76,12 @@ class WriteTargets:
         return True
 
 
+def _address_inputs(instruction: Instruction) -> list[Any]:
+    """A predicate only chooses between addresses, so it is not followed."""
+    inputs = [] if memory_operands(instruction) else leaves(inputs_of(instruction))
+    return [leaf for leaf in inputs if not isinstance(leaf, Variable) or leaf.type != PRED]
+
+
 def barriers_before_reading(symbols: Symbols) -> set[Instruction]:
     """The plain barriers from which no thread can come to a write of shared memory before it comes to another."""
     if any(site.flags & Trait.IS_ASYNCHRONOUS for site in symbols.sites):  # such a write may land after a barrier
@@ -100,7 +92,7 @@ def barriers_before_reading(symbols: Symbols) -> set[Instruction]:
         return set()
     writes = [site.instruction for site in sites if _may_lead_to_shared_write(site)]
     unguarded = {barrier for barrier in barriers if barrier.guard is None}
-    writing = flow.leading_to(symbols.entry, writes, avoiding=unguarded)
+    writing = control_flow.leading_to(symbols.entry, writes, avoiding=unguarded)
     steps = pairwise(symbols.frames[symbols.entry].body)
     return {step for step, following in steps if step in barriers and following not in writing}
 

@@ -69,6 +69,9 @@ def _take_from_tray(emitter: Emitter, operand: Any, size: int, kind: Type) -> No
 def _meet(emitter: Emitter, plan: Plan) -> None:
     """Waits until the warp has carried out the plan. This orders no memory, just as a shuffle does not."""
     emitter.wait(State.AT_WARP, Wait.MATRIX, mask=WHOLE_WARP, value=emitter.scratch(), argument=plan.address)
+    assert plan.route
+    for probe in emitter.probes:
+        probe.routed(emitter, plan.route)
 
 
 def multiply(emitter: Emitter, form: Form) -> None:

@@ -1,12 +1,15 @@
 """Makes the tables that a warp follows at each kind of matrix instruction. They are kept for the process's life."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
 from kitlib.running.engine.codegen.floats import FORMATS
+from kitlib.running.engine.codegen.probes import Route
 from kitlib.running.engine.matrices.fragments import (
     BITS,
     LANES,
@@ -40,6 +43,7 @@ class Plan(NamedTuple):
 
     record: np.ndarray
     tables: list[np.ndarray]
+    route: Route | None = None
 
     @property
     def address(self) -> int:
@@ -114,7 +118,26 @@ def product(multiplication: Multiplication) -> Plan:
         saturates=multiplication.saturates,
         rounding=ROUNDINGS[multiplication.rounding or "rn"],
     )
-    return Plan(record, [operands, *(table for plan in described for table in plan.tables)])
+    return Plan(record, [operands, *(table for plan in described for table in plan.tables)], _terms(multiplication))
+
+
+def _terms(multiplication: Multiplication) -> Route:
+    """An element of D is made of a row of A, a column of B and one element of C."""
+    m, n, k = multiplication.shape
+    layouts = {matrix: multiplication.layout(matrix) for matrix in "abcd"}
+    starts = dict(zip("abc", accumulate(map(multiplication.fragment_bytes, "ab"), initial=0), strict=True))
+
+    def route(lane: int, byte: int) -> Iterator[tuple[int, int]]:
+        element = layouts["d"][lane, 8 * byte // BITS[multiplication.type_of("d")]]
+        row, column = divmod(element, n)
+        terms = np.arange(k)
+        for matrix, wanted in {"a": row * k + terms, "b": (row // m * k + terms) * n + column, "c": element}.items():
+            bits = BITS[multiplication.type_of(matrix)]
+            for holder, place in np.argwhere(np.isin(layouts[matrix], wanted)).tolist():
+                first = starts[matrix] + place * bits // 8
+                yield from ((holder, first + part) for part in range(max(bits // 8, 1)))
+
+    return route
 
 
 def _operand(multiplication: Multiplication, matrix: str) -> Plan:
@@ -212,7 +235,7 @@ def _rearrangement(before: np.ndarray, after: np.ndarray) -> Plan:
     sources = places[:, ::run_bytes].copy()
     step = library("matrices").address("rearrange")
     record = _record(Rearrangement, step=step, sources=sources.ctypes.data, runs=sources.shape[1], run_bytes=run_bytes)
-    return Plan(record, [sources])
+    return Plan(record, [sources], lambda lane, byte: [divmod(int(places[lane, byte]), TRAY_BYTES)])
 
 
 @cache

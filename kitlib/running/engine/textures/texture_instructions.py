@@ -11,7 +11,7 @@ from kitlib.running.engine.codegen.emitter import Emitter, slot_of
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import RecordView, Value, join, unsigned
 from kitlib.running.engine.codegen.memory_instructions import locate, store_value
-from kitlib.running.engine.codegen.semantics import Semantics, no_result
+from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.state.sites import AccessKind
 from kitlib.running.engine.state.violations import Violation
 from kitlib.running.engine.textures.fetches import FETCH_BYTES, Fetch, Lookup, Tap
@@ -219,5 +219,5 @@ INSTRUCTIONS = {
     "txq": Semantics(query, scratch_bytes=U64.size),
     "suq": Semantics(query, scratch_bytes=U64.size),
     "suld": Semantics(access_surface, scratch_bytes=WIDEST_TEXEL),
-    "sust": Semantics(access_surface, has_result=no_result),
+    "sust": Semantics(access_surface),
 }

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from kitlib.running.frontends.triton.thread_values import ThreadStep, ThreadValues
 from kitlib.running.ptx.accesses import declared_space
+from kitlib.running.ptx.analysis.thread_values import ThreadStep, ThreadValues
 from kitlib.running.ptx.parser import parse
 from kitlib.running.ptx.syntax import Function, Instruction, Negated
 

@@ -1,4 +1,4 @@
-"""What the registers of a Triton kernel hold in each thread of a program, as far as the PTX alone tells."""
+"""What the registers of a kernel hold in each thread of a block of one dimension, as far as the PTX alone tells."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kitlib.running.ptx.syntax import TYPES, Instruction, Negated, Offset, Special, Variable, leaves
+from kitlib.running.ptx.analysis.def_use import inputs_of, results_of
+from kitlib.running.ptx.syntax import TYPES, Instruction, Negated, Special, Variable, leaves
 
 LANE_BITS = 31
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
@@ -37,7 +38,6 @@ _COMPARISONS = {
 }
 _PLAIN_MODIFIERS = {"lo", "wide", *(name for name, kind in TYPES.items() if kind.kind != "f" and kind.lanes == 1)}
 _ACROSS_THREADS = {"mma", "wmma", "ldmatrix", "movmatrix", "atom", "vote", "match", "redux", "elect", "call"}
-_NO_RESULT = {"st", "red", "cp", "stmatrix", "prefetch", "bra", "brx", "bar", "barrier", "call"}
 
 
 class ThreadStep(NamedTuple):
@@ -50,12 +50,10 @@ class ThreadStep(NamedTuple):
 
     @classmethod
     def of(cls, instruction: Instruction) -> "ThreadStep":
-        operands = instruction.operands
-        has_result = operands and instruction.opcode not in _NO_RESULT and not isinstance(operands[0], Offset)
-        written = operands[:1] if has_result else []
-        results = [leaf for leaf in leaves(written) if isinstance(leaf, Variable)]
-        read = leaves([operands[len(written) :], instruction.guard])
-        return cls(instruction, results, [leaf for leaf in read if isinstance(leaf, Variable | Special)])
+        read = leaves([inputs_of(instruction), instruction.guard])
+        return cls(
+            instruction, results_of(instruction), [leaf for leaf in read if isinstance(leaf, Variable | Special)]
+        )
 
     @property
     def is_across_threads(self) -> bool:

@@ -1,13 +1,13 @@
 """Where the value that an instruction gives goes: into comparisons, addresses, memory, or the exit of a loop."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
-from kitlib.running.engine.codegen.stack_frame import StackFrame
-from kitlib.running.ptx import flow
+from kitlib.running.ptx.analysis import control_flow
+from kitlib.running.ptx.analysis.def_use import DefUse, inputs_of
 from kitlib.running.ptx.syntax import PRED, Function, Instruction, Offset, Variable, leaves
 
 _COMPARISONS = ("setp", "set", "slct", "testp")
@@ -43,20 +43,13 @@ class Uses:
 class ValueFlow:
     """It follows registers, parameters, and variables in shared and local memory, without regard to order."""
 
-    def __init__(self, frames: Mapping[Function, StackFrame]) -> None:
+    def __init__(self, def_use: DefUse) -> None:
         self.uses = cache(self._find_uses)
-        self._frames = frames
-        self._readers: dict[Variable, list[Instruction]] = defaultdict(list)
-        self._writers: dict[Variable, list[Instruction]] = defaultdict(list)
-        self._results: dict[Instruction, list[Variable]] = defaultdict(list)
-        self._function_of = {step: function for function, frame in frames.items() for step in frame.body}
-        for frame in frames.values():
-            for variable, readers in frame.readers.items():
-                self._readers[variable] += readers
-            for variable, writers in frame.writers.items():
-                self._writers[variable] += writers
-                for writer in writers:
-                    self._results[writer].append(variable)
+        self._def_use = def_use
+        self._readers = def_use.readers
+        self._writers = def_use.writers
+        self._results = def_use.results
+        self._function_of = def_use.function_of
 
     def _find_uses(self, instruction: Instruction) -> Uses:
         uses = Uses()
@@ -72,7 +65,7 @@ class ValueFlow:
             elif variable.space == "reg" and reader.opcode in ("st", "atom", "red"):
                 uses.is_data |= (root := self._root(_address_in(reader))) is None or root.space == "shared"
             elif reader.opcode == "call":
-                uses.is_data |= _callee(reader) not in self._frames
+                uses.is_data |= (callee := _callee(reader)) is None or callee.body is None
         return uses
 
     def is_retried(self, instruction: Instruction, uses: Uses) -> bool:
@@ -80,8 +73,8 @@ class ValueFlow:
         decided = {reader for _, reader in self._spread(uses.outcomes, uses, past_comparisons=True)}
         for step in {instruction, *uses.calls}:
             function = self._function_of[step]
-            loop = flow.cycle_through(function, step, avoiding=self._moves_address(step))
-            if decided & flow.exits_of(function, loop):
+            loop = control_flow.cycle_through(function, step, avoiding=self._moves_address(step))
+            if decided & control_flow.exits_of(function, loop):
                 return True
         return False
 
@@ -134,16 +127,9 @@ class ValueFlow:
 
     def _root(self, address: Offset | None) -> Variable | None:
         """The parameter, or the variable in shared or local memory, that the address lies in, if that is plain."""
-        pending = leaves(address)
-        for operand in pending:
-            if not isinstance(operand, Variable):
-                continue
-            if operand.space != "reg":
-                return operand if operand.space in ("shared", "local", "param") else None
-            for writer in self._writers[operand]:
-                if writer.opcode in _ADDRESS_ARITHMETIC and len(pending) < 64:
-                    pending += leaves(writer.operands[1:])
-        return None
+        parts = self._def_use.behind(address, _address_inputs)
+        root = next((part for part in parts if isinstance(part, Variable) and part.space != "reg"), None)
+        return root if root and root.space in ("shared", "local", "param") else None
 
     def _cell(self, address: Offset, root: Variable) -> tuple[Variable, int]:
         """One variable holds all of a function's locals, so their offsets tell them apart."""
@@ -170,18 +156,12 @@ class ValueFlow:
 
     def _moves_address(self, instruction: Instruction) -> set[Instruction]:
         """The instructions that can give the access another address. Compilers write most registers only once."""
-        pending = [leaf for leaf in leaves(_address_in(instruction)) if isinstance(leaf, Variable)]
-        seen = set(pending)
-        moving = set()
-        for variable in pending:
-            writers = self._writers[variable]
-            for writer in writers:
-                if len(writers) > 1 or writer.opcode == "atom":
-                    moving.add(writer)
-                sources = {leaf for leaf in leaves(writer.operands[1:]) if isinstance(leaf, Variable)}
-                pending += sources - seen
-                seen |= sources
-        return moving - {instruction}
+        writers = (self._writers.get(part, []) for part in self._def_use.behind(_address_in(instruction)))
+        return {step for steps in writers for step in steps if len(steps) > 1 or step.opcode == "atom"} - {instruction}
+
+
+def _address_inputs(instruction: Instruction) -> list[Any]:
+    return inputs_of(instruction) if instruction.opcode in _ADDRESS_ARITHMETIC else []
 
 
 def _address_in(instruction: Instruction) -> Offset | None:

@@ -1,0 +1,1 @@
+"""What can be told of a kernel from its PTX alone."""
