@@ -49,7 +49,7 @@ def pack(case: Case) -> bytes:
         for source_id, text in case.texts.items():
             archive.writestr(f"texts/{source_id}.txt", text.encode(errors="replace"))
         for launch_id, data in case.recordings.items():
-            archive.writestr(f"recordings/{launch_id}", data, zipfile.ZIP_STORED)
+            archive.writestr(f"recordings/{launch_id}", bytes(data), zipfile.ZIP_STORED)
     return packed.getvalue()
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, SupportsBytes
 
 import pandas as pd
 
@@ -35,7 +35,9 @@ class Case:
     texts
         The original text of each source that had one, by `source_id`. `log_line` counts its lines.
     recordings
-        What `replay` needs of each recorded launch, by `launch_id`.
+        What `replay` needs of each recorded launch, by `launch_id`. A core dump's are made on first use.
+    warps
+        Where each warp of a core dump stands.
 
     Examples
     --------
@@ -55,7 +57,8 @@ class Case:
     devices: pd.DataFrame
     listings: pd.DataFrame
     texts: Mapping[int, str] = field(default_factory=dict)
-    recordings: Mapping[int, bytes] = field(default_factory=dict)
+    recordings: Mapping[int, SupportsBytes] = field(default_factory=dict)
+    warps: pd.DataFrame = field(default_factory=lambda: conform("warps"))
 
     @classmethod
     def from_rows(cls, texts: Mapping[int, str] | None = None, **frames: Rows) -> "Case":
@@ -108,7 +111,7 @@ class Case:
         """
         parts: dict[str, list[pd.DataFrame]] = {name: [] for name in FRAMES}
         texts: dict[int, str] = {}
-        recordings: dict[int, bytes] = {}
+        recordings: dict[int, SupportsBytes] = {}
         shifts = {column: 0 for columns in IDENTIFIERS.values() for column in columns}
         for case in map(_as_case, cases):
             for name, frame in case.frames.items():

@@ -135,6 +135,20 @@ class Reason(StrEnum):
     WRONG_ELEMENT_TYPE = auto()
     """An array was given for a pointer to another type."""
 
+    # Core dumps, and their replays.
+    STILL_RUNNING = auto()
+    """A dump has no exception: it was taken on request, from a program that did not end."""
+    DUMP_LACKS_MEMORY = auto()
+    """A note: a dump was made with no global memory, so it cannot be replayed."""
+    DUMP_LACKS_PTX = auto()
+    """A note: the kernel was built with no line information, so its dump holds no PTX to replay."""
+    REPLAY_AGREES = auto()
+    """A note: the replay of a dump faults on the dump's line, and in its block."""
+    REPLAY_DIFFERS = auto()
+    """The replay of a dump does not show the dump's fault."""
+    DANGLING_ARGUMENT = auto()
+    """An access went through an argument that points into no memory of the dump. `subject` is the parameter."""
+
     # A C++ program's pointers, copies and frees.
     HOST_POINTER = auto()
     """An address in the host's pageable memory was used where the device's is needed."""

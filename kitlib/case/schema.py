@@ -120,7 +120,9 @@ FRAMES: dict[str, FrameSpec] = {
         finding_id=_integer("Unique in the case"),
         launch_id=_LAUNCH_ID,
         stack_id=_STACK_ID,
-        tool=_choice("memcheck racecheck initcheck synccheck driver app cuda-gdb ocelot gpgpu-sim", "Who reported it"),
+        tool=_choice(
+            "memcheck racecheck initcheck synccheck driver app cuda-gdb ocelot gpgpu-sim core-dump", "Who reported it"
+        ),
         kind=_choice(
             "invalid_access misaligned_access uninitialized_read unused_memory leak invalid_free race barrier "
             "api_error out_of_memory device_assert hardware_exception uvm_fault xid tool_error other hang",
@@ -262,6 +264,20 @@ FRAMES: dict[str, FrameSpec] = {
         pci_bus_id=_BUS_ID,
     ),
     "listings": _frame("line of kernel source", file=_FILE, line=_LINE, text=_text("The line itself")),
+    "warps": _frame(
+        "warp in a core dump",
+        launch_id=_LAUNCH_ID,
+        **_xyz("block", "The block's index in the grid"),
+        warp=_integer("Its number in the block: 0 has the first 32 threads"),
+        sm=_integer("The multiprocessor that it ran on"),
+        active_lanes=_integer("A mask of the lanes that are here. The others have left, or are on another branch."),
+        state=_choice("faulted running waiting", "Whether it has an exception, or else waits at a block's barrier"),
+        exception=_text("What stopped it, such as `Illegal address`"),
+        function=_text("The function that it is in"),
+        file=_FILE,
+        line=_LINE,
+        pc=_address("The instruction that faulted, the barrier that it waits at, or else the next to run"),
+    ),
 }
 
 IDENTIFIERS: dict[str, tuple[str, ...]] = {

@@ -69,7 +69,7 @@ def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) 
     engine = _Engine(max_steps)
     for launch_id, data in sorted(case.recordings.items()):
         context = Context(Device(), engine, log, write_output=lambda text: print(printable(text), end=""))
-        _replay_one(launch_id, data, context, engine, kernel, mended_name)
+        _replay_one(launch_id, bytes(data), context, engine, kernel, mended_name)
     return case_of(log)
 
 
