@@ -1,36 +1,50 @@
 """Records that Python and native code share: C structs of 64-bit words, declared as classes."""
 
+import ctypes
 import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
+_ALL_MEMORY = ctypes.c_char * 2**48  # one type for any length, since ctypes keeps each that it has made
+
 
 class Record:
-    """Each annotated field of a subclass is one signed 64-bit word, in the order written, after those of its bases.
+    """Each annotated field of a subclass is one signed 64-bit word or another Record, after those of its bases.
 
     The class is never instantiated. Python reaches a record through NumPy, as `np.zeros(8, Thread.dtype)["state"]`,
     and native code through its address, as `thread.state`.
     """
 
     dtype: ClassVar[np.dtype]
+    field_types: ClassVar[dict[str, Any]] = {}
 
     def __init_subclass__(cls, spare_words: int = 0) -> None:
-        owners = [owner for owner in reversed(cls.__mro__) if owner is not Record]
-        names = [name for owner in owners for name in inspect.get_annotations(owner)]
-        size = 8 * (len(names) + spare_words)
-        cls.dtype = np.dtype({"names": names, "formats": [np.int64] * len(names), "itemsize": size})
+        cls.field_types = cls.field_types | inspect.get_annotations(cls)
+        formats = [np.dtype(np.int64) if kind is int else kind.dtype for kind in cls.field_types.values()]
+        size = sum(kind.itemsize for kind in formats) + 8 * spare_words
+        cls.dtype = np.dtype({"names": list(cls.field_types), "formats": formats, "itemsize": size})
 
     @classmethod
-    def filled(cls, values: Mapping[str, int]) -> Any:
-        """One record with these values, and zero in its other fields."""
-        return np.array(tuple(values.get(name, 0) for name in cls.dtype.names or ()), cls.dtype)
+    def filled(cls, values: Mapping[str, Any]) -> Any:
+        """One record with these values, and zero in its other fields. A field that is a Record takes a mapping."""
+        return np.array(cls._row(values), cls.dtype)
+
+    @classmethod
+    def _row(cls, values: Mapping[str, Any]) -> tuple[Any, ...]:
+        fields = cls.field_types.items()
+        return tuple([values.get(name, 0) if kind is int else kind._row(values.get(name, {})) for name, kind in fields])
+
+    @classmethod
+    def array_at(cls, address: int, count: int = 1) -> np.ndarray:
+        """The records at a host address, which the caller keeps alive."""
+        return np.ndarray(count, cls.dtype, memoryview(_ALL_MEMORY.from_address(int(address))))
 
     @classmethod
     def offset_of(cls, field: str) -> int:
         """How many bytes into the record the field lies."""
-        return 8 * (cls.dtype.names or ()).index(field)
+        return cls.dtype.fields[field][1]  # type: ignore[index]
 
 
 def bit_set(*members: int) -> int:

@@ -1,5 +1,8 @@
 """Faults other than races, and kernels that would never end."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from cuda_source import alarms, run
@@ -188,3 +191,42 @@ def test_ctrl_c_in_a_lone_launch_gives_its_verdict_with_the_exception(ctrl_c_aft
     with pytest.raises(KeyboardInterrupt) as stop:
         kitlib.run(spin, 1, 96, np.zeros(96, np.int32), max_steps=2**40)
     assert "invalid access" in stop.value.__notes__[0]
+
+
+WILD_INDICES = [1 << 37, -(1 << 37), 1 << 38, -(1 << 38), 1 << 39, 3 << 38, 1 << 60]
+
+
+def run_with_neighbours(statement, index):
+    source = f"__global__ void k(int* before, int* a, int* after, long long i) {{ {statement} }}"
+    arrays = [np.zeros(8, np.int32) for _ in range(3)]
+    case = kitlib.run(kitlib.Kernel.from_cuda(source), 1, 1, *arrays, index)
+    assert not any(map(np.any, arrays))
+    return case
+
+
+@pytest.mark.parametrize("index", WILD_INDICES)
+def test_a_wild_index_is_measured_from_its_own_buffer(index):
+    case = run_with_neighbours("a[i] = 1;", index)
+    assert case.findings[["kind", "alloc_name", "offset"]].values.tolist() == [["invalid_access", "a", 4 * index]]
+    assert case.accesses["buffer"].tolist() == ["a"]
+
+
+@pytest.mark.parametrize("index", WILD_INDICES)
+def test_a_wild_index_of_an_unknown_pointer_is_blamed_on_no_other_buffer(index):
+    (name,) = run_with_neighbours("int* volatile p = a; p[i] = 1;", index).findings["alloc_name"].fillna("a")
+    assert name == "a"
+
+
+def test_a_32_bit_index_of_an_unknown_pointer_keeps_its_buffer():
+    case = run_with_neighbours("int* volatile p = a; p[(unsigned)i] = 1;", -1)
+    assert case.findings[["alloc_name", "offset"]].values.tolist() == [["a", 4 * (2**32 - 1)]]
+
+
+def test_a_large_grid_with_calls_runs_in_6_gb_of_address_space():
+    code = """if True:
+        import kitlib, numpy
+        source = "__noinline__ __device__ int f(int i) { return i; }"
+        source += "__global__ void k(int* a) { a[blockIdx.x * 1024 + threadIdx.x] = f(1); }"
+        print(kitlib.status(kitlib.run(kitlib.Kernel.from_cuda(source), 300, 1024, numpy.zeros(300 * 1024, "i4"))))"""
+    words = ["sh", "-c", 'ulimit -v 6000000; exec "$0" -c "$1"', sys.executable, code]
+    assert subprocess.run(words, stdout=subprocess.PIPE, text=True).stdout == "clean\n"

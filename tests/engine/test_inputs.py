@@ -1,4 +1,4 @@
-"""Reads of a buffer that the launch cannot write leave no witnesses. That must hide nothing."""
+"""Reads of a buffer that the launch cannot write leave no trace in the shadow. That must hide nothing."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ from cuda_source import alarms
 import kitlib
 
 THREADS = 64
-# The last thread writes what an earlier one has read, so only a witness of that read can show the race.
+# The last thread writes what an earlier one has read, so only a record of that read can show the race.
 SOURCE = """struct Pair {{ int* one; int* other; }};
 __device__ __noinline__ void put(int* place) {{ *place = 1; }}
 __device__ __noinline__ int* same(int* pointer) {{ return pointer + threadIdx.y; }}

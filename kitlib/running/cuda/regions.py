@@ -27,26 +27,15 @@ class Space(IntEnum):
 
 
 class Region(Record):
-    """A buffer's row in the table, at the index of its slot."""
+    """A buffer's row in the table, at the index of its slot. Native code only reads it."""
 
     base: int  # its device address
     size: int  # in bytes; 0 once it is freed
-    data: int  # the host address of its bytes
-    written: int  # the host address of a bitmap of the bytes that were written; 0 if all were
     space: int  # a Space
+    data: int  # the host address of its bytes, unless each block or thread has its own
+    written: int  # and that of a bitmap of the bytes that were written; 0 if all were
     position: int  # where a shared or local array lies in its block's memory or its stack frame
+    bitmap_position: int  # where the bitmap of all that memory lies in it; 0 if the array starts as written
     in_frame: int  # whether it is a device function's local array, whose pointers also name a stack frame
     watched: int  # whether each access to it is reported, which is how a compiled exception shows
     is_descriptor: int  # whether it holds a texture's or a surface's Descriptor
-    # The rest belongs to the race detector.
-    written_prefix: int  # how many of its first bytes are known to be written
-    only_read_in: int  # the last launch that was known not to write it
-    launch: int  # the launch that the fields below are valid for
-    cells: int  # the host address of its first plane of cells
-    plane: int  # bytes from one plane to the next
-    granule: int  # each cell stands for 2 ** granule bytes
-    lowest: int  # the lowest offset that the launch has accessed
-    highest: int  # and the highest
-    has_writes: int  # whether any cell of the first plane is filled
-    has_priors: int  # or of the second
-    has_second_priors: int  # or of the third

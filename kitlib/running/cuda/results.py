@@ -38,6 +38,15 @@ TALLIES = ("occurrences", "bytes", "faults", "min_offset", "max_offset")
 """The arrays of `Counts` that become columns of `case.accesses` as they are."""
 
 
+class Touched(NamedTuple):
+    """Some bytes of a buffer."""
+
+    start: int
+    stop: int
+    bitmap: np.ndarray | None
+    """A bit for each byte from `start` on; None if it is all of them."""
+
+
 @dataclass
 class Result:
     findings: list[Finding] = field(default_factory=list)
@@ -55,5 +64,5 @@ class Result:
     exception_code: int = 0
     recording: bytes | None = None
     """What `replay` needs to run the launch again."""
-    touched: dict[tuple[Buffer, str], np.ndarray] = field(default_factory=dict)
-    """If the launch `needs_footprints`: by buffer and kind of access, a bitmap of the bytes."""
+    touched: dict[tuple[Buffer, str], Touched] = field(default_factory=dict)
+    """If the launch `needs_footprints`: by buffer and kind of access, exactly which bytes."""

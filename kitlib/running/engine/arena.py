@@ -1,186 +1,223 @@
-"""The memory in which the scheduler and the checks keep their tables for one launch.
+"""The memory in which one worker keeps its tables for one launch.
 
-There is room for the most that a launch could need, and it pays only for the pages that it touches. To touch a page for
-the first time costs more than a small launch does, so what can be cleared cheaply is handed on to the next launch.
+What a launch may need little or much of is allocated as it goes: resident blocks here, and the rest by state/growth.py.
+To touch a page for the first time costs more than a small launch does, so what can be cleared cheaply is kept for the
+next launch.
 """
 
+import ctypes
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory.buffers import Memory, reserve
-from kitlib.running.cuda.regions import Space
-from kitlib.running.engine.host_calls import HEAP_TURNOVER
+from kitlib.running.cuda.memory.buffers import Buffer, Memory, reserve
+from kitlib.running.cuda.regions import SLOTS, Space
 from kitlib.running.engine.state.shadow import (
     MAX_BLOCK_RELEASES,
-    MAX_HISTORIES,
-    MAX_NODES,
-    MAX_PRIORS,
     SHADOW_BYTES,
     SHARED_FOOTPRINT,
     SWEEP_ENTRIES,
     BlockRelease,
-    History,
     Level,
     Node,
-    PriorAccess,
     Search,
+    Shadow,
     SweepEntry,
 )
-from kitlib.running.engine.state.sites import KINDS
-from kitlib.running.engine.state.tallies import MAX_TALLIES, Tally
+from kitlib.running.engine.state.sites import SiteCache
+from kitlib.running.engine.state.tables import SPARE_BYTES
 from kitlib.running.engine.state.threads import NAMED_BARRIERS, Block, NamedBarrier, Thread
 from kitlib.running.engine.state.violations import MAX_DETECTIONS, Detection
+from kitlib.running.engine.state.worker import Tally, Worker
 from kitlib.running.ptx.syntax import round_up
+from kitlib.running.records import Record
 from kitlib.units import MIB
 
-# As many as an H100 holds at once.
-MAX_RESIDENT_BLOCKS = 132 * 32
-MAX_RESIDENT_THREADS = 132 * 2048
 _WORD = np.dtype(np.int64)
-_SPARE = 2  # a thread that fills one of these tables goes on until it yields
-_MOST_SUBSCRIPT_WORDS = 1 << 30
-_MOST_KEPT_ROWS = 1 << 17
+_FIRST_ROWS = 64
 _MOST_KEPT_SHADOW_BYTES = 512 * MIB
 _MOST_BUFFERS_CLEARED = 64
 _FIXED_SHAPES = {
-    "tallies": (Tally.dtype, MAX_TALLIES),
+    "shadows": (Shadow.dtype, SLOTS),
     "detections": (Detection.dtype, MAX_DETECTIONS),
     "detection_index": (_WORD, 2 * MAX_DETECTIONS),
-    "lanes": (_WORD, 32 * MAX_RESIDENT_THREADS),
-    "nodes": (Node.dtype, MAX_NODES),
-    "histories": (_WORD, _SPARE * MAX_HISTORIES * (History.dtype.itemsize // 8 + KINDS)),
-    "priors": (PriorAccess.dtype, _SPARE * MAX_PRIORS),
     "sweep_entries": (SweepEntry.dtype, SWEEP_ENTRIES),
     "block_releases": (BlockRelease.dtype, MAX_BLOCK_RELEASES),
+    "spare": (_WORD, SPARE_BYTES // 8),
 }
+_libc = ctypes.CDLL(None)
+_libc.calloc.restype = ctypes.c_int64
+_libc.free.argtypes = [ctypes.c_int64]
 
 
-class _Tables:
+class _Arrays:
     """Zeroed arrays in one piece of memory. A shape is a type and a count."""
 
     def __init__(self, shapes: dict[str, tuple[np.dtype, int]]) -> None:
-        self.shapes = shapes
-        self._offsets = {}
-        size = 0
-        for name, (kind, count) in shapes.items():
-            self._offsets[name] = size
-            size += round_up(kind.itemsize * count, 64)
+        self._shapes = shapes
+        sizes = (round_up(kind.itemsize * count, 64) for kind, count in shapes.values())
+        *offsets, size = itertools.accumulate(sizes, initial=0)
+        self._offsets = dict(zip(shapes, offsets, strict=True))
         self._bytes = reserve(size)
         start = self._bytes.ctypes.data
         self.addresses = {name: start + offset for name, offset in self._offsets.items()}
 
     def __getitem__(self, name: str) -> np.ndarray:
-        kind, count = self.shapes[name]
+        kind, count = self._shapes[name]
         return np.ndarray(count, kind, self._bytes, self._offsets[name])
 
 
-_spare_tables: list[_Tables] = []
-_spare_arenas: list[np.ndarray] = []
+_kept_arrays: list[_Arrays] = []
+_kept_shadow_words: list[np.ndarray] = []
 
 
-def _take(spares: list[Any]) -> Any:
+def _take(kept: list[Any]) -> Any:
     """None if there is none. Launches on other devices may ask at the same moment."""
     try:
-        return spares.pop()
+        return kept.pop()
     except IndexError:
         return None
 
 
+def _new_table(row: type[Record]) -> dict[str, int]:
+    return {"start": _libc.calloc(_FIRST_ROWS, row.dtype.itemsize), "capacity": _FIRST_ROWS}
+
+
 class Arena:
-    def __init__(self, worker: dict[str, int], launch: Launch, memory: Memory) -> None:
-        """`worker` has the fields of the Worker that say how large the launch is."""
+    def __init__(self, constants: dict[str, int], sites: np.ndarray, memory: Memory) -> None:
+        self._constants = constants
         self._memory = memory
-        seats = worker["max_resident"]
-        threads = seats * worker["thread_count"]
-        seat_words = worker["check_count"] * worker["subscript_words"]
-        subscript_seats = min(threads, _MOST_SUBSCRIPT_WORDS // max(seat_words, 1))
-        contents: dict[str, Any] = {
-            "resident_order": np.arange(seats),
-            "chosen_blocks": launch.chosen_blocks or [],
-            "host_slots": [buffer.slot for buffer in memory.at_host_addresses],
-            "host_sizes": [buffer.size for buffer in memory.at_host_addresses],
-        }
-        self._sized = _Tables(
+        grid_size = constants["grid_x"] * constants["grid_y"] * constants["grid_z"]
+        self._sized = _Arrays(
             {
                 **dict.fromkeys(["staged", "sink", "scratch"], (_WORD, 32)),
-                **{name: (_WORD, len(values)) for name, values in contents.items()},
+                "site_caches": (SiteCache.dtype, len(sites)),
                 "searches": (Search.dtype, len(Level)),
-                "blocks": (Block.dtype, seats),
-                "tally_heads": (_WORD, seats * worker["site_count"]),
-                "named": (NamedBarrier.dtype, seats * NAMED_BARRIERS),
-                "threads": (Thread.dtype, threads),
-                "stacks": (_WORD, threads * worker["stack_bytes"] // 8),
-                "shared": (_WORD, seats * worker["shared_bytes"] * SHARED_FOOTPRINT // 8),
-                "last_releases": (_WORD, launch.block_count),
-                "last_signals": (_WORD, launch.block_count),
+                "resident_order": (_WORD, constants["max_resident"]),
+                "blocks": (Block.dtype, constants["max_resident"]),
+                "last_releases": (_WORD, grid_size),
+                "last_signals": (_WORD, grid_size),
             }
         )
-        for name, values in contents.items():
-            if len(values):
-                self._sized[name][:] = values
-        self._subscripts = _Tables(
+        caches = self._sized["site_caches"]
+        caches["number"], caches["tag"], caches["check"] = sites["number"], sites["tag"], sites["first_check"]
+        self._fixed = _take(_kept_arrays) or _Arrays(_FIXED_SHAPES)
+        self.shadows = self._fixed["shadows"]
+        self._keeps_shadow_words = SHADOW_BYTES * memory.live_bytes <= _MOST_KEPT_SHADOW_BYTES
+        self._shadow_words = self._reserve_shadow_words()
+        self._heap_shadows: dict[int, np.ndarray] = {}
+        self._block_memory: list[_Arrays] = []
+        subscript_words = 1 + constants["subscript_words"]
+        self.detected_subscripts = reserve(8 * MAX_DETECTIONS * subscript_words).view(_WORD).reshape(MAX_DETECTIONS, -1)
+
+        addresses = self._sized.addresses | self._fixed.addresses
+        detector = {"free_words": self._shadow_words.ctypes.data, "nodes": _new_table(Node), "pool": addresses}
+        self.worker = Worker.filled(
             {
-                "subscripts": (_WORD, subscript_seats * seat_words),
-                "detected_subscripts": (_WORD, MAX_DETECTIONS * (1 + worker["subscript_words"])),
+                **addresses,
+                "detected_subscripts": self.detected_subscripts.ctypes.data,
+                "grid_barrier": 1 << constants["time_shift"],
+                "tallies": _new_table(Tally),
+                "detector": addresses | detector,
+                "launch": constants,
             }
         )
-        self._fixed = _take(_spare_tables) or _Tables(_FIXED_SHAPES)
-        self._fixed["tallies"]["slot"][0] = 2**62  # ends every list of tallies, and matches no buffer
-        self._arena_is_kept = SHADOW_BYTES * memory.live_bytes <= _MOST_KEPT_SHADOW_BYTES
-        self._arena = self._reserve_arena(worker["block_count"] * worker["thread_count"])
 
-        self.fields = self._sized.addresses | self._subscripts.addresses | self._fixed.addresses
-        """Those of the Worker that lead here."""
-        self.fields["arena"] = self._arena.ctypes.data
-        self.fields["host_slot_count"] = len(contents["host_slots"])
-        self.fields["subscript_seats"] = subscript_seats
-        if not launch.chosen_blocks:
-            self.fields["chosen_blocks"] = 0
-
-    def _reserve_arena(self, threads: int) -> np.ndarray:
-        """For the race cells of global memory."""
-        heap_bytes = SHADOW_BYTES * HEAP_TURNOVER
-        if not self._arena_is_kept:
+    def _reserve_shadow_words(self) -> np.ndarray:
+        """For global memory."""
+        if not self._keeps_shadow_words:
             live_bytes = self._memory.live_bytes
-            return reserve(SHADOW_BYTES * live_bytes + heap_bytes, dense=live_bytes <= 64 * threads)
-        spare = _take(_spare_arenas)
-        return reserve(_MOST_KEPT_SHADOW_BYTES + heap_bytes, dense=True) if spare is None else spare
+            threads = self._constants["block_count"] * self._constants["thread_count"]
+            return reserve(SHADOW_BYTES * live_bytes, dense=live_bytes <= 64 * threads)
+        kept = _take(_kept_shadow_words)
+        return reserve(_MOST_KEPT_SHADOW_BYTES, dense=True) if kept is None else kept
 
-    def table(self, name: str) -> np.ndarray:
-        return next(part for part in (self._sized, self._fixed, self._subscripts) if name in part.shapes)[name]
+    def add_blocks(self) -> None:
+        """Doubles the number of blocks that can be resident."""
+        constants = self._constants
+        first = int(self.worker["usable_blocks"])
+        stop = min(max(2 * first, 1), constants["max_resident"])
+        threads = constants["thread_count"]
+        shapes = {
+            "threads": (Thread.dtype, threads),
+            "stacks": (_WORD, threads * constants["stack_bytes"] // 8),
+            "subscripts": (_WORD, threads * constants["check_count"] * constants["subscript_words"]),
+            "shared": (_WORD, constants["shared_bytes"] * SHARED_FOOTPRINT // 8),
+            "tallies": (_WORD, constants["site_count"]),
+            "lanes": (_WORD, 32 * threads),
+            "named": (NamedBarrier.dtype, NAMED_BARRIERS),
+        }
+        for index in range(first, stop):
+            self._block_memory.append(arrays := _Arrays(shapes))
+            self._sized["blocks"][index] = Block.filled(arrays.addresses | {"resident_index": index})
+            self._sized["resident_order"][index] = index
+        self.worker["usable_blocks"] = stop
 
-    def hand_on(self, worker: Any) -> None:
-        """For when the launch has ended, and its tallies have been copied."""
-        if self._arena_is_kept and self._clear_shadow(worker):
-            _spare_arenas.append(self._arena)
-        # The other tables are written before they are read.
-        needs_clearing = any(
-            worker[name] for name in ("detection_count", "node_count", "sweeps", "block_release_count")
-        )
-        is_large = any(worker[name] > _MOST_KEPT_ROWS for name in ("tally_count", "prior_count"))
-        if not needs_clearing and not is_large:
-            _spare_tables.append(self._fixed)
+    def add_heap_shadow(self, buffer: Buffer) -> None:
+        """For what a kernel has allocated. Its slot may have been another buffer's earlier in the launch."""
+        self._heap_shadows[buffer.slot] = words = reserve(SHADOW_BYTES * buffer.size)
+        self.shadows[buffer.slot] = Shadow.filled({"own_words": words.ctypes.data})
 
-    def _clear_shadow(self, worker: Any) -> bool:
+    def threads(self) -> np.ndarray:
+        """A copy of those of all resident blocks."""
+        return np.concatenate([arrays["threads"] for arrays in self._block_memory], dtype=Thread.dtype)
+
+    def detections(self) -> np.ndarray:
+        return self._fixed["detections"][: self.worker["detection_count"]]
+
+    def tallies(self) -> np.ndarray:
+        """They last only as long as the arena is in use."""
+        table = self.worker["tallies"]
+        return Tally.array_at(table["start"], table["last"] + 1)[1:]
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Afterwards, frees what native code has allocated."""
+        try:
+            self.add_blocks()
+            yield
+            self._keep_for_next_launch()
+        finally:
+            detector = self.worker["detector"]
+            _libc.free(int(self.worker["tallies"]["start"]))
+            _libc.free(int(detector["nodes"]["start"]))
+            chunk = int(detector["pool"]["newest_chunk"])
+            while chunk:
+                older = ctypes.c_int64.from_address(chunk).value
+                _libc.free(chunk)
+                chunk = older
+
+    def _keep_for_next_launch(self) -> None:
+        worker = self.worker
+        if self._keeps_shadow_words and self._clear_shadow_words():
+            _kept_shadow_words.append(self._shadow_words)
+        detector = worker["detector"]
+        if not (
+            worker["detection_count"] or detector["sweeps"] or detector["block_release_count"] or self._heap_shadows
+        ):
+            _kept_arrays.append(self._fixed)
+
+    def _clear_shadow_words(self) -> bool:
         """False if that would not pay."""
-        start = self._arena.ctypes.data
-        used = int(worker["arena"]) - start
+        start = self._shadow_words.ctypes.data
+        used = int(self.worker["detector"]["free_words"]) - start
         if used <= MIB:
-            self._arena[:used] = 0
+            self._shadow_words[:used] = 0
             return True
-        slots = pd.unique(self._fixed["tallies"]["slot"][1 : worker["tally_count"] + 1])
-        if used > _MOST_KEPT_SHADOW_BYTES or len(slots) > _MOST_BUFFERS_CLEARED or worker["status"]:
+        slots = pd.unique(self.tallies()["slot"])
+        if self._heap_shadows or len(slots) > _MOST_BUFFERS_CLEARED or self.worker["status"]:
             return False
-        for region in self._memory.regions[slots]:
-            if region["launch"] != worker["launch"] or region["space"] != Space.GLOBAL:
+        for shadow in self.shadows[slots]:
+            if shadow["launch"] != self._constants["number"] or shadow["space"] != Space.GLOBAL:
                 continue
-            first = 8 * (max(region["lowest"], 0) >> region["granule"])
-            stop = min(8 * ((region["highest"] + 31 >> region["granule"]) + 1), region["plane"])
+            first = 8 * (max(shadow["lowest"], 0) >> shadow["granule"])
+            stop = min(8 * ((shadow["highest"] + 31 >> shadow["granule"]) + 1), shadow["plane"])
             for plane, flag in enumerate(("has_writes", "has_priors", "has_second_priors")):
-                if region[flag]:
-                    origin = region["cells"] - start + plane * region["plane"]
-                    self._arena[origin + first : origin + stop] = 0
+                if shadow[flag]:
+                    origin = shadow["words"] - start + plane * shadow["plane"]
+                    self._shadow_words[origin + first : origin + stop] = 0
         return True

@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from kitlib.running.cuda.regions import Region, Space
+from kitlib.running.cuda.regions import Space
 from kitlib.running.engine.access import full_path, quick_paths
 from kitlib.running.engine.checks import axis_bounds, hangs
 from kitlib.running.engine.native import small_floats
 from kitlib.running.engine.native.intrinsics import (
+    Words,
     address_of,
     call,
     exact_quotient,
@@ -20,9 +21,14 @@ from kitlib.running.engine.native.intrinsics import (
 from kitlib.running.engine.races import async_copies, signals, touched
 from kitlib.running.engine.scheduler import scheduler
 from kitlib.running.engine.state import counts, reporting
-from kitlib.running.engine.state.sites import ACCESS_SIZES, SiteRecord, Trait
+from kitlib.running.engine.state.shadow import Shadow
+from kitlib.running.engine.state.sites import ACCESS_SIZES, SiteCache, Trait
 from kitlib.running.engine.state.threads import Thread
-from kitlib.running.engine.state.views import region_at, site_at
+from kitlib.running.engine.state.views import (
+    cache_of,
+    region_of,
+    site_of,
+)
 from kitlib.running.engine.state.worker import Worker
 
 
@@ -37,27 +43,27 @@ def access(worker: Worker, thread: Thread, address: int, site: int) -> int:
 
 
 @inlined
-def _check_in_full(worker: Worker, thread: Thread, address: int, site: SiteRecord) -> int:
+def _check_in_full(worker: Worker, thread: Thread, address: int, cache: SiteCache) -> int:
     """The quick checks go on to slower ones by their addresses, so that they stay small and save few registers."""
-    return call(worker.access, address_of(worker), address_of(thread), address, site.number)
+    return call(worker.launch.access, address_of(worker), address_of(thread), address, cache.number)
 
 
 @inlined
-def _check_as_later(worker: Worker, thread: Thread, address: int, site: SiteRecord) -> int:
-    site.check = site.later_check
-    return call(site.later_check, address_of(worker), address_of(thread), address, address_of(site))
+def _check_as_later(worker: Worker, thread: Thread, address: int, cache: SiteCache) -> int:
+    cache.check = site_of(worker, cache.number).later_check
+    return call(cache.check, address_of(worker), address_of(thread), address, address_of(cache))
 
 
 def _export_quick_check(name: str, attempt: Callable[..., bool], slower_check: Callable[..., int]) -> None:
-    def check(worker: Worker, thread: Thread, address: int, site: SiteRecord, size: int) -> int:
-        offset = address - site.base
+    def check(worker: Worker, thread: Thread, address: int, cache: SiteCache, size: int) -> int:
+        offset = address - cache.base
         index = exact_quotient(offset, size)
-        if not usually(np.uint64(index) < np.uint64(site.granule_count)):
-            return _check_in_full(worker, thread, address, site)
-        if not usually(attempt(worker, thread, site, index, size)):
-            return slower_check(worker, thread, address, site)
-        counts.count(site, offset)
-        return site.data + offset
+        if not usually(np.uint64(index) < np.uint64(cache.granule_count)):
+            return _check_in_full(worker, thread, address, cache)
+        if not usually(attempt(worker, thread, cache, index, size)):
+            return slower_check(worker, thread, address, cache)
+        counts.count(cache, offset)
+        return cache.data + offset
 
     export_for_each_size(name, check, ACCESS_SIZES)
 
@@ -74,12 +80,12 @@ _export_quick_check("later_write", quick_paths.try_later_write, _check_in_full)
 
 @exported
 def after_strong_access(worker: Worker, thread: Thread, address: int, site: int, wrote: int, changed: int) -> int:
-    signals.signal(worker, thread, site_at(worker.sites, site), wrote != 0, changed != 0)
+    signals.signal(worker, thread, site_of(worker, site), wrote != 0, changed != 0)
     if changed:
         worker.has_progressed = 1
     else:
         thread.polled = address
-        space = region_at(site_at(worker.sites, site).region, 0).space
+        space = region_of(worker, cache_of(worker, site).slot).space
         hangs.poll(worker, thread, space == Space.GLOBAL)
     return 0
 
@@ -124,8 +130,13 @@ def unusual_index(worker: Worker, thread: Thread, site: int, check: int, is_past
 
 
 @exported
-def mark_touched(region: Region, kinds: int, bitmap: int) -> int:
-    touched.mark_touched(region, kinds, bitmap)
+def measure_touched(shadow: Shadow, kinds: int, extent: Words) -> int:
+    return touched.measure_touched(shadow, kinds, extent)
+
+
+@exported
+def mark_touched(shadow: Shadow, kinds: int, start: int, stop: int, bitmap: int) -> int:
+    touched.mark_touched(shadow, kinds, start, stop, bitmap)
     return 0
 
 

@@ -7,19 +7,21 @@ from typing import Any
 
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
 from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, SLOT_SHIFT, Space
+from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.native.library import library
 from kitlib.running.engine.printf import c_string, format_c
 from kitlib.running.engine.state.threads import State, Wait
 from kitlib.running.engine.state.violations import Violation
 from kitlib.units import GIB, KIB
 
-HEAP_TURNOVER = GIB  # what one launch may allocate in all, since each buffer takes room for its race cells
+_HEAP_TURNOVER = GIB  # what one launch may allocate in all, since each buffer takes a shadow
 _STEPS_A_CALL = 10_000
 
 
 class Host:
-    def __init__(self, worker: Any, memory: Memory, write_output: Callable[[str], object]) -> None:
-        self.worker = worker
+    def __init__(self, arena: Arena, memory: Memory, write_output: Callable[[str], object]) -> None:
+        self.arena = arena
+        self.worker = arena.worker
         self.memory = memory
         self.write_output = write_output
         self.turnover = 0
@@ -42,25 +44,29 @@ class Host:
         """From the address to the end of its buffer, in any space; nothing for a bad one."""
         buffer = self.memory.owner(address)
         slot = buffer.slot if buffer else (address + HALF_SLOT) >> SLOT_SHIFT
-        if not buffer and not 0 < slot <= self.worker["shared_slots"]:
+        if not buffer and not 0 < slot <= self.worker["launch"]["shared_slots"]:
             return b""
         region = self.memory.regions[slot]
         offset = address - int(region["base"])
         start = int(region["data"])
         size = int(region["size"])
-        if region["space"] == Space.LOCAL:
+        if region["space"] == Space.SHARED:
+            start = int(self.arena.shadows["data"][slot])
+        elif region["space"] == Space.LOCAL:
             frame, offset = divmod(offset, 1 << FRAME_SHIFT) if region["in_frame"] else (0, offset)
             position = 16 * frame + int(region["position"])
-            if not 0 <= position <= int(self.worker["stack_bytes"]) - size:
+            if not 0 <= position <= int(self.worker["launch"]["stack_bytes"]) - size:
                 return b""
             start = int(thread["stack"]) + position
         return ctypes.string_at(start + offset, min(size - offset, 64 * KIB)) if 0 <= offset < size else b""
 
     def _allocate(self, size: int) -> int:
-        if not 0 < size <= min(self.memory.heap_limit - self.memory.heap_bytes, HEAP_TURNOVER - self.turnover):
+        if not 0 < size <= min(self.memory.heap_limit - self.memory.heap_bytes, _HEAP_TURNOVER - self.turnover):
             return 0
         self.turnover += size
-        return self.memory.allocate(size, Kind.HEAP, name="the device heap").address
+        buffer = self.memory.allocate(size, Kind.HEAP, name="the device heap")
+        self.arena.add_heap_shadow(buffer)
+        return buffer.address
 
     def _free(self, thread: Any, address: int) -> None:
         buffer = self.memory.owner(address)

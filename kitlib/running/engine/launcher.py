@@ -10,25 +10,27 @@ import numpy as np
 
 from kitlib.errors import NotCheckedError
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
-from kitlib.running.cuda.memory.buffers import Buffer, reserve
-from kitlib.running.cuda.regions import SLOT_SHIFT, Space
-from kitlib.running.engine.arena import MAX_RESIDENT_BLOCKS, MAX_RESIDENT_THREADS, Arena
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.regions import SLOT_SHIFT, Region, Space
+from kitlib.running.cuda.results import Touched
+from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.codegen.program import Program
+from kitlib.running.engine.footprints import touched_bytes
 from kitlib.running.engine.host_calls import Host
 from kitlib.running.engine.native.library import library
-from kitlib.running.engine.state.shadow import BLOCK_SHIFT, COARSEST_GRANULE, THREAD_BITS, THREAD_SHIFT
-from kitlib.running.engine.state.sites import ATOMICS, STORES, WRITES, AccessKind
+from kitlib.running.engine.state.shadow import BLOCK_SHIFT, THREAD_BITS, THREAD_SHIFT
 from kitlib.running.engine.state.threads import State, Thread
-from kitlib.running.engine.state.violations import MAX_DETECTIONS
-from kitlib.running.engine.state.worker import Stop, Worker
+from kitlib.running.engine.state.worker import Stop
 from kitlib.running.ptx.syntax import round_up
-from kitlib.running.records import bit_set
 
 MAX_STEPS = 2 * 10**9
 """Instructions, roughly, that may run with no thread finishing before a kernel is taken never to end."""
 DETAILED_DETECTIONS = 4096
-_STEPS_A_SLICE = 1 << 21  # between returns to Python, which is where Ctrl-C is noticed
-_LEAST_CLOCK_BITS = 8
+_STEPS_A_PAUSE = 1 << 21  # between returns to Python, which is where Ctrl-C is noticed
+_LEAST_TIME_BITS = 8
+# As many as an H100 holds at once.
+_MAX_RESIDENT_BLOCKS = 132 * 32
+_MAX_RESIDENT_THREADS = 132 * 2048
 _launch_numbers = itertools.count(1)
 
 
@@ -59,9 +61,9 @@ class Outcome:
     last_site: int
     detections: np.ndarray
     subscripts: np.ndarray
-    """For a report of an index, the number of its check and then the words of its subscript."""
+    """For a detection of an index, the number of its check and then the words of its subscript."""
     tallies: np.ndarray
-    touched: dict[tuple[Buffer, str], np.ndarray]
+    touched: dict[tuple[Buffer, str], Touched]
     has_read_global: bool
     """Whether an endless loop looks at global memory."""
     site_shift: int
@@ -87,131 +89,112 @@ def run(
     with memory.launching():
         program.symbols.parameters.data[:] = np.frombuffer(launch.parameters, np.uint8)
         program.workspace.data[:] = 0
-        fields = _describe(program, launch)
-        fields["max_steps"] = min(max_steps, 2**62)
-        fields["detailed_detections"] = detailed_detections
-        fields["shared_bytes"] = _place_shared_arrays(program, launch, fields["launch"])
-        if not launch.needs_footprints:  # which are made from the witnesses
-            for buffer in program.write_targets.out_of_reach(launch):
-                memory.regions["only_read_in"][buffer.slot] = fields["launch"]
-        room = Arena(fields, launch, memory)
-        worker = Worker.filled(fields | room.fields)
-        interruption = None
-        try:
-            status, thread = _drive(worker, program, room, Host(worker, memory, launch.write_output), advance)
-        except (KeyboardInterrupt, SystemExit, TimeoutError) as error:
-            interruption = _interruption(error, worker, room)
-            status, thread = Stop.PAUSED, room.table("threads")[0]
-            worker["status"] = status
-        tallies = room.table("tallies")[1 : worker["tally_count"] + 1].copy()
-        outcome = Outcome(
-            program,
-            launch,
-            status,
-            int(thread["site"]),
-            room.table("detections")[: worker["detection_count"]],
-            room.table("detected_subscripts").reshape(MAX_DETECTIONS, -1),
-            tallies,
-            _touched(program, tallies, fields["launch"]) if launch.needs_footprints else {},
-            bool(worker["has_read_global"]),
-            fields["site_shift"],
-            fields["time_shift"],
-            interruption,
-        )
-        room.hand_on(worker)
-        return outcome
+        constants, tables = _constants(program, launch)
+        constants |= {"max_steps": min(max_steps, 2**62), "detailed_detections": detailed_detections}
+        arena = Arena(constants, tables["sites"], memory)
+        with arena.in_use():
+            if not launch.needs_footprints:  # which are made from the shadow
+                for buffer in program.write_targets.out_of_reach(launch):
+                    arena.shadows["only_read_in"][buffer.slot] = constants["number"]
+            worker = arena.worker
+            interruption = None
+            try:
+                _drive(arena, program, Host(arena, memory, launch.write_output), advance)
+            except (KeyboardInterrupt, SystemExit, TimeoutError) as error:
+                interruption = _interruption(error, arena)
+                worker["status"] = Stop.PAUSED
+            return Outcome(
+                program,
+                launch,
+                int(worker["status"]),
+                max(int(_last_thread(worker)["site"]), 0) if worker["thread"] else 0,
+                arena.detections(),
+                arena.detected_subscripts,
+                arena.tallies().copy(),
+                touched_bytes(program, arena) if launch.needs_footprints else {},
+                bool(worker["has_read_global"]),
+                constants["site_shift"],
+                constants["time_shift"],
+                interruption,
+            )
 
 
-def _drive(worker: Any, program: Program, room: Arena, host: Host, advance: Callable[[int], object]) -> tuple[int, Any]:
-    """Gives why the launch ended, and the thread that ran last."""
+def _drive(arena: Arena, program: Program, host: Host, advance: Callable[[int], object]) -> None:
     schedule = library("checks").function("schedule", 1)
+    worker = arena.worker
     address = worker.ctypes.data
-    threads = room.table("threads")
     done = 0
     while True:
-        worker["pause_at"] = worker["steps"] + _STEPS_A_SLICE
+        worker["pause_at"] = worker["steps"] + _STEPS_A_PAUSE
         status = schedule(address)
-        thread = threads[max(worker["thread"] - worker["threads"], 0) // Thread.dtype.itemsize]
         if status == Stop.HOST_CALL:
+            thread = _last_thread(worker)
             host.serve(thread, program.sites["operation"][thread["site"]])
+        elif status == Stop.NEEDS_BLOCKS:
+            arena.add_blocks()
         elif status != Stop.PAUSED:
-            return status, thread
+            return
         finished = int(worker["admitted"] - worker["resident"])
         advance(finished - done)
         done = finished
 
 
-def _interruption(error: BaseException, worker: Any, room: Arena) -> Interruption:
-    threads = room.table("threads")
+def _last_thread(worker: Any) -> Any:
+    return Thread.array_at(worker["thread"])[0]
+
+
+def _interruption(error: BaseException, arena: Arena) -> Interruption:
+    threads = arena.threads()
     threads = threads[(threads["state"] > State.EXITED) & (threads["site"] >= 0)]
     waits = np.isin(threads["state"], [State.AT_BARRIER, State.AT_WARP, State.AT_GRID])
     places = Counter(zip(threads["site"].tolist(), waits.tolist(), strict=True))
-    return Interruption(error, int(worker["admitted"] - worker["resident"]), places)
+    return Interruption(error, int(arena.worker["admitted"] - arena.worker["resident"]), places)
 
 
-def _describe(program: Program, launch: Launch) -> dict[str, int]:
-    """The Worker's fields that follow from the kernel and the shape of the launch."""
+def _constants(program: Program, launch: Launch) -> tuple[dict[str, int], dict[str, np.ndarray]]:
+    """The fields of the LaunchConstants, and the tables that some of them point to."""
     blocks = launch.block_count
     threads = launch.thread_count
     site_shift = BLOCK_SHIFT + (blocks - 1).bit_length()
     time_shift = site_shift + len(program.sites).bit_length()
-    if time_shift > 63 - _LEAST_CLOCK_BITS:
+    if time_shift > 63 - _LEAST_TIME_BITS:
         raise NotCheckedError(f'{blocks:,} blocks are more than the CPU engine can check. Try fewer, or backend="gpu".')
-    program.reset_sites(site_shift)
+    on_host = program.symbols.memory.at_host_addresses
+    lists = {
+        "chosen_blocks": launch.chosen_blocks,
+        "host_slots": [buffer.slot for buffer in on_host],
+        "host_sizes": [buffer.size for buffer in on_host],
+    }
+    tables: dict[str, np.ndarray] = {name: np.array(values, np.int64) for name, values in lists.items() if values}
+    tables["sites"] = program.sites.copy()
+    tables["sites"]["tag"] |= program.sites["number"] << site_shift
     return {
         **program.fields,
+        **{name: table.ctypes.data for name, table in tables.items()},
         **dict(zip(("grid_x", "grid_y", "grid_z"), launch.grid, strict=True)),
         **dict(zip(("block_x", "block_y", "block_z"), launch.block, strict=True)),
-        "launch": next(_launch_numbers),
+        "number": next(_launch_numbers),
         "workspace": program.workspace.address if launch.is_cooperative else 0,
         "dynamic_shared": launch.dynamic_shared,
+        "shared_bytes": _place_shared_arrays(program, launch),
         "needs_footprints": launch.needs_footprints,
         "block_count": launch.blocks_to_run,
         "thread_count": threads,
-        "max_resident": min(launch.blocks_to_run, MAX_RESIDENT_BLOCKS, MAX_RESIDENT_THREADS // threads),
+        "max_resident": min(launch.blocks_to_run, _MAX_RESIDENT_BLOCKS, _MAX_RESIDENT_THREADS // threads),
         "block_bits": (1 << site_shift) - (1 << BLOCK_SHIFT),
         "time_bits": -(1 << time_shift),
         "site_shift": site_shift,
         "time_shift": time_shift,
-        "grid_barrier": 1 << time_shift,
-    }
+        "host_slot_count": len(on_host),
+    }, tables
 
 
-def _place_shared_arrays(program: Program, launch: Launch, launch_number: int) -> int:
+def _place_shared_arrays(program: Program, launch: Launch) -> int:
     """Gives the bytes that they take in all."""
     sizes = [array.size or launch.dynamic_shared for array in program.symbols.shared]
     *positions, total = itertools.accumulate((round_up(size, 32) for size in sizes), initial=0)
     for slot, (size, position) in enumerate(zip(sizes, positions, strict=True), 1):
-        region = program.symbols.memory.regions[slot]
-        region["base"] = slot << SLOT_SHIFT
-        region["size"] = size
-        region["space"] = Space.SHARED
-        region["position"] = position
-        region["written"] = slot != program.symbols.reserved_slot  # which the driver clears
-        region["launch"] = launch_number
-        region["plane"] = 8 * total
-        region["granule"] = COARSEST_GRANULE
-        region["has_writes"] = 1
-        region["has_priors"] = 1
-        region["has_second_priors"] = 1
+        is_cleared = slot == program.symbols.reserved_slot  # by the driver
+        fields = {"base": slot << SLOT_SHIFT, "size": size, "space": Space.SHARED, "position": position}
+        program.symbols.memory.regions[slot] = Region.filled(fields | {"bitmap_position": 0 if is_cleared else total})
     return total
-
-
-def _touched(program: Program, tallies: np.ndarray, launch_number: int) -> dict[tuple[Buffer, str], np.ndarray]:
-    """For each buffer and kind of access, a bitmap of the bytes. What was then written may count as written only."""
-    memory = program.symbols.memory
-    sites = program.symbols.sites
-    reads = ~WRITES & ~bit_set(AccessKind.OVERWRITTEN, AccessKind.OBSERVATION)
-    kinds = {"read": reads, "atomic": ATOMICS, "write": STORES}
-    if any(site.access == "write" and ATOMICS >> site.kind & 1 for site in sites):
-        kinds["write"] |= ATOMICS  # the cells do not tell a strong store from an atomic
-    mark_touched = library("checks").function("mark_touched", 3)
-    touched = {}
-    for pair in np.unique(tallies["slot"] * len(sites) + tallies["group"]).tolist():
-        slot, number = divmod(pair, len(sites))
-        buffer = memory.buffers.get(slot)
-        access = sites[number].access or "read"
-        if buffer and memory.regions["launch"][slot] == launch_number and (buffer, access) not in touched:
-            touched[buffer, access] = reserve(buffer.size // 8 + 8)
-            mark_touched(memory.regions[slot:].ctypes.data, kinds[access], touched[buffer, access].ctypes.data)
-    return touched

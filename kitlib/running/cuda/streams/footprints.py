@@ -8,7 +8,7 @@ import numpy as np
 
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
 from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.cuda.results import Counts, Result
+from kitlib.running.cuda.results import Counts, Result, Touched
 from kitlib.running.places import Place
 from kitlib.units import MIB
 
@@ -60,26 +60,28 @@ class Footprint:
 
 
 class KernelFootprint(Footprint):
-    """`rows` picks from the launch's counts. `bitmap`, if the backend kept one, has a bit for each byte."""
+    """`rows` picks from the launch's counts. `touched` is exact, if the backend kept it."""
 
     def __init__(
-        self, buffer: Buffer, access: str, launch: Launch, counts: Counts, rows: np.ndarray, bitmap: np.ndarray | None
+        self, buffer: Buffer, access: str, launch: Launch, counts: Counts, rows: np.ndarray, touched: Touched | None
     ) -> None:
         self._launch = launch
         self._counts = counts
         self._rows = rows
-        self._bitmap = bitmap
+        self._touched = touched
         self._sizes = counts.bytes[rows] // counts.occurrences[rows]
         self._starts = counts.min_offset[rows]
         self._stops = counts.max_offset[rows] + self._sizes
-        # A line's accesses may differ in size, so only the bitmap knows exactly where they end.
-        stop = int(self._stops.max()) + (0 if bitmap is None else 32)
-        super().__init__(buffer, access, max(int(self._starts.min()), 0), min(stop, buffer.size))
+        start, stop = touched[:2] if touched else (max(int(self._starts.min()), 0), int(self._stops.max()))
+        super().__init__(buffer, access, start, min(stop, buffer.size))
 
     def flags(self, start: int, stop: int) -> np.ndarray:
-        if self._bitmap is not None:
-            bits = np.unpackbits(self._bitmap[start // 8 : (stop + 7) // 8], bitorder="little")
-            return bits[start % 8 :][: stop - start].view(bool)
+        if self._touched:
+            if self._touched.bitmap is None:
+                return super().flags(start, stop)
+            first, last = start - self.start, stop - self.start
+            bits = np.unpackbits(self._touched.bitmap[first // 8 : (last + 7) // 8], bitorder="little")
+            return bits[first % 8 :][: stop - start].view(bool)
         # From the counts alone, a block's range counts if it accessed enough bytes to fill it, and else its two ends.
         is_full = self._counts.bytes[self._rows] >= self._stops - self._starts
         starts = np.concatenate([self._starts, self._stops - self._sizes])
@@ -108,6 +110,6 @@ def footprints_of(launch: Launch, result: Result) -> list[Footprint]:
     for (buffer, access), numbers in groups.items():
         rows = np.flatnonzero(np.isin(counts.group, numbers) & (counts.faults < counts.occurrences))
         if len(rows):
-            bitmap = result.touched.get((buffer, access))
-            footprints.append(KernelFootprint(buffer, access, launch, counts, rows, bitmap))
+            touched = result.touched.get((buffer, access))
+            footprints.append(KernelFootprint(buffer, access, launch, counts, rows, touched))
     return footprints

@@ -1,9 +1,9 @@
 """Any load, store or atomic may come here for its host address, and passes through each check on the way."""
 
-from kitlib.running.cuda.regions import FRAME_SHIFT, Region, Space
+from kitlib.running.cuda.regions import FRAME_SHIFT, Space
 from kitlib.running.engine.access.quick_paths import differs
 from kitlib.running.engine.checks.axis_bounds import is_marked, skip_marked_access
-from kitlib.running.engine.checks.bounds import check_bounds
+from kitlib.running.engine.checks.bounds import check_bounds, slot_to_blame
 from kitlib.running.engine.checks.initialisation import reads_unwritten
 from kitlib.running.engine.native.intrinsics import clear, inlined, native
 from kitlib.running.engine.races.async_copies import start_copy
@@ -14,12 +14,12 @@ from kitlib.running.engine.races.shadow_words import last_write, needs_no_priors
 from kitlib.running.engine.races.signals import may_release
 from kitlib.running.engine.state.addresses import frame_of, slot_of
 from kitlib.running.engine.state.bitmaps import is_written, mark_written
-from kitlib.running.engine.state.counts import count_in
+from kitlib.running.engine.state.counts import count_fault, count_in
 from kitlib.running.engine.state.reporting import report
-from kitlib.running.engine.state.shadow import IS_HISTORY
-from kitlib.running.engine.state.sites import STORES, WRITES, AccessKind, SiteRecord, Trait
+from kitlib.running.engine.state.shadow import IS_HISTORY, Shadow
+from kitlib.running.engine.state.sites import STORES, WRITES, AccessKind, SiteCache, SiteRecord, Trait
 from kitlib.running.engine.state.threads import Thread
-from kitlib.running.engine.state.views import region_at, site_at, tally_at
+from kitlib.running.engine.state.views import cache_of, region_of, shadow_of, site_of
 from kitlib.running.engine.state.violations import Violation
 from kitlib.running.engine.state.worker import Worker
 
@@ -32,115 +32,130 @@ def _is_simple_atomic(worker: Worker, thread: Thread, site: SiteRecord) -> bool:
 
 
 @native
-def _check_races(worker: Worker, thread: Thread, number: int, slot: int, offset: int, changes: bool) -> None:
-    site = site_at(worker.sites, number)
-    region = region_at(worker.regions, slot)
+def _check_races(worker: Worker, thread: Thread, site: SiteRecord, slot: int, offset: int, changes: bool) -> None:
+    detector = worker.detector
+    shadow = shadow_of(worker, slot)
     epoch = thread.epoch | site.tag
     is_read_only = site.kind == AccessKind.READ_ONLY
-    is_prior = site.kind == AccessKind.READ or is_read_only or _is_simple_atomic(worker, thread, site)
-    worker.race = Violation.NONE
+    is_like_read = site.kind == AccessKind.READ or is_read_only or _is_simple_atomic(worker, thread, site)
+    detector.race = Violation.NONE
     where = offset
-    for index in range(site.size >> region.granule):
-        cell = shadow_word_at(region, offset) + 8 * index
-        write = last_write(region, cell)
+    for index in range(site.size >> shadow.granule):
+        word = shadow_word_at(shadow, offset) + 8 * index
+        write = last_write(shadow, word)
         if not write & IS_HISTORY:
-            if is_prior and try_prior(worker, thread, region, cell, write, epoch, is_read_only, False):
+            if is_like_read and try_prior(worker, thread, shadow, word, write, epoch, is_read_only, False):
                 continue
-            if site.kind == AccessKind.WRITE and try_write(worker, thread, region, cell, write, epoch, changes):
+            if site.kind == AccessKind.WRITE and try_write(worker, thread, shadow, word, write, epoch, changes):
                 continue
-        before = worker.race
-        history = check_granule(worker, thread, site, region, cell, changes)
+        before = detector.race
+        history = check_granule(worker, thread, site, shadow, word, changes)
         if index == 0:
-            worker.history = history
-        if worker.race != before:
-            where = offset + (index << region.granule)
-    if worker.race:
-        report(worker, thread, worker.race, number, slot, region.base + where, worker.rival)
+            detector.history = history
+        if detector.race != before:
+            where = offset + (index << shadow.granule)
+    if detector.race:
+        report(worker, thread, detector.race, site.number, slot, region_of(worker, slot).base + where, detector.rival)
 
 
 @inlined
-def _local_access(worker: Worker, thread: Thread, number: int, slot: int, frame: int, offset: int) -> int:
-    """No other thread can reach it. `region.written` is where its bitmap lies in the stack frame."""
-    site = site_at(worker.sites, number)
-    region = region_at(worker.regions, slot)
+def _local_access(worker: Worker, thread: Thread, site: SiteRecord, slot: int, frame: int, offset: int) -> int:
+    """No other thread can reach it."""
+    region = region_of(worker, slot)
     start = thread.stack + 16 * frame
-    bitmap = start + region.written if region.written else 0
+    bitmap = start + region.bitmap_position if region.bitmap_position else 0
     if reads_unwritten(site, bitmap, region.position + offset) and not site.flags & Trait.MAY_MOVE_JUNK:
-        report(worker, thread, Violation.UNWRITTEN, number, slot, region.base + offset, 0)
+        report(worker, thread, Violation.UNWRITTEN, site.number, slot, region.base + offset, 0)
     if WRITES >> site.kind & 1:
         mark_written(bitmap, region.position + offset, site.size)
     return start + region.position + offset
 
 
-@inlined
-def _prepare_shadow(worker: Worker, region: Region, size: int) -> None:
-    if region.launch != worker.launch:
-        lend_shadow(worker, region)
-    if size < 1 << region.granule:
-        refine(worker, region, size)
+@native
+def _skip_invalid(worker: Worker, thread: Thread, site: SiteRecord, violation: int, slot: int, address: int) -> int:
+    """The access goes to a sink that reads as zero."""
+    if violation == Violation.OUT_OF_BOUNDS:
+        slot = slot_to_blame(worker, site, slot, address)
+    region = region_of(worker, slot)
+    address -= frame_of(region, address) << FRAME_SHIFT
+    count_fault(worker, site, slot, address - region.base)
+    report(worker, thread, violation, site.number, slot, address, 0)
+    clear(worker.sink, 32)
+    return worker.sink
 
 
 @inlined
-def _allow_quick_checks(site: SiteRecord, region: Region) -> None:
-    """For a buffer whose cells are the size of the site's accesses, or that uses none."""
-    site.writes = region.cells
-    site.first_priors = region.cells + region.plane
-    site.second_priors = region.cells + 2 * region.plane
-    site.granule_count = region.size // site.size
-    if needs_no_priors(region):
-        site.check = site.input_check
-    elif region.space == Space.SHARED and site.check == site.first_check:
-        site.check = site.shared_check
+def _allow_quick_checks(site: SiteRecord, cache: SiteCache, shadow: Shadow) -> None:
+    """For a buffer whose granules are the size of the site's accesses, or that needs no shadow words."""
+    cache.writes = shadow.words
+    cache.first_priors = shadow.words + shadow.plane
+    cache.second_priors = shadow.words + 2 * shadow.plane
+    cache.granule_count = shadow.size // site.size
+    if needs_no_priors(shadow):
+        cache.check = site.input_check
+    elif shadow.space == Space.SHARED and cache.check == site.first_check:
+        cache.check = site.shared_check
+
+
+@inlined
+def _common_access(worker: Worker, thread: Thread, site: SiteRecord, slot: int, offset: int) -> int:
+    """To global or shared memory."""
+    size = site.size
+    region = region_of(worker, slot)
+    address = region.base + offset
+    shadow = shadow_of(worker, slot)
+    if shadow.launch != worker.launch.number:
+        lend_shadow(worker, region, shadow)
+    if size < 1 << shadow.granule:
+        refine(worker, slot, size)
+    count_in(worker, site, slot, offset)
+    worker.has_read_global |= region.space == Space.GLOBAL
+
+    cache = cache_of(worker, site.number)
+    cache.base = region.base
+    cache.data = shadow.data
+    if region.watched:
+        report(worker, thread, Violation.WATCHED, site.number, slot, address, 0)
+    elif needs_no_priors(shadow) and WRITES >> site.kind & 1:
+        report(worker, thread, Violation.UNFORESEEN_WRITE, site.number, slot, address, 0)
+    elif needs_no_priors(shadow) or size == 1 << shadow.granule:
+        _allow_quick_checks(site, cache, shadow)
+    is_plain_shared_read = region.space == Space.SHARED and site.kind == AccessKind.READ
+    if is_plain_shared_read and try_to_read_as_input(worker, cache, offset // size, size):
+        return shadow.data + offset
+
+    if reads_unwritten(site, shadow.written, offset):
+        report(worker, thread, Violation.UNWRITTEN, site.number, slot, address, 0)
+    changes = False
+    if STORES >> site.kind & 1:
+        changes = not is_written(shadow.written, offset, size) or differs(worker.staged, shadow.data + offset, size)
+        worker.has_progressed |= changes
+    if WRITES >> site.kind & 1:
+        mark_written(shadow.written, offset, size)
+    if not needs_no_priors(shadow):
+        _check_races(worker, thread, site, slot, offset, changes)
+    if site.flags & Trait.IS_ASYNCHRONOUS:
+        start_copy(worker, thread, address, thread.epoch | site.tag)
+    return shadow.data + offset
 
 
 @native
 def access(worker: Worker, thread: Thread, address: int, number: int) -> int:
     """Any access by the site `number`. A store's value is in `worker.staged`."""
+    worker.detector.history = 0
     if is_marked(worker, address):
         return skip_marked_access(worker, thread, address, number)
-    site = site_at(worker.sites, number)
-    size = site.size
+    site = site_of(worker, number)
     slot = slot_of(worker, address)
-    region = region_at(worker.regions, slot)
+    region = region_of(worker, slot)
     frame = frame_of(region, address)
     offset = address - region.base - (frame << FRAME_SHIFT)
     violation = check_bounds(worker, site, region, slot, frame, offset)
-    if not violation and region.space in (Space.GLOBAL, Space.SHARED):
-        _prepare_shadow(worker, region, size)
+    if violation:
+        return _skip_invalid(worker, thread, site, violation, slot, address)
+    if region.space in (Space.GLOBAL, Space.SHARED):
+        return _common_access(worker, thread, site, slot, offset)
     count_in(worker, site, slot, offset)
-    worker.history = 0
-    if violation:  # the access is skipped: it goes to a sink that reads as zero
-        tally_at(site.tally, 0).faults += 1
-        report(worker, thread, violation, number, slot, region.base + offset, 0)
-        clear(worker.sink, 32)
-        return worker.sink
     if region.space == Space.LOCAL:
-        return _local_access(worker, thread, number, slot, frame, offset)
-    if region.space == Space.CONSTANT:
-        return region.data + offset
-    worker.has_read_global |= region.space == Space.GLOBAL
-
-    site.base = region.base
-    site.data = region.data
-    if region.watched:
-        report(worker, thread, Violation.WATCHED, number, slot, address, 0)
-    elif needs_no_priors(region) and WRITES >> site.kind & 1:
-        report(worker, thread, Violation.UNFORESEEN_WRITE, number, slot, address, 0)
-    elif needs_no_priors(region) or size == 1 << region.granule:
-        _allow_quick_checks(site, region)
-    is_plain_shared_read = region.space == Space.SHARED and site.kind == AccessKind.READ
-    if is_plain_shared_read and try_to_read_as_input(worker, site, offset // size, size):
-        return region.data + offset
-    if reads_unwritten(site, region.written, offset):
-        report(worker, thread, Violation.UNWRITTEN, number, slot, address, 0)
-    changes = False
-    if STORES >> site.kind & 1:
-        changes = not is_written(region.written, offset, size) or differs(worker.staged, region.data + offset, size)
-        worker.has_progressed |= changes
-    if WRITES >> site.kind & 1:
-        mark_written(region.written, offset, size)
-    if not needs_no_priors(region):
-        _check_races(worker, thread, number, slot, offset, changes)
-    if site.flags & Trait.IS_ASYNCHRONOUS:
-        start_copy(worker, thread, address, thread.epoch | site.tag)
+        return _local_access(worker, thread, site, slot, frame, offset)
     return region.data + offset

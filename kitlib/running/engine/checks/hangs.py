@@ -3,7 +3,7 @@
 from kitlib.running.engine.native.intrinsics import address_of, inlined, native, words
 from kitlib.running.engine.state.reporting import report
 from kitlib.running.engine.state.threads import POLLS, State, Thread
-from kitlib.running.engine.state.views import block_at, thread_at
+from kitlib.running.engine.state.views import resident_block, thread_at
 from kitlib.running.engine.state.violations import Violation
 from kitlib.running.engine.state.worker import Worker
 
@@ -40,9 +40,9 @@ def _fingerprint(thread: Thread) -> int:
 def _matches_snapshot(worker: Worker, renews: bool) -> bool:
     """If it `renews`, the present becomes the snapshot."""
     matches = True
-    for turn in range(worker.resident):
-        block = block_at(worker.blocks, words(worker.resident_order)[turn])
-        for index in range(worker.thread_count):
+    for place in range(worker.resident):
+        block = resident_block(worker, place)
+        for index in range(worker.launch.thread_count):
             thread = thread_at(block.threads, index)
             if thread.state == State.EXITED:
                 continue
@@ -79,9 +79,9 @@ def report_endless_loops(worker: Worker) -> None:
     """Threads that only wait at a barrier for the others are left out, unless they all do."""
     for at_barriers in range(2):
         count = worker.detection_count
-        for turn in range(worker.resident):
-            block = block_at(worker.blocks, words(worker.resident_order)[turn])
-            for index in range(worker.thread_count):
+        for place in range(worker.resident):
+            block = resident_block(worker, place)
+            for index in range(worker.launch.thread_count):
                 thread = thread_at(block.threads, index)
                 if thread.state in (State.READY, State.POLLING) or (at_barriers and thread.state != State.EXITED):
                     report(worker, thread, Violation.ENDLESS_LOOP, thread.site, 0, thread.polled, 0)

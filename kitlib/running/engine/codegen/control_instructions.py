@@ -83,7 +83,7 @@ def _call(emitter: Emitter, callee: Function, results: list[Any], arguments: lis
     frame = emitter.symbols.frames[callee]
     size = emitter.frame.size
     depth = emitter.base - emitter.thread["stack"] + (size + frame.size)
-    with code.when(depth > emitter.worker["stack_bytes"], is_rare=True):
+    with code.when(depth > emitter.launch["stack_bytes"], is_rare=True):
         emitter.abort(Violation.STACK_OVERFLOW)
     emitter.thread["stack_used"] = depth.maximum(emitter.thread["stack_used"])
     emitter.base.store(code.constant(U64, 0), size)

@@ -40,7 +40,8 @@ class Emitter:
         self.worker = RecordView(Value(code, U64, "%worker"), Worker)
         self.thread = RecordView(Value(code, U64, "%thread"), Thread)
         self.base = Value(code, U64, "%frame")
-        self.sites = self.worker["sites"]
+        self.launch = self.worker.part("launch")
+        self.site_caches = self.worker["site_caches"]
         self.state_on_return = State.EXITED if function.is_entry else State.RETURNED
         self.position = 0
         self.resume_labels: list[str] = []
@@ -118,9 +119,9 @@ class Emitter:
         time = worker["steps"] - worker["budget"] + TIME_SLICE
         registers = {
             "tid": lambda: thread[axis],
-            "ntid": lambda: worker[f"block_{axis}"],
+            "ntid": lambda: self.launch[f"block_{axis}"],
             "ctaid": lambda: block[axis],
-            "nctaid": lambda: worker[f"grid_{axis}"],
+            "nctaid": lambda: self.launch[f"grid_{axis}"],
             "laneid": lambda: lane,
             "warpid": lambda: thread["index"] >> 5,
             "nwarpid": lambda: lane.like(64),
@@ -132,12 +133,12 @@ class Emitter:
             "lanemask_le": lambda: own | (own - 1),
             "lanemask_ge": lambda: -own,
             "lanemask_gt": lambda: -own ^ own,
-            "dynamic_smem_size": lambda: worker["dynamic_shared"],
-            "total_smem_size": lambda: worker["dynamic_shared"] + self.symbols.static_shared_bytes,
+            "dynamic_smem_size": lambda: self.launch["dynamic_shared"],
+            "total_smem_size": lambda: self.launch["dynamic_shared"] + self.symbols.static_shared_bytes,
             "reserved_smem_offset_1": lambda: lane.like(self.symbols.reserved_slot << SHORT_SHIFT),
             # Cooperative groups find their grid barrier's memory through these two.
-            "envreg1": lambda: worker["workspace"] >> 32,
-            "envreg2": lambda: worker["workspace"],
+            "envreg1": lambda: self.launch["workspace"] >> 32,
+            "envreg2": lambda: self.launch["workspace"],
             **dict.fromkeys(["clock", "clock64", "globaltimer", "globaltimer_lo"], lambda: time),
             **dict.fromkeys(["clock_hi", "globaltimer_hi"], lambda: time >> 32),
         }
@@ -166,7 +167,7 @@ class Emitter:
         self.code.leave(f"ret i64 {State.EXITED}")
 
     def yield_to(self, label: str, state: Value | int) -> None:
-        """Returns to the scheduler; the thread's next turn starts at `label`."""
+        """Returns to the scheduler; the thread's next time slice starts at `label`."""
         self.resume_labels.append(label)
         self.base.store(self.base.like(len(self.resume_labels)))
         self.code.leave(f"ret {self.base.like(state)}")
@@ -182,7 +183,7 @@ class Emitter:
         return self.thread["result"], self.thread["members"]
 
     def spend(self, steps: int, label: str) -> None:
-        """Charges for a loop's round or a call, and lets other threads run if this one's turn is up."""
+        """Charges for a loop's round or a call, and lets other threads run if this one's time slice is up."""
         self.worker["budget"] = budget = self.worker["budget"] - max(steps, 8)
         with self.code.when(budget < 0, is_rare=True):
             self.thread["site"] = self.site()

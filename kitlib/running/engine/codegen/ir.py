@@ -265,3 +265,7 @@ class RecordView:
 
     def __setitem__(self, name: str, value: Value | int) -> None:
         self.address.store(self.address.like(value).to(S64), self.record.offset_of(name))
+
+    def part(self, name: str) -> "RecordView":
+        """A field that is a Record itself."""
+        return RecordView(self.address + self.record.offset_of(name), self.record.field_types[name])

@@ -134,11 +134,11 @@ def _locate_by_bounds_alone(emitter: Emitter, address: Value, site: int, size: i
     regions = emitter.symbols.memory.regions
     region = RecordView(emitter.code.constant(U64, regions[1:].ctypes.data), Region)
     offset = address - region["base"]
-    room = region["size"].view(U64)
-    is_inside = (offset < room) & (offset + size <= room)
+    length = region["size"].view(U64)
+    is_inside = (offset < length) & (offset + size <= length)
     with emitter.code.when(~is_inside, is_rare=True):
         emitter.call_runtime("access", address, site)
-    return is_inside.pick(offset + region["data"], emitter.worker["sink"].view(U64))
+    return is_inside.pick(offset + emitter.worker["shared"], emitter.worker["sink"].view(U64))
 
 
 def _copying_traits(emitter: Emitter, target: Any, space: str) -> int:

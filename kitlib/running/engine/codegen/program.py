@@ -9,6 +9,7 @@ import numpy as np
 from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
+from kitlib.running.engine.codegen.pointer_origins import UNKNOWN, pointer_positions
 from kitlib.running.engine.codegen.probes import Probe
 from kitlib.running.engine.codegen.quick_checks import has_quick_checks, quick_checks
 from kitlib.running.engine.codegen.symbols import Symbols
@@ -30,14 +31,13 @@ class Program:
         symbols.buffers["workspace"] = self.workspace
         self._engine = _compile(translate(symbols))
         self.write_targets = WriteTargets(symbols)
-        self._fresh_sites = _site_records(symbols)
-        self.sites = self._fresh_sites.copy()
+        self.sites = _site_records(symbols)
         has_waits = any(site.flags & Trait.IS_COMPARED for site in symbols.sites)
         self.fields = {
             "run_slices": self._engine.get_function_address("run_slices"),
             "access": library("checks").address("access"),
             "regions": symbols.memory.regions.ctypes.data,
-            "sites": self.sites.ctypes.data,
+            "parameters": symbols.parameters.data.ctypes.data,
             "site_count": len(self.sites),
             "shared_slots": len(symbols.shared),
             "kernel_length": len(kernel.entry.body or []),
@@ -50,11 +50,7 @@ class Program:
             "subscript_words": symbols.index_checks.words,
             "has_vector_clocks": has_waits or symbols.roles.has_release_nodes,
         }
-        """Of the Worker: those that are the same in every launch."""
-
-    def reset_sites(self, site_shift: int) -> None:
-        self.sites[:] = self._fresh_sites
-        self.sites["tag"] |= np.arange(len(self.sites)) << site_shift
+        """Of the LaunchConstants: those that are the same in every launch."""
 
 
 def _site_records(symbols: Symbols) -> np.ndarray:
@@ -63,6 +59,7 @@ def _site_records(symbols: Symbols) -> np.ndarray:
     places: dict[object, int] = {}
     before_reading = barriers_before_reading(symbols)
     records = np.zeros(len(symbols.sites) + 1, SiteRecord.dtype)
+    records["pointer_position"] = [*pointer_positions(symbols), UNKNOWN]
     for number, site in enumerate(symbols.sites):
         record = records[number]
         record["number"] = number
@@ -85,7 +82,6 @@ def _site_records(symbols: Symbols) -> np.ndarray:
         if has_quick_checks(site.kind, site.size):
             for field, address in quick_checks(site.kind, site.size).items():
                 record[field] = address
-            record["check"] = record["first_check"]
     return records
 
 

@@ -1,4 +1,4 @@
-"""The loop that gives threads their turns. The kernel is put inside it, since most turns cost less than a call."""
+"""The loop that gives threads their time slices. The kernel is inside it, since most slices cost less than a call."""
 
 from kitlib.running.engine.codegen.ir import Code, RecordView, Value
 from kitlib.running.engine.state.threads import State, Thread
@@ -14,24 +14,24 @@ def emit_slice_loop(code: Code) -> None:
     code.add("define i64 @run_slices(i64 %worker, i64 %first, i64 %end, i64 %unused) nounwind {")
     worker = RecordView(Value(code, U64, "%worker"), Worker)
     code.start("before")
-    code.fall_into("turn")
+    code.fall_into("slice")
     thread = RecordView(code.emit(U64, "phi i64 [%first, %before], [%next, %after]"), Thread)
     state = thread["state"]
     with code.usually(state.equals(State.READY) | state.equals(State.POLLING)):
-        _note_state(worker, _take_turn(code, worker, thread))
+        _note_state(worker, _run_slice(code, worker, thread))
         code.leave("br label %after")
     _note_state(worker, state)
     code.fall_into("after")
     code.add(f"%next = add {thread.address}, {Thread.dtype.itemsize}")
     is_last = Value(code, U64, "%next").equals(Value(code, U64, "%end"))
-    code.add(f"br {is_last}, label %done, label %turn\ndone:\nret i64 %end\n}}")
+    code.add(f"br {is_last}, label %done, label %slice\ndone:\nret i64 %end\n}}")
 
 
 def _note_state(worker: RecordView, state: Value) -> None:
     worker["states"] |= state.like(1).operate("shl", state)
 
 
-def _take_turn(code: Code, worker: RecordView, thread: RecordView) -> Value:
+def _run_slice(code: Code, worker: RecordView, thread: RecordView) -> Value:
     """Gives the thread's new state."""
     state = code.emit(U64, f"call i64 @f0({worker.address}, {thread.address}, {thread['stack']})")
     thread["state"] = state

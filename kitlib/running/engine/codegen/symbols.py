@@ -130,7 +130,7 @@ class Symbols:
             region = self.memory.regions[self.buffers[key].slot]
             region["position"] = position
             region["in_frame"] = not function.is_entry
-            region["written"] = self.frames[function].bitmap_origin if variable.space == "local" else 0
+            region["bitmap_position"] = self.frames[function].bitmap_origin if variable.space == "local" else 0
         return self.buffers[key].address
 
     def own_line(self, instruction: Instruction, function: Function) -> tuple[str, int]:

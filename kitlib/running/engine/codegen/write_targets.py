@@ -1,4 +1,4 @@
-"""What a kernel cannot write, in a launch or between two barriers. Reads of that need no witnesses."""
+"""What a kernel cannot write, in a launch or between two barriers. Reads of that need no shadow."""
 
 from itertools import pairwise
 from typing import Any

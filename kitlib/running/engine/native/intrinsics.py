@@ -85,6 +85,7 @@ def _pointer(item: Any) -> Any:
     return pointer
 
 
+realloc = types.ExternalFunction("realloc", types.int64(types.int64, types.int64))
 words = _pointer(types.int64)
 halfwords = _pointer(types.uint32)
 octets = _pointer(types.uint8)

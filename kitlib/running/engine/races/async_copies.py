@@ -1,4 +1,4 @@
-"""Asynchronous copies. Their bytes move at once, but their cells stay unsettled until the thread waits for them."""
+"""Asynchronous copies. Their bytes move at once, but their epochs stay unsettled until the thread waits for them."""
 
 from kitlib.running.engine.native.intrinsics import address_of, native, words
 from kitlib.running.engine.races.happens_before import time_of
@@ -8,7 +8,7 @@ from kitlib.running.engine.state.addresses import slot_of
 from kitlib.running.engine.state.shadow import IS_HISTORY, UNSETTLED, Copy
 from kitlib.running.engine.state.sites import AccessKind
 from kitlib.running.engine.state.threads import Thread
-from kitlib.running.engine.state.views import copy_at, history_at, prior_at, region_at, site_at
+from kitlib.running.engine.state.views import copy_at, history_at, prior_at, region_of, shadow_of, site_of
 from kitlib.running.engine.state.worker import Worker
 
 
@@ -27,15 +27,16 @@ def _settle(worker: Worker, thread: Thread, copy: Copy) -> None:
     """The copy becomes a plain write that the thread has just made."""
     untimed = copy.epoch - time_of(worker, copy.epoch)
     settled = untimed - UNSETTLED + time_of(worker, thread.epoch)
-    region = region_at(worker.regions, slot_of(worker, copy.address))
-    offset = copy.address - region.base
-    size = site_at(worker.sites, untimed >> worker.site_shift).size
-    for index in range(size >> region.granule):
-        cell = words(shadow_word_at(region, offset) + 8 * index)
-        if cell[0] == copy.epoch:
-            cell[0] = settled
-        elif cell[0] & IS_HISTORY:
-            address = head_of(history_at(cell[0] - IS_HISTORY, 0), AccessKind.WRITE)
+    slot = slot_of(worker, copy.address)
+    shadow = shadow_of(worker, slot)
+    offset = copy.address - region_of(worker, slot).base
+    size = site_of(worker, untimed >> worker.launch.site_shift).size
+    for index in range(size >> shadow.granule):
+        word = words(shadow_word_at(shadow, offset) + 8 * index)
+        if word[0] == copy.epoch:
+            word[0] = settled
+        elif word[0] & IS_HISTORY:
+            address = head_of(history_at(word[0] - IS_HISTORY, 0), AccessKind.WRITE)
             while address:
                 prior = prior_at(address, 0)
                 if prior.epoch == copy.epoch:

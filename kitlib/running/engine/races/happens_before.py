@@ -6,21 +6,24 @@ is one node. The graph is searched only for a conflict that no barrier explains.
 """
 
 from kitlib.running.engine.native.intrinsics import address_of, inlined, native, words
+from kitlib.running.engine.state.growth import append
 from kitlib.running.engine.state.reporting import stop
 from kitlib.running.engine.state.shadow import (
     BLOCK_SHIFT,
     KIND_BITS,
     KIND_SHIFT,
-    MAX_NODES,
     THREAD_BITS,
     THREAD_SHIFT,
     WARP_BITS,
     Level,
     Node,
 )
+from kitlib.running.engine.state.tables import MAX_ROWS
 from kitlib.running.engine.state.threads import WHOLE_WARP, Block, Thread
 from kitlib.running.engine.state.views import block_at, node_at, search_at, vector_clocks_at
 from kitlib.running.engine.state.worker import Stop, Worker
+
+_NODE_BYTES = Node.dtype.itemsize
 
 
 @inlined
@@ -35,22 +38,22 @@ def lane_of(epoch: int) -> int:
 
 @inlined
 def block_of(worker: Worker, epoch: int) -> int:
-    return (epoch & worker.block_bits) >> BLOCK_SHIFT
+    return (epoch & worker.launch.block_bits) >> BLOCK_SHIFT
 
 
 @inlined
 def time_of(worker: Worker, epoch: int) -> int:
-    return epoch & worker.time_bits
+    return epoch & worker.launch.time_bits
 
 
 @inlined
 def is_same_block(worker: Worker, one: int, other: int) -> bool:
-    return not (one ^ other) & worker.block_bits
+    return not (one ^ other) & worker.launch.block_bits
 
 
 @inlined
 def is_same_thread(worker: Worker, one: int, other: int) -> bool:
-    return not (one ^ other) & (worker.block_bits | THREAD_BITS)
+    return not (one ^ other) & (worker.launch.block_bits | THREAD_BITS)
 
 
 @native
@@ -60,7 +63,7 @@ def tick(worker: Worker, block: Block, latest: int) -> int:
     if time == time_of(worker, 2**63 - 1):
         stop(worker, Stop.OUT_OF_MEMORY)
     else:
-        block.time = max(block.time, time + (1 << worker.time_shift))
+        block.time = max(block.time, time + (1 << worker.launch.time_shift))
     return block.time
 
 
@@ -93,21 +96,18 @@ def _last_met(block: Block, thread: Thread, lane: int) -> int:
 
 @native
 def _new_node(worker: Worker, left: int, right: int) -> int:
-    if worker.node_count + 1 == MAX_NODES:
-        stop(worker, Stop.OUT_OF_MEMORY)
-    else:
-        worker.node_count += 1
-    node = node_at(worker.nodes, worker.node_count)
+    number = append(worker, worker.detector.nodes, _NODE_BYTES)
+    node = node_at(worker.detector.nodes.start, number)
     node.left = left
     node.right = right
-    return worker.node_count
+    return number
 
 
 @native
 def join(worker: Worker, one: int, other: int) -> int:
     older = min(one, other)
     newer = max(one, other)
-    node = node_at(worker.nodes, newer)
+    node = node_at(worker.detector.nodes.start, newer)
     if older in (0, newer, node.left, node.right):
         return newer
     return _new_node(worker, older, newer)
@@ -130,13 +130,13 @@ def learn(worker: Worker, learner: int, teacher: int) -> None:
 @native
 def _release_node(worker: Worker, block: Block, thread: Thread, left: int, lanes: int, lanes_time: int) -> int:
     number = _new_node(worker, left, block.acquired)
-    node = node_at(worker.nodes, number)
+    node = node_at(worker.detector.nodes.start, number)
     node.epoch = thread.epoch
     node.barrier = block.barrier
     node.lanes = lanes
     node.lanes_time = lanes_time
-    node.previous = words(worker.last_releases)[block.number]
-    words(worker.last_releases)[block.number] = number
+    node.previous = words(worker.detector.last_releases)[block.number]
+    words(worker.detector.last_releases)[block.number] = number
     return number
 
 
@@ -170,23 +170,23 @@ def _covers(worker: Worker, node: Node, earlier: int) -> bool:
 
 @inlined
 def _marks(worker: Worker, number: int) -> int:
-    return address_of(node_at(worker.nodes, number))
+    return address_of(node_at(worker.detector.nodes.start, number))
 
 
 @native
 def _is_reached(worker: Worker, level: int, own: int, blocks: int, number: int) -> bool:
     """Whether the node `number` is included in the node `own` or the node `blocks`."""
-    search = search_at(worker.searches, level)
+    search = search_at(worker.detector.searches, level)
     # Marks stay valid while the roots are the same, so a thread that reads many results searches once.
-    if search.roots != own * MAX_NODES + blocks:
-        search.roots = own * MAX_NODES + blocks
+    if search.roots != own * MAX_ROWS + blocks:
+        search.roots = own * MAX_ROWS + blocks
         search.mark += 1
         search.at = max(own, blocks)
         words(_marks(worker, own))[level] = search.mark
         words(_marks(worker, blocks))[level] = search.mark
     # A node's parents are older than it, so one sweep downwards visits all that the roots reach.
     while search.at > number and words(_marks(worker, number))[level] != search.mark:
-        node = node_at(worker.nodes, search.at)
+        node = node_at(worker.detector.nodes.start, search.at)
         if words(address_of(node))[level] == search.mark:
             words(_marks(worker, node.left))[level] = search.mark
             words(_marks(worker, node.right))[level] = search.mark
@@ -210,9 +210,9 @@ def knows_release_of(worker: Worker, thread: Thread, level: int, earlier: int) -
         blocks = block.counted
     if not own and not blocks:
         return False
-    number = words(worker.last_releases)[block_of(worker, earlier)]
-    while number and earlier < time_of(worker, node_at(worker.nodes, number).epoch):
-        node = node_at(worker.nodes, number)
+    number = words(worker.detector.last_releases)[block_of(worker, earlier)]
+    while number and earlier < time_of(worker, node_at(worker.detector.nodes.start, number).epoch):
+        node = node_at(worker.detector.nodes.start, number)
         worker.budget -= 1
         may_be_known = number <= max(own, blocks)
         if may_be_known and _covers(worker, node, earlier) and _is_reached(worker, level, own, blocks, number):
@@ -226,10 +226,10 @@ def happens_before(worker: Worker, thread: Thread, earlier: int, bypasses_cache:
     """Whether the access `earlier` is ordered before the thread's next. One that `bypasses_cache` needs no acquire."""
     if ordered_in_block(worker, thread, earlier):
         return True
-    is_same_warp = not (earlier ^ thread.epoch) & (worker.block_bits | WARP_BITS)
+    is_same_warp = not (earlier ^ thread.epoch) & (worker.launch.block_bits | WARP_BITS)
     if is_same_warp and earlier < _last_met(block_at(worker.block, 0), thread, lane_of(earlier)):
         return True
-    if not worker.node_count:
+    if not worker.detector.nodes.last:
         return False
     if knows_release_of(worker, thread, Level.ACQUIRED, earlier):
         return True

@@ -1,6 +1,6 @@
-"""A cell's History: for each kind of access, a list of the priors that a later access could still race with."""
+"""A granule's History: for each kind, a list of the prior accesses that a later access could still race with."""
 
-from kitlib.running.cuda.regions import Region, Space
+from kitlib.running.cuda.regions import Space
 from kitlib.running.engine.native.intrinsics import Words, address_of, inlined, native, words
 from kitlib.running.engine.races.happens_before import (
     happens_before,
@@ -20,26 +20,26 @@ from kitlib.running.engine.races.shadow_words import (
     set_second_prior,
     stand_for,
 )
-from kitlib.running.engine.state.reporting import stop
+from kitlib.running.engine.state.growth import take
 from kitlib.running.engine.state.shadow import (
     IS_HISTORY,
     LANE_BITS,
-    MAX_HISTORIES,
-    MAX_PRIORS,
     SWEEP_ENTRIES,
     THREAD_SHIFT,
     UNSETTLED,
     WARP_BITS,
     History,
     PriorAccess,
+    Shadow,
 )
 from kitlib.running.engine.state.sites import KINDS, STRONG, AccessKind
 from kitlib.running.engine.state.threads import Thread
 from kitlib.running.engine.state.views import history_at, prior_at, sweep_entry_at
-from kitlib.running.engine.state.worker import Stop, Worker
+from kitlib.running.engine.state.worker import Worker
 
 _HEADER_BYTES = History.dtype.itemsize
 _HISTORY_BYTES = _HEADER_BYTES + 8 * KINDS
+_PRIOR_BYTES = PriorAccess.dtype.itemsize
 _UNSWEPT = 32  # priors that a list may have before it is first swept
 
 
@@ -75,15 +75,11 @@ def _is_single(prior: PriorAccess) -> bool:
 
 @native
 def new_prior(worker: Worker) -> int:
-    """Past the limit there is spare room, for what the thread does until it yields."""
-    address = worker.free_priors
-    if address:
-        worker.free_priors = prior_at(address, 0).next
-        return address
-    if worker.prior_count >= MAX_PRIORS:
-        stop(worker, Stop.OUT_OF_MEMORY)
-    worker.prior_count += 1
-    return address_of(prior_at(worker.priors, worker.prior_count))
+    address = worker.detector.free_priors
+    if not address:
+        return take(worker, _PRIOR_BYTES)
+    worker.detector.free_priors = prior_at(address, 0).next
+    return address
 
 
 @inlined
@@ -91,8 +87,8 @@ def free_prior(worker: Worker, address: int) -> int:
     """Gives the one that came after it."""
     prior = prior_at(address, 0)
     following = prior.next
-    prior.next = worker.free_priors
-    worker.free_priors = address
+    prior.next = worker.detector.free_priors
+    worker.detector.free_priors = address
     return following
 
 
@@ -104,7 +100,7 @@ def push(worker: Worker, history: History, epoch: int) -> None:
     prior.epoch = epoch
     prior.lanes = 1 << lane_of(epoch)
     prior.version = history.version
-    prior.room = prior_at(prior.next, 0).room - 1 if prior.next else _UNSWEPT
+    prior.allowance = prior_at(prior.next, 0).allowance - 1 if prior.next else _UNSWEPT
     _set_head(history, kind, address_of(prior))
 
 
@@ -120,27 +116,24 @@ def forget(worker: Worker, history: History, kinds: int) -> None:
 
 @native
 def _new_history(worker: Worker) -> History:
-    address = worker.free_histories
+    address = worker.detector.free_histories
     if address:
-        worker.free_histories = history_at(address, 0).kinds
+        worker.detector.free_histories = history_at(address, 0).kinds
     else:
-        if worker.history_count >= MAX_HISTORIES:
-            stop(worker, Stop.OUT_OF_MEMORY)
-        address = worker.histories + worker.history_count * _HISTORY_BYTES
-        worker.history_count += 1
+        address = take(worker, _HISTORY_BYTES)
     for word in range(_HEADER_BYTES // 8):
         words(address)[word] = 0
-    worker.identities += 1
+    worker.detector.identities += 1
     history = history_at(address, 0)
-    history.identity = worker.identities
+    history.identity = worker.detector.identities
     return history
 
 
 @native
 def free_history(worker: Worker, history: History) -> None:
     forget(worker, history, -1)
-    history.kinds = worker.free_histories
-    worker.free_histories = address_of(history)
+    history.kinds = worker.detector.free_histories
+    worker.detector.free_histories = address_of(history)
 
 
 @native
@@ -157,7 +150,7 @@ def copy_of(worker: Worker, original: History) -> History:
             copy.epoch = prior.epoch
             copy.lanes = prior.lanes
             copy.version = prior.version
-            copy.room = prior.room
+            copy.allowance = prior.allowance
             words(link)[0] = address_of(copy)
             link = address_of(copy)  # `next` is its first field
             address = prior.next
@@ -166,11 +159,11 @@ def copy_of(worker: Worker, original: History) -> History:
 
 
 @inlined
-def is_dead(worker: Worker, region: Region, epoch: int) -> bool:
+def is_dead(worker: Worker, shadow: Shadow, epoch: int) -> bool:
     """Whether it is ordered before every access that is still to come."""
-    if region.space == Space.SHARED:
+    if shadow.space == Space.SHARED:
         return epoch < worker.barrier and not epoch & UNSETTLED
-    return not epoch or (epoch < worker.grid_barrier and not epoch & UNSETTLED and not worker.needs_footprints)
+    return not epoch or (epoch < worker.grid_barrier and not epoch & UNSETTLED and not worker.launch.needs_footprints)
 
 
 @inlined
@@ -182,28 +175,28 @@ def reads_own_write(worker: Worker, read: int, write: int) -> bool:
 
 
 @native
-def unpack(worker: Worker, region: Region, cell: int) -> History:
-    """The cell's History, which is made from its three epochs if it has none."""
-    write = last_write(region, cell)
+def unpack(worker: Worker, shadow: Shadow, word: int) -> History:
+    """The granule's History, which is made from its three epochs if it has none."""
+    write = last_write(shadow, word)
     if write & IS_HISTORY:
         return history_at(write - IS_HISTORY, 0)
     history = _new_history(worker)
-    desaturate(region, cell)
-    first = first_prior(region, cell)
-    second = second_prior(region, cell, first)
+    desaturate(shadow, word)
+    first = first_prior(shadow, word)
+    second = second_prior(shadow, word, first)
     if write:
         push(worker, history, write)
     for epoch in (first, second):
-        if not is_dead(worker, region, epoch) and not reads_own_write(worker, epoch, write):
+        if not is_dead(worker, shadow, epoch) and not reads_own_write(worker, epoch, write):
             push(worker, history, epoch)
-    region.has_writes = 1
-    words(cell)[0] = address_of(history) + IS_HISTORY
+    shadow.has_writes = 1
+    words(word)[0] = address_of(history) + IS_HISTORY
     return history
 
 
 @native
-def try_to_pack(worker: Worker, region: Region, cell: int, history: History) -> None:
-    """Puts the History back into the cell's three epochs, if they can hold it."""
+def try_to_pack(worker: Worker, shadow: Shadow, word: int, history: History) -> None:
+    """Puts the History back into the granule's three epochs, if they can hold it."""
     if history.has_releases or history.kinds >> AccessKind.OBSERVATION & 1:
         return
     write = 0
@@ -222,40 +215,40 @@ def try_to_pack(worker: Worker, region: Region, cell: int, history: History) -> 
                 first = prior.epoch
             address = prior.next
     free_history(worker, history)
-    words(cell)[0] = write
-    if first or region.has_priors:
-        set_first_prior(region, cell, first)
-    if second or region.has_second_priors:
-        set_second_prior(region, cell, second)
+    words(word)[0] = write
+    if first or shadow.has_priors:
+        set_first_prior(shadow, word, first)
+    if second or shadow.has_second_priors:
+        set_second_prior(shadow, word, second)
 
 
 @native
-def _sweep(worker: Worker, region: Region, head: PriorAccess) -> None:
+def _sweep(worker: Worker, shadow: Shadow, head: PriorAccess) -> None:
     """Drops each thread's older priors. A list is swept whenever it has doubled, at a constant cost for each."""
-    worker.sweeps += 1
+    worker.detector.sweeps += 1
     kept = head
     length = 0
     address = address_of(head)
     while address:
         prior = prior_at(address, 0)
-        warp = prior.epoch & (worker.block_bits | WARP_BITS)
-        entry = sweep_entry_at(worker.sweep_entries, (warp >> (THREAD_SHIFT + 5)) % (SWEEP_ENTRIES - 1))
-        if entry.mark != worker.sweeps or entry.warp != warp:
-            entry.mark = worker.sweeps
+        warp = prior.epoch & (worker.launch.block_bits | WARP_BITS)
+        entry = sweep_entry_at(worker.detector.sweep_entries, (warp >> (THREAD_SHIFT + 5)) % (SWEEP_ENTRIES - 1))
+        if entry.mark != worker.detector.sweeps or entry.warp != warp:
+            entry.mark = worker.detector.sweeps
             entry.warp = warp
             entry.lanes = 0
         prior.lanes &= ~entry.lanes
         entry.lanes |= prior.lanes
-        if address == address_of(head) or (prior.lanes and not is_dead(worker, region, prior.epoch)):
+        if address == address_of(head) or (prior.lanes and not is_dead(worker, shadow, prior.epoch)):
             kept = prior
             length += 1
         else:
             kept.next = free_prior(worker, address)
         address = kept.next
-    # Each prior's room is set, so that to drop the newest does not bring the next sweep forward.
+    # Each prior's allowance is set, so that to drop the newest does not bring the next sweep forward.
     address = address_of(head)
     while address:
-        prior_at(address, 0).room = length + _UNSWEPT
+        prior_at(address, 0).allowance = length + _UNSWEPT
         address = prior_at(address, 0).next
 
 
@@ -267,7 +260,7 @@ def _is_superseded(worker: Worker, thread: Thread, prior: PriorAccess, bypasses_
         return is_same_thread(worker, earlier, thread.epoch) and _is_single(prior)
     # An access whose scope is the thread's block would conflict with the prior, and not with the new one.
     is_strong = STRONG >> kind_of(earlier) & 1
-    if is_strong and worker.has_block_scope and not is_same_block(worker, earlier, thread.epoch):
+    if is_strong and worker.launch.has_block_scope and not is_same_block(worker, earlier, thread.epoch):
         return False
     if is_before_barrier(worker, thread, earlier):
         return True
@@ -289,7 +282,7 @@ def add_lane(history: History, epoch: int) -> bool:
 
 @native
 def remember(
-    worker: Worker, thread: Thread, region: Region, history: History, epoch: int, bypasses_cache: bool
+    worker: Worker, thread: Thread, shadow: Shadow, history: History, epoch: int, bypasses_cache: bool
 ) -> None:
     """Makes the access the newest prior of its kind, and drops recent ones that are no longer needed."""
     kind = kind_of(epoch)
@@ -309,5 +302,5 @@ def remember(
             return
     push(worker, history, epoch)
     head = prior_at(heads_of(history)[kind], 0)
-    if head.room < 0:
-        _sweep(worker, region, head)
+    if head.allowance < 0:
+        _sweep(worker, shadow, head)

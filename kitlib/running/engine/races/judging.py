@@ -1,6 +1,6 @@
-"""Judges an access against a cell's History, by the rules of docs/races.md, and adds it to that History."""
+"""Judges an access against a granule's History, by the rules of docs/races.md, and adds it to that History."""
 
-from kitlib.running.cuda.regions import Region, Space
+from kitlib.running.cuda.regions import Space
 from kitlib.running.engine.native.intrinsics import address_of, inlined, native, words
 from kitlib.running.engine.races.happens_before import (
     block_of,
@@ -32,6 +32,7 @@ from kitlib.running.engine.state.shadow import (
     UNSETTLED,
     History,
     Level,
+    Shadow,
 )
 from kitlib.running.engine.state.sites import ATOMICS, KINDS, STORES, STRONG_WRITES, AccessKind, SiteRecord, Trait
 from kitlib.running.engine.state.threads import Thread
@@ -63,7 +64,7 @@ def _is_observed(worker: Worker, thread: Thread, history: History, version: int)
 def _has_signalled_since(worker: Worker, thread: Thread, earlier: int) -> bool:
     """Whether a flag or an atomic was written after the access, by its thread or, from afar, by its block."""
     if not is_same_block(worker, earlier, thread.epoch):
-        return earlier < words(worker.last_signals)[block_of(worker, earlier)]
+        return earlier < words(worker.detector.last_signals)[block_of(worker, earlier)]
     sender = thread_at(block_at(worker.block, 0).threads, (earlier & THREAD_BITS) >> THREAD_SHIFT)
     return earlier < sender.signalled
 
@@ -124,9 +125,11 @@ def _judge(worker: Worker, thread: Thread, site: SiteRecord, history: History, k
             if may_be_observed and not only_across_blocks and _is_observed(worker, thread, history, prior.version):
                 return worst  # the older priors went into the same value
             worst = violation
-            if not worker.race or (HARMFUL_RACES >> violation & 1 and not HARMFUL_RACES >> worker.race & 1):
-                worker.race = violation
-                worker.rival = earlier
+            if not worker.detector.race or (
+                HARMFUL_RACES >> violation & 1 and not HARMFUL_RACES >> worker.detector.race & 1
+            ):
+                worker.detector.race = violation
+                worker.detector.rival = earlier
             if violation != Violation.LAST_BLOCK:  # which says nothing of the other priors
                 return worst
     return worst
@@ -192,29 +195,29 @@ def _was_signalled(worker: Worker, thread: Thread, history: History) -> bool:
 
 
 @native
-def _record(worker: Worker, thread: Thread, site: SiteRecord, region: Region, history: History) -> None:
+def _record(worker: Worker, thread: Thread, site: SiteRecord, shadow: Shadow, history: History) -> None:
     observes = site.flags & Trait.IS_COMPARED != 0 and history.kinds & STRONG_WRITES != 0
     if observes and _was_signalled(worker, thread, history):
         thread.has_waited = 1
     # Whatever comes after a compared atomic comes after the strong writes before it, so it stands for them all.
-    scope_may_matter = worker.has_block_scope and region.space != Space.SHARED
+    scope_may_matter = worker.launch.has_block_scope and shadow.space != Space.SHARED
     if observes and site.flags & Trait.MODIFIES and not scope_may_matter:
         forget(worker, history, STRONG_WRITES | _OBSERVATIONS)
         observes = False
     if STRONG_WRITES >> site.kind & 1 and history.is_observed:
         history.version += 1
         history.is_observed = 0
-    remember(worker, thread, region, history, thread.epoch | site.tag, site.flags & Trait.BYPASSES_CACHE != 0)
+    remember(worker, thread, shadow, history, thread.epoch | site.tag, site.flags & Trait.BYPASSES_CACHE != 0)
     if observes:
         _observe(worker, thread, history)
 
 
 @native
-def check_granule(worker: Worker, thread: Thread, site: SiteRecord, region: Region, cell: int, changes: bool) -> int:
-    """`changes` is whether a store alters what memory holds. Gives the cell's History if it carries releases, or 0."""
-    history = unpack(worker, region, cell)
+def check_granule(worker: Worker, thread: Thread, site: SiteRecord, shadow: Shadow, word: int, changes: bool) -> int:
+    """`changes` is whether a store alters memory. Gives the granule's History if it carries releases, or 0."""
+    history = unpack(worker, shadow, word)
     if site.kind == AccessKind.READ and _has_just_written(worker, history, thread.epoch | site.tag):
-        try_to_pack(worker, region, cell, history)
+        try_to_pack(worker, shadow, word, history)
         return 0
     is_same_value = False
     for kind in range(KINDS):
@@ -228,8 +231,8 @@ def check_granule(worker: Worker, thread: Thread, site: SiteRecord, region: Regi
         _overwrite(worker, history, _REPLACED_BY_VOLATILE_WRITE, changes)
     if site.kind == AccessKind.WRITE:
         drop_releases(history)
-    _record(worker, thread, site, region, history)
+    _record(worker, thread, site, shadow, history)
     if history.has_releases or may_release(worker, thread, site):
         return address_of(history)
-    try_to_pack(worker, region, cell, history)
+    try_to_pack(worker, shadow, word, history)
     return 0

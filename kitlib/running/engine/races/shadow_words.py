@@ -1,12 +1,11 @@
-"""The race detector's memory, and its quick check of the common cases.
+"""The race detector's shadow memory, and its quick check of the common cases.
 
-A buffer has a cell for each granule: as many bytes as the smallest access to it so far. A cell has three epochs, in
-separate planes so that a buffer pays only for those it uses: the last plain write, and two priors of the other
-accesses. Two are enough while any write that races with a third must race with one of them. A cell that needs more
-holds the address of a History instead.
+A granule is as many bytes of a buffer as the smallest access to it so far. Each has three shadow words, in separate
+planes so that a buffer pays only for those it uses. They hold epochs: of the last plain write, and of two other prior
+accesses ("priors"). Two are enough while any write that races with a third must race with one of them. If a granule
+needs more, its first word holds the address of a History instead. `word` is always the address of a first word.
 """
 
-from kitlib.running.cuda.regions import Region
 from kitlib.running.engine.native.intrinsics import inlined, words
 from kitlib.running.engine.races.happens_before import (
     is_before_barrier,
@@ -16,7 +15,7 @@ from kitlib.running.engine.races.happens_before import (
     ordered_in_block,
     time_of,
 )
-from kitlib.running.engine.state.shadow import IS_HISTORY, KIND_BITS, RELEASABLE, SATURATED, UNSETTLED
+from kitlib.running.engine.state.shadow import IS_HISTORY, KIND_BITS, RELEASABLE, SATURATED, UNSETTLED, Shadow
 from kitlib.running.engine.state.sites import AccessKind
 from kitlib.running.engine.state.threads import Thread
 from kitlib.running.engine.state.worker import Worker
@@ -25,52 +24,52 @@ _SIGN_BIT = -(2**63)
 
 
 @inlined
-def needs_no_priors(region: Region) -> bool:
-    return region.only_read_in == region.launch
+def needs_no_priors(shadow: Shadow) -> bool:
+    return shadow.only_read_in == shadow.launch
 
 
 @inlined
-def shadow_word_at(region: Region, offset: int) -> int:
-    return region.cells + 8 * (offset >> region.granule)
+def shadow_word_at(shadow: Shadow, offset: int) -> int:
+    return shadow.words + 8 * (offset >> shadow.granule)
 
 
 @inlined
-def last_write(region: Region, cell: int) -> int:
-    return words(cell)[0] if region.has_writes else 0
+def last_write(shadow: Shadow, word: int) -> int:
+    return words(word)[0] if shadow.has_writes else 0
 
 
 @inlined
-def first_prior(region: Region, cell: int) -> int:
-    return words(cell + region.plane)[0] if region.has_priors else 0
+def first_prior(shadow: Shadow, word: int) -> int:
+    return words(word + shadow.plane)[0] if shadow.has_priors else 0
 
 
 @inlined
-def second_prior(region: Region, cell: int, first: int) -> int:
-    """It is filled only after the first, which spares its plane when each cell has one reader."""
-    return words(cell + 2 * region.plane)[0] & ~SATURATED if first and region.has_second_priors else 0
+def second_prior(shadow: Shadow, word: int, first: int) -> int:
+    """It is filled only after the first, which spares its plane when each granule has one reader."""
+    return words(word + 2 * shadow.plane)[0] & ~SATURATED if first and shadow.has_second_priors else 0
 
 
 @inlined
-def set_last_write(region: Region, cell: int, epoch: int) -> None:
-    region.has_writes = 1
-    words(cell)[0] = epoch
+def set_last_write(shadow: Shadow, word: int, epoch: int) -> None:
+    shadow.has_writes = 1
+    words(word)[0] = epoch
 
 
 @inlined
-def set_first_prior(region: Region, cell: int, epoch: int) -> None:
-    region.has_priors = 1
-    words(cell + region.plane)[0] = epoch
+def set_first_prior(shadow: Shadow, word: int, epoch: int) -> None:
+    shadow.has_priors = 1
+    words(word + shadow.plane)[0] = epoch
 
 
 @inlined
-def set_second_prior(region: Region, cell: int, epoch: int) -> None:
-    region.has_second_priors = 1
-    words(cell + 2 * region.plane)[0] = epoch
+def set_second_prior(shadow: Shadow, word: int, epoch: int) -> None:
+    shadow.has_second_priors = 1
+    words(word + 2 * shadow.plane)[0] = epoch
 
 
 @inlined
 def is_saturated(worker: Worker, second_prior: int) -> bool:
-    """Most reads of a tile or a table find their cell so."""
+    """Most reads of a tile or a table find their granule so."""
     return not (second_prior - worker.saturation_mark) & worker.saturation_bits
 
 
@@ -79,13 +78,13 @@ def set_barrier(worker: Worker, time: int) -> None:
     """Of the running block. An earlier epoch less the mark is negative, so one test covers flag, block and time."""
     worker.barrier = time
     worker.saturation_mark = time | worker.block_epoch | SATURATED
-    worker.saturation_bits = _SIGN_BIT | worker.block_bits | SATURATED
+    worker.saturation_bits = _SIGN_BIT | worker.launch.block_bits | SATURATED
 
 
 @inlined
-def desaturate(region: Region, cell: int) -> None:
-    if region.has_second_priors:
-        words(cell + 2 * region.plane)[0] &= ~SATURATED
+def desaturate(shadow: Shadow, word: int) -> None:
+    if shadow.has_second_priors:
+        words(word + 2 * shadow.plane)[0] &= ~SATURATED
 
 
 @inlined
@@ -95,7 +94,7 @@ def stand_for(worker: Worker, one: int, other: int, third: int) -> bool:
     It must if no thread can come after both of them without also coming after the third.
     """
     if not is_same_block(worker, one, other):
-        return not worker.releases_across_blocks and min(one, other) >= worker.grid_barrier
+        return not worker.launch.releases_across_blocks and min(one, other) >= worker.grid_barrier
     if (one | other) & RELEASABLE or is_same_thread(worker, one, other):
         return False
     is_running_block = is_same_block(worker, one, third) and is_same_block(worker, one, worker.block_epoch)
@@ -123,8 +122,8 @@ def _is_replaceable(worker: Worker, thread: Thread, prior: int, read_only: bool)
 def try_prior(
     worker: Worker,
     thread: Thread,
-    region: Region,
-    cell: int,
+    shadow: Shadow,
+    word: int,
     write: int,
     epoch: int,
     read_only: bool,
@@ -137,15 +136,15 @@ def try_prior(
     """
     if write and (read_only or not _is_settled(worker, thread, write)):
         return False
-    first = first_prior(region, cell)
+    first = first_prior(shadow, word)
     if not first:
-        set_first_prior(region, cell, epoch)
+        set_first_prior(shadow, word, epoch)
         return True
-    second = second_prior(region, cell, first)
+    second = second_prior(shadow, word, first)
     if not _is_alike(first, epoch) or not _is_alike(second, epoch):
         return False
     if _is_replaceable(worker, thread, first, read_only):
-        words(cell + region.plane)[0] = epoch
+        words(word + shadow.plane)[0] = epoch
         return True
     if _is_replaceable(worker, thread, second, read_only):
         second = epoch
@@ -158,12 +157,12 @@ def try_prior(
     is_enough = is_same_block(worker, second, epoch) and stand_for(worker, first, second, epoch)
     if saturates and is_enough and is_before_barrier(worker, thread, write):
         second |= SATURATED
-    set_second_prior(region, cell, second)
+    set_second_prior(shadow, word, second)
     return True
 
 
 @inlined
-def try_write(worker: Worker, thread: Thread, region: Region, cell: int, write: int, epoch: int, changes: bool) -> bool:
+def try_write(worker: Worker, thread: Thread, shadow: Shadow, word: int, write: int, epoch: int, changes: bool) -> bool:
     """As `try_prior`, for a plain write. `changes` is whether it alters what memory holds.
 
     The priors stay, and so does a write of another value: a thread that later writes this same value is harmless
@@ -171,12 +170,12 @@ def try_write(worker: Worker, thread: Thread, region: Region, cell: int, write: 
     """
     if write and not _is_settled(worker, thread, write):
         return False
-    first = first_prior(region, cell)
+    first = first_prior(shadow, word)
     if first:
-        second = second_prior(region, cell, first)
+        second = second_prior(shadow, word, first)
         if not _is_settled(worker, thread, first) or not _is_settled(worker, thread, second):
             return False
     if changes and first < time_of(worker, write):
-        set_first_prior(region, cell, write & ~KIND_BITS)
-    set_last_write(region, cell, epoch)
+        set_first_prior(shadow, word, write & ~KIND_BITS)
+    set_last_write(shadow, word, epoch)
     return True

@@ -12,7 +12,7 @@ from kitlib.running.engine.state.reporting import scramble, stop
 from kitlib.running.engine.state.shadow import MAX_BLOCK_RELEASES, BlockRelease, History
 from kitlib.running.engine.state.sites import STRONG_WRITES, SiteRecord, Trait
 from kitlib.running.engine.state.threads import Thread
-from kitlib.running.engine.state.views import block_at, block_release_at, history_at, region_at
+from kitlib.running.engine.state.views import block_at, block_release_at, cache_of, history_at, region_of
 from kitlib.running.engine.state.worker import Stop, Worker
 
 _RESIDENT_BITS = 16
@@ -52,16 +52,16 @@ def _block_release(worker: Worker, history: History, claims: bool) -> BlockRelea
     block = block_at(worker.block, 0)
     key = history.identity << _RESIDENT_BITS | block.resident_index
     position = scramble(key)
-    entry = block_release_at(worker.block_releases, position % MAX_BLOCK_RELEASES)
+    entry = block_release_at(worker.detector.block_releases, position % MAX_BLOCK_RELEASES)
     while entry.key not in (0, key):
         position += 1
-        entry = block_release_at(worker.block_releases, position % MAX_BLOCK_RELEASES)
+        entry = block_release_at(worker.detector.block_releases, position % MAX_BLOCK_RELEASES)
     if claims and not entry.key:
-        if 4 * worker.block_release_count > 3 * MAX_BLOCK_RELEASES:
+        if 4 * worker.detector.block_release_count > 3 * MAX_BLOCK_RELEASES:
             stop(worker, Stop.OUT_OF_MEMORY)
         else:
             entry.key = key
-            worker.block_release_count += 1
+            worker.detector.block_release_count += 1
     if entry.key and (entry.block != block.number or entry.generation != history.generation):
         entry.block = block.number
         entry.generation = history.generation
@@ -70,16 +70,16 @@ def _block_release(worker: Worker, history: History, claims: bool) -> BlockRelea
 
 
 @inlined
-def _is_in_shared_memory(site: SiteRecord) -> bool:
-    return region_at(site.region, 0).space == Space.SHARED
+def _is_in_shared_memory(worker: Worker, site: SiteRecord) -> bool:
+    return region_of(worker, cache_of(worker, site.number).slot).space == Space.SHARED
 
 
 @native
 def _see(worker: Worker, thread: Thread, site: SiteRecord, history: History, changed: bool) -> None:
     in_block = 0
-    if _is_in_shared_memory(site):
+    if _is_in_shared_memory(worker, site):
         in_block = history.released
-    elif worker.has_block_scope:
+    elif worker.launch.has_block_scope:
         in_block = _block_release(worker, history, False).node
     from_afar = 0 if site.flags & Trait.BLOCK_SCOPE else history.released
     # A loop that polls sees the same again and again.
@@ -110,12 +110,12 @@ def _leave_releases(worker: Worker, thread: Thread, site: SiteRecord, history: H
         from_afar = in_block
         history.releaser = 0 if site.flags & Trait.MODIFIES else thread.epoch
     history.has_releases |= in_block | from_afar
-    if _is_in_shared_memory(site):
+    if _is_in_shared_memory(worker, site):
         history.released = join(worker, history.released, in_block)
         return
     if not site.flags & Trait.BLOCK_SCOPE:
         history.released = join(worker, history.released, from_afar)
-    if worker.has_block_scope and in_block:
+    if worker.launch.has_block_scope and in_block:
         entry = _block_release(worker, history, True)
         entry.node = join(worker, entry.node, in_block)
 
@@ -123,24 +123,24 @@ def _leave_releases(worker: Worker, thread: Thread, site: SiteRecord, history: H
 @native
 def signal(worker: Worker, thread: Thread, site: SiteRecord, wrote: bool, changed: bool) -> None:
     """After a strong access. A compare-and-swap that failed has not `wrote`."""
-    if worker.history:
-        history = history_at(worker.history, 0)
+    if worker.detector.history:
+        history = history_at(worker.detector.history, 0)
         if site.flags & Trait.IS_USED and history.has_releases:
             _see(worker, thread, site, history, changed)
         if wrote:
             _leave_releases(worker, thread, site, history)
     # Only to name a race's cause: what came before this write is what it may have been meant to announce.
-    if changed and worker.has_waits and time_of(worker, thread.epoch) < _SPARE_TIMES:
+    if changed and worker.launch.has_waits and time_of(worker, thread.epoch) < _SPARE_TIMES:
         block = block_at(worker.block, 0)
         thread.signalled = tick(worker, block, thread.epoch)
         set_time(worker, thread, thread.signalled)
-        words(worker.last_signals)[block.number] = thread.signalled
+        words(worker.detector.last_signals)[block.number] = thread.signalled
 
 
 @native
 def arrive_at_mbarrier(worker: Worker, thread: Thread, completes: bool) -> None:
-    if worker.history:
-        history = history_at(worker.history, 0)
+    if worker.detector.history:
+        history = history_at(worker.detector.history, 0)
         history.has_releases = 1
         history.released = join(worker, history.released, publish(worker, block_at(worker.block, 0), thread))
         if completes:
@@ -150,5 +150,5 @@ def arrive_at_mbarrier(worker: Worker, thread: Thread, completes: bool) -> None:
 @native
 def pass_mbarrier(worker: Worker, thread: Thread) -> None:
     """The thread acquires the arrivals of the phase that it waited for, and none of the next one's."""
-    if worker.history:
-        thread.acquired = join(worker, thread.acquired, history_at(worker.history, 0).completed)
+    if worker.detector.history:
+        thread.acquired = join(worker, thread.acquired, history_at(worker.detector.history, 0).completed)

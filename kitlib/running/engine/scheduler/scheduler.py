@@ -6,7 +6,7 @@ One block is resident at a time. Others join it only while its threads poll memo
 from kitlib.running.engine.checks.barriers import end_deadlocked
 from kitlib.running.engine.checks.hangs import is_going_in_circles, report_endless_loops
 from kitlib.running.engine.native.intrinsics import address_of, clear, inlined, native, words
-from kitlib.running.engine.races.granules import clear_shared_shadow, shared_shadow
+from kitlib.running.engine.races.granules import clear_shared_shadow, point_to_shared, start_shared_shadows
 from kitlib.running.engine.races.happens_before import tick
 from kitlib.running.engine.races.reading_phases import end_reading_phase
 from kitlib.running.engine.races.shadow_words import set_barrier
@@ -14,9 +14,9 @@ from kitlib.running.engine.scheduler.block_barriers import pass_barrier, release
 from kitlib.running.engine.scheduler.time_slices import run_threads
 from kitlib.running.engine.scheduler.warps import release_partial_warps, release_warp
 from kitlib.running.engine.state.counts import hand_in_all
-from kitlib.running.engine.state.shadow import BLOCK_SHIFT, SHARED_FOOTPRINT, THREAD_SHIFT
+from kitlib.running.engine.state.shadow import BLOCK_SHIFT, THREAD_SHIFT
 from kitlib.running.engine.state.threads import NAMED_BARRIERS, Block, State, Thread, VectorClocks
-from kitlib.running.engine.state.views import block_at, named_barrier_at, region_at, thread_at
+from kitlib.running.engine.state.views import named_barrier_at, resident_block, thread_at
 from kitlib.running.engine.state.worker import Stop, Worker
 from kitlib.running.records import bit_set
 
@@ -27,38 +27,26 @@ _FIRST_ZEROED = Thread.offset_of("warp_time")
 _ZEROED_BYTES = Thread.offset_of("state") - _FIRST_ZEROED
 
 
-@inlined
-def _resident(worker: Worker, turn: int) -> Block:
-    return block_at(worker.blocks, words(worker.resident_order)[turn])
-
-
 @native
-def _init_resident(worker: Worker, block: Block, resident_index: int) -> None:
-    """Sets what stays the same for every block that takes this resident_index."""
-    first = resident_index * worker.thread_count
-    block.resident_index = resident_index
-    block.threads = address_of(thread_at(worker.threads, first))
-    block.named = address_of(named_barrier_at(worker.named, resident_index * NAMED_BARRIERS))
-    block.shared = worker.shared + resident_index * SHARED_FOOTPRINT * worker.shared_bytes
-    block.tallies = worker.tally_heads + 8 * resident_index * worker.site_count
-    block.lanes = worker.lanes + 8 * 32 * first
-    for index in range(worker.thread_count):
+def _set_up_threads(worker: Worker, block: Block) -> None:
+    """Sets what stays the same for every block that this record comes to hold."""
+    for index in range(worker.launch.thread_count):
         thread = thread_at(block.threads, index)
         thread.index = index
-        thread.stack = worker.stacks + (first + index) * worker.stack_bytes
-        thread.stack_used = worker.frame_bytes
-        thread.x = index % worker.block_x
-        thread.y = index // worker.block_x % worker.block_y
-        thread.z = index // worker.block_x // worker.block_y
+        thread.stack = block.stacks + index * worker.launch.stack_bytes
+        thread.stack_used = worker.launch.frame_bytes
+        thread.x = index % worker.launch.block_x
+        thread.y = index // worker.launch.block_x % worker.launch.block_y
+        thread.z = index // worker.launch.block_x // worker.launch.block_y
 
 
 @inlined
 def _start_threads(worker: Worker, block: Block) -> None:
     threads = block.threads
-    for index in range(worker.thread_count if worker.has_vector_clocks else 0):
+    for index in range(worker.launch.thread_count if worker.launch.has_vector_clocks else 0):
         clear(address_of(thread_at(threads, index)), _THREADS_VECTOR_CLOCKS_BYTES)
     epoch = block.time | block.number << BLOCK_SHIFT
-    for index in range(worker.thread_count):
+    for index in range(worker.launch.thread_count):
         thread = thread_at(threads, index)
         clear(address_of(thread) + _FIRST_ZEROED, _ZEROED_BYTES)
         thread.state = State.READY
@@ -70,26 +58,33 @@ def _start_threads(worker: Worker, block: Block) -> None:
 
 @native
 def _admit(worker: Worker) -> None:
-    """Starts the next block, in the first free resident_index."""
-    block = _resident(worker, worker.resident)
-    if not block.threads:
-        _init_resident(worker, block, words(worker.resident_order)[worker.resident])
-    clear(block.shared, worker.shared_bytes + worker.shared_bytes // 4)  # its bytes, and past their written bits
+    """Starts the next block, in the first free record."""
+    if worker.resident == worker.usable_blocks:
+        worker.status = Stop.NEEDS_BLOCKS
+        return
+    block = resident_block(worker, worker.resident)
+    if not thread_at(block.threads, 0).stack:
+        _set_up_threads(worker, block)
+    clear(
+        block.shared, worker.launch.shared_bytes + worker.launch.shared_bytes // 4
+    )  # its bytes, and past their written bits
     clear_shared_shadow(worker, block)
     clear(block.named, address_of(named_barrier_at(0, NAMED_BARRIERS)))
     clear(address_of(block), _VECTOR_CLOCKS_BYTES)
-    for head in range(worker.site_count):
-        words(block.tallies)[head] = worker.tallies
-    block.number = words(worker.chosen_blocks)[worker.admitted] if worker.chosen_blocks else worker.admitted
-    block.x = block.number % worker.grid_x
-    block.y = block.number // worker.grid_x % worker.grid_y
-    block.z = block.number // worker.grid_x // worker.grid_y
-    block.live = worker.thread_count
+    clear(block.tallies, 8 * worker.launch.site_count)
+    block.number = (
+        words(worker.launch.chosen_blocks)[worker.admitted] if worker.launch.chosen_blocks else worker.admitted
+    )
+    block.x = block.number % worker.launch.grid_x
+    block.y = block.number // worker.launch.grid_x % worker.launch.grid_y
+    block.z = block.number // worker.launch.grid_x // worker.launch.grid_y
+    block.live = worker.launch.thread_count
     block.has_lanes = 0
     block.barrier = worker.grid_barrier
     block.time = worker.grid_barrier
     _start_threads(worker, block)
-    worker.steps += worker.shared_bytes // 8
+    worker.steps += worker.launch.shared_bytes // 8
+    worker.to_admit -= 1
     worker.admitted += 1
     worker.resident += 1
     worker.has_progressed = 1
@@ -101,15 +96,11 @@ def _switch_to(worker: Worker, block: Block) -> None:
     end_reading_phase(worker)
     hand_in_all(worker)
     worker.block = address_of(block)
+    worker.shared = block.shared
     worker.block_epoch = block.number << BLOCK_SHIFT
     set_barrier(worker, block.barrier)
-    for slot in range(1, worker.shared_slots + 1):
-        region = region_at(worker.regions, slot)
-        region.data = block.shared + region.position
-        if region.written:
-            region.written = block.shared + worker.shared_bytes + region.position // 8
-        region.written_prefix = 0
-        region.cells = shared_shadow(worker, block, region)
+    for slot in range(1, worker.launch.shared_slots + 1):
+        point_to_shared(worker, block, slot)
 
 
 @native
@@ -121,7 +112,7 @@ def _release_waiters(worker: Worker, block: Block) -> None:
         return
     can_run = states & _CAN_RUN != 0
     if states & 1 << State.AT_WARP:
-        for first in range(0, worker.thread_count, 32):
+        for first in range(0, worker.launch.thread_count, 32):
             can_run |= release_warp(worker, block, first)
     if states & 1 << State.AT_BARRIER:
         can_run |= release_named_barriers(worker, block)
@@ -136,13 +127,13 @@ def _release_waiters(worker: Worker, block: Block) -> None:
 def _pass_grid_barrier(worker: Worker) -> None:
     """Every resident thread waits at it, and no more blocks can come."""
     time = 0
-    for turn in range(worker.resident):
-        block = _resident(worker, turn)
+    for place in range(worker.resident):
+        block = resident_block(worker, place)
         time = max(time, tick(worker, block, block.time))
-    for turn in range(worker.resident):
-        block = _resident(worker, turn)
+    for place in range(worker.resident):
+        block = resident_block(worker, place)
         # Unlike a block's barrier, this one waits for those that have left.
-        if worker.resident < worker.block_count:
+        if worker.resident < worker.launch.block_count:
             end_deadlocked(worker, block)
         else:
             pass_barrier(worker, block, time)
@@ -153,31 +144,30 @@ def _pass_grid_barrier(worker: Worker) -> None:
 
 @native
 def _start_round(worker: Worker) -> None:
-    room = min(worker.block_count - worker.admitted, worker.max_resident - worker.resident)
+    vacancies = min(worker.launch.block_count - worker.admitted, worker.launch.max_resident - worker.resident)
     if worker.resident and is_going_in_circles(worker):
         # Only through global memory could a block that is yet to start break the circle.
-        if room and worker.has_read_global:
+        if vacancies and worker.has_read_global:
             worker.needs_more_blocks = 1
         else:
             report_endless_loops(worker)
             worker.status = Stop.ENDLESS
     all_wait_for_grid = worker.blocks_at_grid == worker.resident
-    if room and (all_wait_for_grid or worker.needs_more_blocks):
-        for _ in range(min(room, max(1, worker.resident))):
-            _admit(worker)
+    if vacancies and (all_wait_for_grid or worker.needs_more_blocks):
+        worker.to_admit = min(vacancies, max(1, worker.resident))
     elif all_wait_for_grid:
         _pass_grid_barrier(worker)
-    worker.turn = 0
+    worker.running = 0
     worker.needs_more_blocks = 0
 
 
 @native
 def _retire(worker: Worker) -> None:
-    """Frees the resident_index of the block whose turn it is."""
+    """Frees the running block's record."""
     worker.resident -= 1
     resident_order = words(worker.resident_order)
-    freed = resident_order[worker.turn]
-    resident_order[worker.turn] = resident_order[worker.resident]
+    freed = resident_order[worker.running]
+    resident_order[worker.running] = resident_order[worker.resident]
     resident_order[worker.resident] = freed
 
 
@@ -185,11 +175,16 @@ def _retire(worker: Worker) -> None:
 def schedule(worker: Worker) -> int:
     """Runs until the launch ends or Python is needed, and says which; the next call goes on from there."""
     worker.status = Stop.FINISHED
-    while not worker.status and (worker.resident or worker.admitted < worker.block_count):
-        if worker.turn == worker.resident:
+    if not worker.admitted:
+        start_shared_shadows(worker)
+    while not worker.status and (worker.resident or worker.admitted < worker.launch.block_count):
+        if worker.to_admit:
+            _admit(worker)
+            continue
+        if worker.running == worker.resident:
             _start_round(worker)
             continue
-        block = _resident(worker, worker.turn)
+        block = resident_block(worker, worker.running)
         if not block.at_grid:
             if worker.block != address_of(block):
                 _switch_to(worker, block)
@@ -197,7 +192,7 @@ def schedule(worker: Worker) -> int:
                 break
             _release_waiters(worker, block)
         if block.live:
-            worker.turn += 1
+            worker.running += 1
         else:
             _retire(worker)
         if not worker.status and worker.steps > worker.pause_at:

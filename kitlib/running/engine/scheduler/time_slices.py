@@ -1,4 +1,4 @@
-"""Gives each thread of a block a turn: it runs until it waits, leaves or has spent its budget."""
+"""Gives each thread of a block a time slice: it runs until it waits, leaves or has spent its budget."""
 
 from kitlib.running.engine.native.intrinsics import address_of, call, inlined, native
 from kitlib.running.engine.state.threads import Block, State, Thread
@@ -7,8 +7,8 @@ from kitlib.running.engine.state.worker import TIME_SLICE, Stop, Worker
 
 
 @inlined
-def _end_long_turn(worker: Worker, thread: Thread) -> None:
-    """For a turn after which codegen/turn_loop.py does not go on by itself."""
+def _end_long_slice(worker: Worker, thread: Thread) -> None:
+    """For a time slice after which codegen/slice_loop.py does not go on by itself."""
     if thread.state == State.AT_HOST:
         worker.status = worker.status or Stop.HOST_CALL
         worker.has_progressed = 1
@@ -26,9 +26,9 @@ def _count_live(worker: Worker, block: Block) -> int:
     if worker.states == 1 << State.EXITED:
         return 0
     if not worker.states & 1 << State.EXITED:
-        return worker.thread_count
+        return worker.launch.thread_count
     live = 0
-    for index in range(worker.thread_count):
+    for index in range(worker.launch.thread_count):
         if thread_at(block.threads, index).state != State.EXITED:
             live += 1
     return live
@@ -38,7 +38,7 @@ def _count_live(worker: Worker, block: Block) -> int:
 def _busy_thread(worker: Worker, block: Block) -> int:
     """The first that is still running; or, if all the live ones wait, the last of those."""
     found = block.threads
-    for index in range(worker.thread_count):
+    for index in range(worker.launch.thread_count):
         thread = thread_at(block.threads, index)
         if thread.state in (State.READY, State.POLLING):
             return address_of(thread)
@@ -53,28 +53,28 @@ def _end_round(worker: Worker, block: Block) -> None:
     exits = block.live - _count_live(worker, block)
     if exits:
         block.live -= exits
-        worker.steps += exits * worker.kernel_length
+        worker.steps += exits * worker.launch.kernel_length
         worker.last_exit = worker.steps
         worker.has_progressed = 1
-    elif worker.steps - worker.last_exit > worker.max_steps:
+    elif worker.steps - worker.last_exit > worker.launch.max_steps:
         worker.status = Stop.OUT_OF_STEPS
         worker.thread = _busy_thread(worker, block)
 
 
 @native
 def run_threads(worker: Worker, block: Block) -> bool:
-    """One turn for each thread that can run, from `worker.next_thread` on. False if it had to break off."""
+    """One time slice for each thread that can run, from `worker.next_thread` on. False if it had to break off."""
     if not worker.next_thread:
-        worker.steps += worker.thread_count
+        worker.steps += worker.launch.thread_count
         worker.poller = 0
     worker.budget = TIME_SLICE
-    end = address_of(thread_at(block.threads, worker.thread_count))
-    while worker.next_thread < worker.thread_count:
+    end = address_of(thread_at(block.threads, worker.launch.thread_count))
+    while worker.next_thread < worker.launch.thread_count:
         first = address_of(thread_at(block.threads, worker.next_thread))
-        stopped_at = call(worker.run_slices, address_of(worker), first, end, 0)
+        stopped_at = call(worker.launch.run_slices, address_of(worker), first, end, 0)
         if stopped_at == end:
             break
-        _end_long_turn(worker, thread_at(stopped_at, 0))
+        _end_long_slice(worker, thread_at(stopped_at, 0))
         if worker.status:
             return False
     _end_round(worker, block)

@@ -4,7 +4,7 @@ from kitlib.running.engine.native.intrinsics import address_of, call, clear, inl
 from kitlib.running.engine.races.happens_before import learn, set_time, tick
 from kitlib.running.engine.state.reporting import report
 from kitlib.running.engine.state.threads import CONVERGED, WHOLE_WARP, Block, State, Thread, Wait
-from kitlib.running.engine.state.views import site_at, thread_at
+from kitlib.running.engine.state.views import site_of, thread_at
 from kitlib.running.engine.state.violations import Violation
 from kitlib.running.engine.state.worker import Worker
 from kitlib.running.records import bit_set
@@ -15,13 +15,13 @@ _REDUCTIONS = bit_set(Wait.BALLOT, Wait.SUM, Wait.MINIMUM, Wait.MAXIMUM, Wait.AN
 @inlined
 def existing_lanes(worker: Worker, first: int) -> int:
     """Of the warp that starts at thread `first`. A block's last warp may be short."""
-    return (1 << min(32, worker.thread_count - first)) - 1
+    return (1 << min(32, worker.launch.thread_count - first)) - 1
 
 
 @native
 def lanes_in(worker: Worker, block: Block, first: int, state: int) -> int:
     lanes = 0
-    for lane in range(min(32, worker.thread_count - first)):
+    for lane in range(min(32, worker.launch.thread_count - first)):
         if thread_at(block.threads, first + lane).state == state:
             lanes |= 1 << lane
     return lanes
@@ -31,7 +31,7 @@ def lanes_in(worker: Worker, block: Block, first: int, state: int) -> int:
 def _note_meeting(worker: Worker, block: Block, first: int, members: int, time: int) -> None:
     """For a part of a warp: each member has now met the others, and all that any of them had met."""
     if not block.has_lanes:
-        clear(block.lanes, 8 * 32 * worker.thread_count)
+        clear(block.lanes, 8 * 32 * worker.launch.thread_count)
         block.has_lanes = 1
     met = words(worker.scratch)
     for lane in range(32):
@@ -54,7 +54,7 @@ def synchronise_lanes(worker: Worker, block: Block, first: int, members: int) ->
             thread = thread_at(block.threads, first + lane)
             latest = max(latest, thread.epoch)
             leader = leader or address_of(thread)
-            if worker.has_vector_clocks:
+            if worker.launch.has_vector_clocks:
                 learn(worker, leader, address_of(thread))
     time = tick(worker, block, latest)
     is_whole_warp = members == existing_lanes(worker, first)
@@ -66,7 +66,7 @@ def synchronise_lanes(worker: Worker, block: Block, first: int, members: int) ->
             set_time(worker, thread, time)
             if is_whole_warp:
                 thread.warp_time = time
-            if worker.has_vector_clocks:
+            if worker.launch.has_vector_clocks:
                 learn(worker, address_of(thread), leader)
 
 
@@ -133,14 +133,14 @@ def release_partial_warps(worker: Worker, block: Block) -> bool:
     Those furthest behind go first, as on a GPU, and so may rejoin the others. Says whether there were any.
     """
     released = False
-    for first in range(0, worker.thread_count, 32):
+    for first in range(0, worker.launch.thread_count, 32):
         waiting = lanes_in(worker, block, first, State.AT_WARP)
-        earliest_site = worker.site_count
+        earliest_site = worker.launch.site_count
         members = 0
         for lane in range(32):
             if waiting >> lane & 1:
                 site = thread_at(block.threads, first + lane).site
-                if site_at(worker.sites, site).operation == Wait.MATRIX and site <= earliest_site:
+                if site_of(worker, site).operation == Wait.MATRIX and site <= earliest_site:
                     members = (members if site == earliest_site else 0) | 1 << lane
                     earliest_site = site
         if members:
@@ -174,13 +174,13 @@ def _exchange(worker: Worker, block: Block, first: int, members: int, operation:
 @native
 def _partners(worker: Worker, block: Block, first: int, waiting: int, thread: Thread) -> int:
     """Those of the waiting lanes that are at the same operation as the thread, with the same mask."""
-    operation = site_at(worker.sites, thread.site).operation
+    operation = site_of(worker, thread.site).operation
     meets_other_sites = thread.mask != CONVERGED and operation != Wait.MATRIX
     members = 0
     for lane in range(32):
         if (waiting & thread.mask) >> lane & 1:
             peer = thread_at(block.threads, first + lane)
-            is_alike = meets_other_sites and site_at(worker.sites, peer.site).operation == operation
+            is_alike = meets_other_sites and site_of(worker, peer.site).operation == operation
             if peer.mask == thread.mask and (peer.site == thread.site or is_alike):
                 members |= 1 << lane
     return members
@@ -196,7 +196,7 @@ def release_warp(worker: Worker, block: Block, first: int) -> bool:
     if waiting != live:
         live &= ~lanes_in(worker, block, first, State.EXITED)
     released = False
-    earliest_site = worker.site_count
+    earliest_site = worker.launch.site_count
     earliest_members = 0
     for lane in range(32):
         if not waiting >> lane & 1:
@@ -215,10 +215,10 @@ def release_warp(worker: Worker, block: Block, first: int) -> bool:
                 earliest_site = thread.site
                 earliest_members = members
         elif members == thread.mask & live:
-            _exchange(worker, block, first, members, site_at(worker.sites, thread.site).operation)
+            _exchange(worker, block, first, members, site_of(worker, thread.site).operation)
             released = True
     # With no mask, the lanes furthest behind go first, as on a GPU, where they rejoin the others at the branch's end.
     if earliest_members and not released and not lanes_in(worker, block, first, State.READY):
-        _exchange(worker, block, first, earliest_members, site_at(worker.sites, earliest_site).operation)
+        _exchange(worker, block, first, earliest_members, site_of(worker, earliest_site).operation)
         return True
     return released

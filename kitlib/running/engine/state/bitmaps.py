@@ -1,7 +1,7 @@
 """Which bytes of a buffer were written. A bitmap has a bit for each byte; with none, all were."""
 
-from kitlib.running.cuda.regions import Region
 from kitlib.running.engine.native.intrinsics import halfwords, inlined
+from kitlib.running.engine.state.shadow import Shadow
 
 
 @inlined
@@ -18,13 +18,13 @@ def is_written(bitmap: int, offset: int, size: int) -> bool:
 
 
 @inlined
-def extend_written_prefix(region: Region, most_bytes: int) -> None:
-    """Adds the written bytes that follow the prefix. `most_bytes` is a multiple of 32, or the region's size."""
-    prefix = region.written_prefix if region.written else region.size
-    end = min(prefix + most_bytes, region.size)
-    while prefix < end and is_written(region.written, prefix, min(32, end - prefix)):
+def extend_written_prefix(shadow: Shadow, most_bytes: int) -> None:
+    """Adds the written bytes that follow the prefix. `most_bytes` is a multiple of 32, or the buffer's size."""
+    prefix = shadow.written_prefix if shadow.written else shadow.size
+    end = min(prefix + most_bytes, shadow.size)
+    while prefix < end and is_written(shadow.written, prefix, min(32, end - prefix)):
         prefix = min(prefix + 32, end)
-    region.written_prefix = prefix
+    shadow.written_prefix = prefix
 
 
 @inlined

@@ -26,9 +26,9 @@ def scramble(key: int) -> int:
 def _count_in_row(
     worker: Worker, thread: Thread, violation: int, site: int, slot: int, address: int, other: int, folded: bool
 ) -> bool:
-    """In the thread's own row or, if `folded`, in the site's. False if that row is new, and there is no room."""
-    site_bits = (1 << worker.time_shift) - (1 << worker.site_shift)
-    who = 0 if folded else worker.block_bits | THREAD_BITS
+    """In the thread's own row or, if `folded`, in the site's. False if that row is new, and the table is full."""
+    site_bits = (1 << worker.launch.time_shift) - (1 << worker.launch.site_shift)
+    who = 0 if folded else worker.launch.block_bits | THREAD_BITS
     mine = thread.epoch & who
     theirs = other & (who | site_bits)
     index = words(worker.detection_index)
@@ -40,7 +40,7 @@ def _count_in_row(
             row.occurrences += 1
             return True
         position += 1
-    if worker.detection_count >= (MAX_DETECTIONS if folded else worker.detailed_detections):
+    if worker.detection_count >= (MAX_DETECTIONS if folded else worker.launch.detailed_detections):
         return False
     row = detection_at(worker.detections, worker.detection_count)
     row.violation = violation

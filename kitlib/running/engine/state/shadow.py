@@ -2,17 +2,18 @@
 
 from enum import IntEnum
 
+from kitlib.running.engine.state.tables import Pool, Table
 from kitlib.running.records import Record
 
 # An epoch says who made an access, and when. From the low bits: four flags, kind, thread, block, site, time.
 IS_HISTORY = 1
-"""The rest of the cell is not an epoch, but the address of a History."""
+"""The rest of the shadow word is not an epoch, but the address of a History."""
 UNSETTLED = 2
 """No barrier or fence orders the access: a copy that is still in flight, or a read through the read-only cache."""
 RELEASABLE = 4
 """Before the block's next barrier, its thread may come to a fence or to a barrier of fewer threads."""
 SATURATED = 8
-"""In a second prior: until the block's next barrier, no plain read of the cell needs to be judged or recorded."""
+"""In a second prior: until the block's next barrier, no plain read of the granule needs to be judged or recorded."""
 KIND_SHIFT = 4
 THREAD_SHIFT = 8
 BLOCK_SHIFT = 18
@@ -22,17 +23,60 @@ LANE_BITS = 31 << THREAD_SHIFT
 WARP_BITS = THREAD_BITS - LANE_BITS
 
 SHADOW_BYTES = 3 * 8
-"""The room that a byte of memory needs at most: a cell in each of three planes."""
+"""What a byte of memory needs at most: a shadow word in each of three planes."""
 SHARED_FOOTPRINT = 2 + SHADOW_BYTES
-"""A block's room for each byte of shared memory: the byte, its written bit, and its cells."""
+"""What a block has for each byte of shared memory: the byte, its written bit, and its shadow."""
 COARSEST_GRANULE = 5
 """The largest access has 2 ** 5 bytes."""
 
-MAX_NODES = 1 << 26
-MAX_HISTORIES = 1 << 24
-MAX_PRIORS = 1 << 26
 MAX_BLOCK_RELEASES = 1 << 22
 SWEEP_ENTRIES = 1 << 14
+
+
+class Shadow(Record):
+    """What one worker keeps on one buffer, at the index of its slot. For a shared array, on the running block's."""
+
+    launch: int  # the number of the launch that the fields from `size` on are valid for
+    only_read_in: int  # and of the last that was known not to write it
+    own_words: int  # if a kernel allocated it, the memory for its shadow words; else 0
+    size: int  # the buffer's, in bytes
+    space: int  # its Space
+    data: int  # the host address of its bytes
+    written: int  # and that of the bitmap of those that were written; 0 if all were
+    written_prefix: int  # how many of its first bytes are known to be written
+    words: int  # the host address of its first plane of shadow words
+    plane: int  # bytes from one plane to the next
+    granule: int  # each shadow word stands for 2 ** granule bytes
+    lowest: int  # the lowest offset that the launch has accessed
+    highest: int  # and the highest
+    has_writes: int  # whether any word of the first plane is filled
+    has_priors: int  # or of the second
+    has_second_priors: int  # or of the third
+
+
+class Detector(Record):
+    """One worker's race detector. A field that names a table holds its host address."""
+
+    shadows: int  # the Shadows
+    free_words: int  # the shadow words that no buffer has been lent yet
+    is_reading: int  # whether the running block is in a reading phase
+    first_reader: int  # the lowest site that reads shared memory as an input in it
+    last_reader: int  # and the highest
+    race: int  # the worst Violation of the access that is being judged
+    rival: int  # the epoch of the access that it has that with
+    history: int  # the History of the word that was accessed last, if releases may pass through it; else 0
+    identities: int  # the last identity that a History was given
+    free_histories: int  # the first History that is free again
+    free_priors: int  # and the first PriorAccess
+    pool: Pool  # where both come from
+    sweep_entries: int  # a SweepEntry for each of many warps
+    sweeps: int  # how many sweeps there have been
+    nodes: Table  # the graph of releases
+    searches: int  # a Search for each Level
+    block_releases: int  # a hash table of BlockReleases
+    block_release_count: int  # how many it holds
+    last_releases: int  # each block's newest Node
+    last_signals: int  # the time of each block's last strong write
 
 
 class Level(IntEnum):
@@ -44,7 +88,7 @@ class Level(IntEnum):
 
 
 class Node(Record):
-    """A release, or a join of two nodes, in the graph of times.py."""
+    """A release, or a join of two nodes, in the graph of races/happens_before.py."""
 
     acquired_mark: int  # of the last search of this level that reached it
     seen_mark: int  # likewise
@@ -67,7 +111,7 @@ class Search(Record):
 
 
 class History(Record):
-    """All that matters of a cell's past, where three epochs cannot hold it.
+    """All that matters of a granule's past, where three epochs cannot hold it.
 
     After it comes a word for each kind of Access: the newest PriorAccess of that kind.
     """
@@ -84,20 +128,20 @@ class History(Record):
 
 
 class PriorAccess(Record):
-    """Accesses to one cell, by lanes of one warp at the same site and time."""
+    """Accesses to one granule, by lanes of one warp at the same site and time."""
 
     next: int  # an older one of the same kind
     epoch: int  # of one of them
     lanes: int  # a bit for each
     version: int  # the History's at the time
-    room: int  # how many more may be put before it until the list is swept
+    allowance: int  # how many more may be put before it until the list is swept
 
 
 class Copy(Record):
-    """A cp.async that has not been waited for. It takes the room of a PriorAccess."""
+    """A cp.async that has not been waited for. It takes the place of a PriorAccess."""
 
     next: int  # the thread's copy before it
-    epoch: int  # what it left in the cells
+    epoch: int  # what it left in the shadow
     address: int  # where it writes
     group: int  # the number of groups that the thread had committed before it
 
@@ -113,7 +157,7 @@ class SweepEntry(Record):
 class BlockRelease(Record):
     """What one block released at one word, for its own threads. An entry of a hash table."""
 
-    key: int  # the History's identity and the block's resident_index; 0 if the entry is free
+    key: int  # the History's identity and the block's resident index; 0 if the entry is free
     block: int  # the block's number
     generation: int  # the History's
     node: int  # the releases

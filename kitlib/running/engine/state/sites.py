@@ -74,6 +74,8 @@ class Trait(IntEnum):
 
 
 class SiteRecord(Record):
+    """It stays the same throughout a launch."""
+
     number: int  # its index among the sites
     tag: int  # its part of an epoch
     kind: int  # an AccessKind
@@ -85,22 +87,30 @@ class SiteRecord(Record):
     group: int  # the first site that is counted with it
     place: int  # the same for all sites that are copies of one piece of source
     operation: int  # a Wait
-    first_check: int  # the quick check for a cell's first access
+    first_check: int  # the quick check for a granule's first access
     shared_check: int  # that for shared memory
     input_check: int  # that for a buffer that the launch cannot write
     later_check: int  # and that for what those cannot decide
-    # The buffer that the running block last used here.
-    region: int  # its Region
+    pointer_position: int  # where among the parameters lies the only pointer that its address can come from; or -1
+
+
+class SiteCache(Record):
+    """What a worker remembers of the buffer that the running block last used at a site."""
+
+    number: int  # the site's
+    tag: int  # and its part of an epoch
+    slot: int  # the buffer's
+    shadow: int  # its Shadow
     check: int  # the quick check that is tried first
     base: int  # its device address
     data: int  # the host address of its bytes
-    writes: int  # and of the first plane of its cells
+    writes: int  # and of the first plane of its shadow words
     first_priors: int  # of the second
     second_priors: int  # and of the third
-    granule_count: int  # how many cells it has; 0 if the quick checks do not apply
+    granule_count: int  # how many granules it has; 0 if the quick checks do not apply
     saturable_granules: int  # the same, once the site has met a saturated one; else 0
-    input_granules: int  # how many of its first cells were written, and cannot be written now
-    tally: int  # its Tally, or 0. The next three are yet to be added to that.
+    input_granules: int  # how many of its first granules were written, and cannot be written now
+    tally: int  # the index of its Tally, or 0. The next three are yet to be added to that.
     occurrences: int  # how many accesses there were
     min_offset: int  # where the lowest started
     max_offset: int  # and the highest

@@ -18,7 +18,7 @@ class State(IntEnum):
     RETURNED = 0
     EXITED = 1
     READY = 2
-    POLLING = 3  # ready, but it spent its turn looking at memory
+    POLLING = 3  # ready, but it spent its time slice looking at memory
     AT_BARRIER = 4
     AT_WARP = 5
     AT_GRID = 6
@@ -53,7 +53,7 @@ class Wait(IntEnum):
 
 
 class VectorClocks(Record):
-    """What a thread has learnt of others through flags and fences, as nodes of the graph in times.py.
+    """What a thread has learnt of others through flags and fences, as nodes of the graph in races/happens_before.py.
 
     A block and a named barrier gather the same from the threads that pass them.
     """
@@ -75,7 +75,7 @@ class Thread(VectorClocks, spare_words=8):
     last_seen: int  # stands for the releases that it read last
     observed_history: int  # the identity of the History whose word it compared last
     observed_version: int  # and that one's version then
-    # These keep what the resident_index's last block left.
+    # These keep what its Block's last use left.
     fingerprint: int  # of its state at the last snapshot in the search for an endless loop
     stack_used: int  # the most bytes of its stack that have been in use
     result: int  # out of a wait: what it gets
@@ -90,7 +90,7 @@ class Thread(VectorClocks, spare_words=8):
     polls: int  # its fruitless looks at memory so far
     polled: int  # the address of the last
     origin: int  # one more than the site of the user's last call
-    # What every turn uses fills another.
+    # What every time slice uses fills another.
     state: int  # a State
     epoch: int  # who it is, and its time
     stack: int  # the host address of its stack
@@ -102,17 +102,19 @@ class Thread(VectorClocks, spare_words=8):
 
 
 class Block(VectorClocks):
-    """A resident block. It sits in a resident_index, which the next block takes when it is done."""
+    """A resident block. When it is done, the next of the grid takes over its record and its memory."""
 
-    resident_index: int  # which
+    resident_index: int  # its place among the worker's Blocks
     number: int  # its number in the grid
     x: int  # blockIdx.x
     y: int  # blockIdx.y
     z: int  # blockIdx.z
     live: int  # how many of its threads have not left
     threads: int  # the host address of its Threads
+    stacks: int  # and of their stacks
+    subscripts: int  # and of the last unusual subscript of each at each check
     shared: int  # the host address of its shared memory, and of what the checks keep on that
-    tallies: int  # the host address of the first Tally of each site
+    tallies: int  # the host address of the index of each site's first Tally
     lanes: int  # the host address of the time at which each thread last met each lane, in a part of its warp
     has_lanes: int  # whether any have met so, which is when that table is cleared
     named: int  # the host address of its NamedBarriers
