@@ -5,41 +5,63 @@ import contextlib
 import itertools
 import json
 import shlex
+import signal
 import sys
 import textwrap
+import threading
 import traceback
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import kitlib
-from kitlib.errors import KitlibError
+from kitlib.errors import KitlibError, needing_numba_cuda
 from kitlib.units import printable, whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
 
 EXIT_CODES = {"clean": 0, "findings": 1, "not checked": 2}
-_INTERRUPTED = 130
+_KILLED = 128
+"""A shell adds the number of the signal to this."""
+_STOPPING_SIGNALS = ("SIGTERM", "SIGHUP")
 _BUILT_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c", ".o", ".a")
 
 
 def main(argv: list[str] | None = None) -> int:
     options = _parser().parse_args(argv)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _stopping_as_ctrl_c() as signals:
         warnings.showwarning = lambda message, *_, **__: _complain(f"warning: {message}")
         try:
             return int(options.command(options))
         except KitlibError as error:
             _complain(str(error))
         except KeyboardInterrupt:
-            return _INTERRUPTED
+            return _KILLED + next(iter(signals), signal.SIGINT)
         except Exception:
             # Python would exit with 1, which here means "findings".
             _complain(traceback.format_exc())
     return EXIT_CODES["not checked"]
+
+
+@contextlib.contextmanager
+def _stopping_as_ctrl_c() -> Iterator[list[int]]:
+    """So that a run that CI, `timeout` or a closed terminal stops still gives its case. Lists the signals that came."""
+    received: list[int] = []
+
+    def interrupt(number: int, frame: object) -> None:
+        received.append(number)
+        # `timeout` signals the process and then its group, and the second must not cut the verdict short.
+        if len(received) == 1:
+            raise KeyboardInterrupt
+
+    with contextlib.ExitStack() as stack:
+        for number in signal.Signals if threading.current_thread() is threading.main_thread() else ():
+            if number.name in _STOPPING_SIGNALS and signal.getsignal(number) is signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, interrupt))
+        yield received
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -90,6 +112,9 @@ def _parser() -> argparse.ArgumentParser:
     program_help = "FILE.cu... [ARGUMENTS], SCRIPT.py [ARGUMENTS], or -- COMMAND [ARGUMENTS]"
     run.add_argument("program", nargs=argparse.REMAINDER, help=program_help)
 
+    build = command(_build)
+    build.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as: -- make -j4")
+
     replay = command(_replay)
     replay.add_argument("file", metavar="FILE.kitcase", help="one that was saved from a run with --record")
     replay.add_argument("--save", metavar="FILE.kitcase", help="also write the replay's case")
@@ -119,6 +144,7 @@ def _show(options: argparse.Namespace) -> int:
 def _report(options: argparse.Namespace) -> int:
     """Write an analysis as one file to pass on."""
     case = _load(options.files)
+    _spare_inputs(options.output, [*options.files, *case.sources.query("format != 'unreadable'")["name"].dropna()])
     if Path(options.output).suffix != ".kitcase":
         kitlib.report(case, options.output, notes=options.notes, redact=options.redact)
     elif options.notes:
@@ -159,25 +185,58 @@ def _run(options: argparse.Namespace) -> int:
 def _check_saving(options: argparse.Namespace, words: list[str]) -> None:
     """Before a run, which may be long, whose case would otherwise be lost."""
     if options.save:
-        folder = Path(options.save).expanduser().parent
-        if not folder.is_dir():
-            raise KitlibError(f"cannot write {options.save}: there is no folder {folder}")
+        _check_case_path(options.save)
     elif any(word.endswith(".kitcase") for word in words) and any(word.startswith("--save") for word in words):
         _complain(f"warning: --save went to the program. Options for kitlib go before {words[0]}.")
     elif options.record:
         _complain("warning: --record keeps nothing without --save FILE.kitcase")
 
 
+def _check_case_path(name: str) -> None:
+    """With its own name forgotten, --save takes that of the script."""
+    from kitlib.case.casefile import is_casefile
+
+    path = Path(name).expanduser()
+    if not path.parent.is_dir():
+        raise KitlibError(f"cannot write {name}: there is no folder {path.parent}")
+    if path.is_dir() or (path.is_file() and path.stat().st_size and not is_casefile(path.read_bytes())):
+        raise KitlibError(f"--save would overwrite {name}, which is no case file. Write --save FILE.kitcase.")
+
+
+def _spare_inputs(output: str, inputs: Sequence[str]) -> None:
+    for name in inputs:
+        with contextlib.suppress(OSError, ValueError):
+            if Path(output).expanduser().samefile(name):
+                raise KitlibError(f"{output} is an input, and would be lost. Write the result under another name.")
+
+
+def _build(options: argparse.Namespace) -> int:
+    """Run make, CMake or a script with a CUDA toolkit whose programs `kitlib run` can check."""
+    words = options.words[1:] if options.words[:1] == ["--"] else options.words
+    if not words:
+        raise KitlibError("build needs a command, as in: kitlib build -- make")
+    with needing_numba_cuda("Building a CUDA program"):
+        from kitlib.running.frontends.cpp.building import build_project
+
+    status = build_project(words)
+    return status if status >= 0 else _KILLED - status
+
+
 def _replay(options: argparse.Namespace) -> int:
     """Run a case file's recorded launches again, on the CPU."""
+    if options.save:
+        _check_case_path(options.save)
+        _spare_inputs(options.save, [options.file])
     return _conclude(kitlib.replay(options.file, max_steps=options.max_steps), options.save)
 
 
 def _conclude(case: "kitlib.Case", path: str | None) -> int:
-    code = _print_verdict(case)
-    if path:
-        kitlib.save(case, path)
-    return code
+    """The case is saved even if the verdict is interrupted, or its terminal has gone."""
+    try:
+        return _print_verdict(case)
+    finally:
+        if path:
+            kitlib.save(case, path)
 
 
 def _program_files(words: list[str]) -> list[str]:

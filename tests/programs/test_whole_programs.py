@@ -1,6 +1,4 @@
-import os
 import re
-import shutil
 import subprocess
 import sys
 import time
@@ -175,16 +173,25 @@ def test_a_library_that_kitlib_cannot_run_is_named(tmp_path):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["-arch=compute_80"], "static CUDA runtime.*-cudart shared"),
-        (["-gencode=arch=compute_80,code=sm_80", "-cudart=none", "-l:libcudart.so.13"], "no PTX.*-arch=compute_80"),
+        (["-arch=compute_80"], "static CUDA runtime.*kitlib build -- make"),
+        (["-gencode=arch=compute_80,code=sm_80", "-cudart=shared"], "no PTX.*kitlib build -- make"),
     ],
 )
 def test_a_build_that_cannot_be_checked_is_refused_with_the_remedy(flags, words, tmp_path):
     (tmp_path / "main.cu").write_text(SMALL)
-    nvcc.run([nvcc.tool("nvcc"), *flags, str(tmp_path / "main.cu"), "-o", str(tmp_path / "main")])
+    nvcc.run(
+        [
+            nvcc.command_of(None)[0],
+            f"-L{nvcc.toolkit() / 'lib'}",
+            *flags,
+            str(tmp_path / "main.cu"),
+            "-o",
+            str(tmp_path / "main"),
+        ]
+    )
     case = kitlib.run_command([tmp_path / "main"], backend="cpu")
     assert kitlib.status(case) == "not checked"
-    assert re.search(words, case.findings["message"].item())
+    assert re.search(words, " ".join(repr(case).split()))
 
 
 @pytest.mark.slow
@@ -217,22 +224,6 @@ def test_thrust_runs_and_its_fault_is_put_on_the_users_line(capsys):
     assert capsys.readouterr().out == "0 999 499500\n"
     assert found(case) == {("invalid_access", 16)}
     assert "what your call gives it" in kitlib.diagnose(case)["advice"].item()
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
-def test_ctest_checks_a_whole_project_in_one_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    # CMake links by the unversioned name, which the runtime's wheel lacks.
-    Path("lib").mkdir()
-    Path("lib/libcudart.so").symlink_to(stand_in.real_runtime())
-    monkeypatch.setenv("LIBRARY_PATH", str(tmp_path / "lib"), prepend=os.pathsep)
-    nvcc.run(["cmake", str(FOLDER / "project"), f"-DCMAKE_CUDA_COMPILER={nvcc.tool('nvcc')}"])
-    nvcc.run(["cmake", "--build", "."])
-    case = kitlib.run_command(["ctest"], backend="cpu")
-    assert case.sources["name"].tolist() == ["kernel_tests"] * 5
-    kinds = case.findings.query("severity == 'error'").groupby("source_id")["kind"].unique().map(list)
-    assert kinds.to_dict() == {1: ["invalid_access"], 2: ["race"], 3: ["uninitialized_read"], 4: ["barrier"]}
 
 
 def test_a_cell_is_a_program_with_its_own_line_numbers(tmp_path, monkeypatch):

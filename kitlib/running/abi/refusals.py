@@ -8,10 +8,7 @@ _LIBRARIES = ["cuBLAS", "cuDNN", "cuFFT", "cuRAND", "cuSOLVER", "cuSPARSE", "cuT
 _HEADER_PACKAGES = {"curand_kernel.h": "nvidia-curand", "nvtx3/": "nvidia-nvtx"}
 """Libraries that are all in their headers, and so can be checked."""
 _USE_A_GPU = "Check it on a card with `kitlib run --gpu`"
-_REBUILD = (
-    "Build it with `-cudart shared -lineinfo -g -arch=compute_80`; in CMake, set CMAKE_CUDA_RUNTIME_LIBRARY=Shared "
-    "and CMAKE_CUDA_ARCHITECTURES=80-virtual."
-)
+_REBUILD = "Build it afresh with `kitlib build -- COMMAND`, as in `kitlib build -- make -B`."
 NO_CALLS = (
     "The command never called the CUDA runtime, so nothing was checked. A CUDA program must be linked to the shared "
     f"runtime, and must inherit LD_PRELOAD. {_REBUILD}"
@@ -30,8 +27,6 @@ def python_command(program: str) -> str | None:
 
 def missing_library(name: str) -> str | None:
     """`name` is of a header or a library that a build did not find."""
-    if name == "cuda":
-        return f"-lcuda is the driver API, which kitlib lacks. Leave the option out if nothing needs it. {_USE_A_GPU}."
     for start, package in _HEADER_PACKAGES.items():
         if name.startswith(start):
             return f"The program needs {name}. Install it with `pip install {package}`."
@@ -59,10 +54,7 @@ def missing_ptx(file: str) -> str:
 
 
 def other_runtime(file: str) -> str:
-    return (
-        f"The program is linked to {Path(file).name}, and kitlib stands in for CUDA 13's runtime. Build it with "
-        "CUDA 13, or give its sources to `kitlib run`."
-    )
+    return f"The program is linked to {Path(file).name}, and kitlib stands in for CUDA 13's runtime. {_REBUILD}"
 
 
 def _closed_library(file_name: str) -> str | None:

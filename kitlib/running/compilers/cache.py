@@ -8,9 +8,12 @@ import shutil
 import tempfile
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+TOOLKIT = "cuda"
+"""The name of the one entry that is a folder, and none of the user's files."""
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
@@ -22,30 +25,38 @@ class Built(NamedTuple):
 
 
 def cached(name: str, recipe: object, build: Callable[[Path], Iterable[Path]]) -> Built:
-    """The file that `build` writes to the path it is given. It returns the files that it read.
+    """The file that `build` writes to the path it is given. It returns the files that it read, and those that it
+    would have read had they been there. A link stands for whatever it leads to at the time.
 
     `recipe` holds all else that decides the result, such as the command, in a form that has a stable `repr`.
     """
     entry = entry_folder(name, recipe)
     output = entry / name
     record = entry / "inputs.json"
-    if output.exists() and record.exists():
+    # A record may be missing, or damaged by a power cut.
+    with suppress(OSError, ValueError):
         stamps = json.loads(record.read_text())
-        if all(_stamp(Path(file)) == stamp for file, stamp in stamps.items()):
-            return Built(output, [Path(file) for file in stamps])
+        if str(output) in stamps and all(_stamp(Path(file)) == stamp for file, stamp in stamps.items()):
+            return Built(output, [Path(file) for file, stamp in stamps.items() if stamp and file != str(output)])
     _drop_unused_entries(entry.parent)
     # Files are moved in whole, since another process may be building the same thing.
     with tempfile.TemporaryDirectory(dir=entry) as scratch:
         started = Path(scratch).stat().st_mtime_ns
-        inputs = list(dict.fromkeys(build(Path(scratch, name))))
-        stamps = {str(file): _stamp(file) for file in inputs}
-        Path(scratch, record.name).write_text(json.dumps(stamps))
+        stamps = {str(file.absolute()): _stamp(file) for file in build(Path(scratch, name))}
+        Path(scratch, record.name).write_text(json.dumps(stamps | {str(output): _stamp(Path(scratch, name))}))
         record.unlink(missing_ok=True)
         Path(scratch, name).replace(output)
         # An input that was saved during the build may have been read before that.
         if not any(stamp and started < stamp[0] <= time.time_ns() for stamp in stamps.values()):
             Path(scratch, record.name).replace(record)
-    return Built(output, inputs)
+    return Built(output, [Path(file) for file, stamp in stamps.items() if stamp])
+
+
+def absent(folders: Iterable[Path], names: Iterable[Path]) -> list[Path]:
+    """What would have to appear for a search of the folders to find one of the names where it now does not."""
+    starts = {start for name in names for start in (name, *name.parents)}
+    paths = {folder / start for folder in set(folders) for start in starts}
+    return [path for path in paths if path.parent.is_dir() and not path.exists()]
 
 
 def as_file(name: str, text: str) -> Path:
@@ -60,7 +71,7 @@ def as_file(name: str, text: str) -> Path:
 
 def without_folders(text: str) -> str:
     """The text with each file of the cache called by its bare name, as the user knows it."""
-    return re.sub(rf"{re.escape(str(_folder()))}/[0-9a-f]{{32}}/", "", text)
+    return re.sub(rf"{re.escape(str(_folder()))}/[0-9a-f]{{32}}/(?!{TOOLKIT}/)", "", text)
 
 
 def _folder() -> Path:

@@ -1,23 +1,26 @@
 """CUDA C++ as it is, with host code and host headers -> PTX, through nvcc and the system's g++."""
 
 import codecs
+import os
 import re
 import shutil
-import subprocess
+import tempfile
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import NamedTuple
 
 from kitlib import progress
-from kitlib.errors import CompileError, KitlibError, NotCheckedError, ReadError, needing_numba_cuda
-from kitlib.running.compilers import cache
+from kitlib.errors import CompileError, KitlibError, KitlibWarning, NotCheckedError, ReadError, needing_numba_cuda
+from kitlib.running.compilers import cache, flags, overlay, removed_names
 from kitlib.running.compilers.cache import Built
-from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
+from kitlib.running.processes.groups import ProcessGroup
 
-VIRTUAL_ARCHITECTURE = "-arch=compute_{}{}".format(*COMPUTE_CAPABILITY)
-_CHOOSES_ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 _SYSTEM_FOLDERS = ("/usr/include/", "/usr/lib/", "/usr/local/include/")
+_COMPILERS_VARIABLES = re.compile(r"NVCC|GCC|_C?FLAGS|INCLUDE|LIBRARIES|^(?:C|LIBRARY_|COMPILER_|LD_RUN_)PATH$")
+_DEEPEST_HEADER = 4
+"""The most parts of a name in an #include that a new file is seen to hide."""
 
 
 class Ptx(NamedTuple):
@@ -35,19 +38,26 @@ def compile_ptx(source: str | Path, options: Sequence[str] = (), name: str = "ke
     if isinstance(source, str):
         source = cache.as_file(name, source)
         options = [*options, *searching(Path.cwd())]
-    built = compile_file(source, ["-x", "cu", "-ptx", *with_defaults(options)], ".ptx")
+    built = compile_file(source, ["-x", "cu", "-ptx", *for_cpu(options)], ".ptx")
     return Ptx(built.path.read_text(errors="replace"), str(source.resolve()), own_files(built.inputs))
 
 
-def with_defaults(options: Sequence[str], architecture: str = VIRTUAL_ARCHITECTURE) -> list[str]:
-    """The user's options, after those of ours that they do not replace."""
+def for_cpu(options: Sequence[str]) -> list[str]:
+    """The user's options, changed so that the CPU engine can check the result."""
+    options, dropped = flags.checkable(with_defaults(options))
+    if dropped:
+        warnings.warn(flags.raised(dropped), KitlibWarning, stacklevel=1)
+    return options
+
+
+def with_defaults(options: Sequence[str]) -> list[str]:
+    """The user's options, with those in nvcc's variables, after those of ours that they do not replace."""
     if isinstance(options, str):
         raise KitlibError(f'options is a list, as in ["-DN=4", "-Iinclude"], not the text {options!r}')
-    defaults = ["--extended-lambda", "-lineinfo"]
+    options = flags.with_variables(options)
+    defaults = ["--extended-lambda"]
     if not any(option.startswith(("-std", "--std")) for option in options):
         defaults.append("-std=c++17")
-    if not any(option.startswith(_CHOOSES_ARCHITECTURE) for option in options):
-        defaults.append(architecture)
     return [*defaults, *options]
 
 
@@ -57,27 +67,42 @@ def compile_file(source: Path, options: Sequence[str], suffix: str, compiler: st
         raise ReadError(f"{source}: there is no such file")
     if source.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise ReadError(f"{source} is saved as UTF-16, which nvcc cannot read. Save it as UTF-8.")
-    command = [compiler or tool("nvcc"), *options, *searching(source.resolve().parent), shell_safe(source)]
+    command = [*command_of(compiler), *options, *searching(source.resolve().parent), shell_safe(source)]
 
     def build(output: Path) -> list[Path]:
         rule = output.with_suffix(".d")
         run([*command, "-o", str(output), "-MD", "-MF", str(rule)], f"Compiling {source.name}")
-        return [source.resolve(), *_prerequisites(rule.read_text(errors="surrogateescape")), *compilers(compiler)]
+        inputs = [source.resolve(), *_prerequisites(rule.read_text(errors="surrogateescape"))]
+        return [*inputs, *_hiding_headers(command, inputs), *compilers(compiler)]
 
     return cache.cached(f"output{suffix}", recipe(command), build)
 
 
+def command_of(compiler: str | None) -> list[str]:
+    """How to start that nvcc or, given none, kitlib's own."""
+    return [compiler] if compiler else overlay.nvcc_command(laid_out())
+
+
 def recipe(command: Sequence[str]) -> object:
-    """The command, with the working folder if an option may name a path from there."""
-    words = [re.sub(r"^(-[IL]|-[\w-]+=)", "", word) for word in command]
-    is_relative = any(word and not Path(word).is_absolute() and _exists(word) for word in words)
-    return list(command), host_compiler(), str(Path.cwd()) if is_relative else None
+    """The command and its environment, with the working folder if either may name a path from there."""
+    is_relative = any(not path.is_absolute() for path in named_paths(command))
+    return list(command), _variables(), host_compiler(), str(Path.cwd()) if is_relative else None
+
+
+def named_paths(command: Sequence[str]) -> list[Path]:
+    """The files and folders that the command or its environment names, with whichever option."""
+    words = (part for word in [*command, *_variables().values()] for part in (word, *word.split()))
+    values = (re.sub(r"^(?:-[\w-]+=)?(?:-[IL]|-i(?:system|quote|dirafter))?", "", word) for word in words)
+    parts = (part.strip('"') for value in values for part in (value, *re.split("[,:]", value)))
+    return [Path(part) for part in dict.fromkeys(parts) if os.path.exists(part)]  # noqa: PTH110 - any text is safe
 
 
 def own_files(inputs: Sequence[Path]) -> list[Path]:
     """Those that are neither the toolkit's nor the system's."""
-    others = (*_SYSTEM_FOLDERS, f"{toolkit()}/")
-    return [file for file in inputs if not str(file).startswith(others) and file not in compilers()]
+    others = (*_SYSTEM_FOLDERS, f"{toolkit()}/", f"{laid_out()}/")
+    programs = compilers()
+    files = dict.fromkeys(file.resolve() for file in inputs if file not in programs)
+    return [file for file in files if not str(file).startswith(others)]
 
 
 def tool(name: str) -> str:
@@ -94,6 +119,12 @@ def toolkit() -> Path:
     return Path(tool("nvcc")).resolve().parents[1]
 
 
+def laid_out() -> Path:
+    """The toolkit as builds use it: see `overlay`."""
+    host_compiler()
+    return overlay.of(toolkit())
+
+
 def host_compiler() -> str:
     if path := shutil.which("g++"):
         return path
@@ -105,20 +136,25 @@ def host_compiler() -> str:
 
 def compilers(nvcc: str | None = None) -> list[Path]:
     """The files whose change outdates every build."""
-    return [Path(host_compiler()).resolve(), Path(nvcc or tool("nvcc")).resolve()]
+    return [Path(host_compiler()), Path(nvcc or tool("nvcc"))]
 
 
 def run(command: Sequence[str], title: str = "Building") -> str:
     """What a compiler prints. If it fails, that is the error's message."""
-    with subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=PIPE, text=True, errors="replace") as compiler:
-        try:
-            output, complaint = progress.wait_for(compiler, title)
-        finally:
-            compiler.kill()  # if the wait was interrupted
+    environment = {name: value for name, value in os.environ.items() if name not in flags.VARIABLES}
+    # An interrupted nvcc leaves its stages running, and their files behind.
+    with tempfile.TemporaryDirectory(prefix="kitlib-") as scratch:
+        streams = {"stdin": DEVNULL, "stdout": PIPE, "stderr": PIPE, "text": True, "errors": "replace"}
+        group = ProcessGroup(command, env=environment | {"TMPDIR": scratch}, **streams)
+        with group.process as compiler:
+            try:
+                output, complaint = progress.wait_for(compiler, title)
+            finally:
+                group.kill()
     if compiler.returncode:
         # Beside a complaint, the output is only what was asked for, such as the linker's list of libraries.
         said = complaint.strip() or output.strip() or f"{Path(command[0]).name} ended with status {compiler.returncode}"
-        raise CompileError(cache.without_folders(said))
+        raise CompileError("\n".join([cache.without_folders(said), *removed_names.fixes(said, toolkit())]))
     return output
 
 
@@ -136,11 +172,25 @@ def searching(folder: Path) -> list[str]:
     return [] if is_split_by_nvcc else [f'-Xcompiler=-idirafter"{shell_safe(folder)}"']
 
 
-def _exists(word: str) -> bool:
-    return any(len(part) < 256 and Path(part).exists() for part in word.split(","))
+def _variables() -> dict[str, str]:
+    return {name: value for name, value in sorted(os.environ.items()) if _COMPILERS_VARIABLES.search(name)}
+
+
+def _hiding_headers(command: Sequence[str], inputs: Sequence[Path]) -> list[Path]:
+    """Where a new header would be found ahead of one that was read, or by a `__has_include` that found none.
+
+    The compiler does not say by what name a header was included, so any end of its path may be that.
+    """
+    own = set(own_files(inputs))
+    folders = [file.parent for file in inputs if file.resolve() in own]
+    folders += [path for path in named_paths(command) if path.is_dir()]
+    names = {Path(*file.parts[1:][-count:]) for file in inputs for count in range(1, _DEEPEST_HEADER + 1)}
+    for file in own:
+        names.update(map(Path, re.findall(r'__has_include\s*\(\s*["<]([^">]+)', file.read_text(errors="replace"))))
+    return cache.absent(folders, names)
 
 
 def _prerequisites(rule: str) -> list[Path]:
     """The files after the colon of a Makefile rule, which nvcc writes one to a line."""
     lines = [line.removesuffix("\\").strip() for line in rule.partition(" : ")[2].splitlines()]
-    return [Path(line.replace("\\ ", " ")).resolve() for line in lines if line]
+    return [Path(line.replace("\\ ", " ")).absolute() for line in lines if line]

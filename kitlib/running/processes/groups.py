@@ -15,7 +15,7 @@ class ProcessGroup:
 
     def __init__(self, command: Sequence[str], **options: Any) -> None:
         leader = subprocess.Popen(["/bin/sh", "-c", "read _; kill -9 0"], stdin=subprocess.PIPE, process_group=0)
-        self.process = subprocess.Popen(command, process_group=leader.pid, **options)
+        self.process: subprocess.Popen[Any] = subprocess.Popen(command, process_group=leader.pid, **options)
         self.kill = weakref.finalize(self, _kill, leader, self.process)
 
 

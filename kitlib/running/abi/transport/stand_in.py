@@ -7,7 +7,7 @@ from pathlib import Path
 from kitlib.errors import NotCheckedError
 from kitlib.running.abi.runtime import CALLS
 from kitlib.running.abi.transport.channel import without_stream_suffix
-from kitlib.running.compilers import cache, nvcc
+from kitlib.running.compilers import cache, nvcc, overlay
 
 RUNTIME = "libcudart.so.13"
 _FLAGS = ["-std=c++17", "-shared", "-fPIC", "-w", "-fno-exceptions", "-fno-threadsafe-statics", "-U_FORTIFY_SOURCE"]
@@ -46,8 +46,7 @@ def _exported_names() -> list[str]:
     """All of the runtime's and the driver's, so that no call can reach the real ones unseen."""
     symbols = nvcc.run(["nm", "--dynamic", "--defined-only", str(real_runtime())])
     of_runtime = re.findall(r" T (\w+)", symbols)
-    of_driver = re.findall(r"\bcu[A-Z]\w+", (nvcc.toolkit() / "include" / "cuda.h").read_text(errors="replace"))
-    return sorted({*of_runtime, *of_driver} - _NEEDING_NO_DEVICE)
+    return sorted({*of_runtime, *overlay.driver_names(nvcc.toolkit())} - _NEEDING_NO_DEVICE)
 
 
 def _definition(name: str, counts: dict[str, int]) -> str:

@@ -1,68 +1,79 @@
 """Source files -> a program, with line numbers for both sides."""
 
+import os
 import re
 import shutil
+import tempfile
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from kitlib.errors import CompileError, NotCheckedError, ReadError
+from kitlib.errors import CompileError, KitlibWarning, NotCheckedError, ReadError
 from kitlib.running.abi import refusals
-from kitlib.running.abi.transport import stand_in
-from kitlib.running.compilers import cache, nvcc
+from kitlib.running.compilers import cache, flags, nvcc, overlay, shim
 from kitlib.running.gpu import sanitizer, workers
+from kitlib.running.processes import commands
 
 SOURCE_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c")
+_NAMING_THE_TOOLKIT = ("CUDA_HOME", "CUDA_PATH", "CUDA_ROOT", "CUDA_BIN_PATH", "CUDA_INSTALL_PATH", "CUDAToolkit_ROOT")
+_NAMING_NVCC = ("CUDACXX", "NVCC")
+_CLEAN_UP_SECONDS = 5
 
 
 def build_for_cpu(files: Sequence[Path], options: Sequence[str]) -> Path:
     """With PTX, and linked to the shared runtime."""
-    runtime = stand_in.real_runtime()
-    # The runtime's wheel lacks the unversioned name that the linker looks for.
-    alias = cache.as_file("libcudart.so", f"INPUT(-l:{runtime.name})")
-    linking = ["-cudart=shared", f"-L{alias.parent}", f'-Xlinker=-rpath="{runtime.parent}"']
     with _naming_missing_libraries():
-        return _build(nvcc.tool("nvcc"), files, nvcc.with_defaults(options), linking)
+        return _build(None, files, nvcc.for_cpu(options))
 
 
 def build_for_gpu(files: Sequence[Path], options: Sequence[str]) -> Path:
     """For this machine's card. A toolkit's own nvcc comes first, since it has cuBLAS and the rest beside it."""
-    capability = workers.cards()[0]["compute_capability"].replace(".", "")
-    compiler = shutil.which("nvcc") or shutil.which(Path(sanitizer.find()).with_name("nvcc")) or nvcc.tool("nvcc")
-    return _build(str(compiler), files, nvcc.with_defaults(options, f"-arch=sm_{capability}"), [])
+    capability = workers.cards()[0]["compute_capability"]
+    compiler = shutil.which("nvcc") or shutil.which(Path(sanitizer.find()).with_name("nvcc"))
+    return _build(compiler, files, flags.for_gpu(nvcc.with_defaults(options), capability))
 
 
-def _build(compiler: str, files: Sequence[Path], options: list[str], linking: list[str]) -> Path:
+def build_project(command: Sequence[str]) -> int:
+    """Runs make, CMake or a script with a toolkit whose programs can be checked. Gives the exit status."""
+    toolkit = nvcc.laid_out()
+    shims = overlay.host_shims(toolkit, [name for name in overlay.HOST_COMPILERS if shutil.which(name)])
+    environment = os.environ | dict.fromkeys(_NAMING_THE_TOOLKIT, str(toolkit))
+    environment |= dict.fromkeys(_NAMING_NVCC, str(toolkit / "bin" / "nvcc"))
+    environment["PATH"] = os.pathsep.join([str(toolkit / "bin"), str(shims), *os.get_exec_path()])
+    with tempfile.NamedTemporaryFile("r", prefix="kitlib-") as listing:
+        with commands.started(command, environment | {shim.DROPPED_FILE: listing.name}) as build:
+            try:
+                status = build.wait()
+            except KeyboardInterrupt:
+                # make then deletes what it has half written, which it would otherwise take for up to date.
+                build.ask_to_end(_CLEAN_UP_SECONDS)
+                raise
+        if dropped := listing.read().split():
+            warnings.warn(flags.raised(dropped), KitlibWarning, stacklevel=2)
+    assert status is not None
+    return status
+
+
+def _build(compiler: str | None, files: Sequence[Path], options: list[str]) -> Path:
     """Each source is compiled, and cached, alone. Any other file, such as an object, goes to the linker."""
     if missing := [file for file in files if not file.is_file()]:
         raise ReadError(f"{missing[0]}: there is no such file")
-    # -g1 gives lines and functions, which is all that a backtrace needs, in far less time than -g.
-    compiling = ["-c", "-Xcompiler=-g1", *options]
     objects = [
-        nvcc.compile_file(file, compiling, ".o", compiler).path if file.suffix in SOURCE_SUFFIXES else file
+        nvcc.compile_file(file, ["-c", *options], ".o", compiler).path if file.suffix in SOURCE_SUFFIXES else file
         for file in files
     ]
-    command = [compiler, *map(nvcc.shell_safe, objects), *_for_linking(options), *linking]
+    command = [*nvcc.command_of(compiler), *map(nvcc.shell_safe, objects), *flags.for_linking(options)]
 
     def link(output: Path) -> list[Path]:
         # The trace lists the libraries that went in.
         trace = nvcc.run([*command, "-Xlinker=--trace", "-o", str(output)])
-        return [*objects, *(Path(line).resolve() for line in trace.splitlines() if Path(line).is_file())]
+        linked = [Path(line) for line in trace.splitlines() if Path(line).is_file()]
+        folders = [path for path in nvcc.named_paths(command) if path.is_dir()]
+        names = [Path(file.name).with_suffix(suffix) for file in linked for suffix in (".so", ".a")]
+        return [*objects, *linked, *cache.absent(folders, names)]
 
     return cache.cached(files[0].stem, nvcc.recipe(command), link).path
-
-
-def _for_linking(options: list[str]) -> list[str]:
-    """Without `-x cu`, which would have the objects read as source, and without a choice of runtime."""
-    kept = []
-    words = iter(options)
-    for word in words:
-        name, has_value, _ = word.partition("=")
-        if name not in ("-x", "--x", "-cudart", "--cudart"):
-            kept.append(word)
-        elif not has_value:
-            next(words, None)
-    return kept
 
 
 @contextmanager

@@ -1,10 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
 
-# What `kitlib run -- ctest` needs: the shared runtime, PTX, and line numbers for both sides.
-set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
-set(CMAKE_CUDA_ARCHITECTURES 80-virtual)
-set(CMAKE_CUDA_FLAGS "-lineinfo -g")
-
 project(kernels LANGUAGES CUDA)
 add_library(kernels SHARED kernels.cu)
 add_executable(kernel_tests kernel_tests.cu)

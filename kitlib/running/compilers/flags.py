@@ -1,0 +1,113 @@
+"""nvcc's options, changed so that the CPU engine can check what it builds: PTX, line numbers and the shared runtime."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kitlib.errors import ReadError
+from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
+
+VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
+"""nvcc would add these to its options. `with_variables` does that, so nvcc must then be run without them."""
+STRIPPING = ("-s", "-g0", "--strip-all", "--strip-debug", "-Wl,-s", "-Wl,-S", "-Wl,--strip-all", "-Wl,--strip-debug")
+"""The host compiler's and the linker's options that take line numbers away."""
+HOST_LINES = "-g1"
+"""Lines and functions, which is all that a backtrace needs, in far less time than -g."""
+
+_OLDEST = 75
+_DEFAULT = "{}{}".format(*COMPUTE_CAPABILITY)
+_ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
+_CODE = ("-code", "--gpu-code")
+_RUNTIME = ("-cudart", "--cudart")
+_OPTIONS_FILE = ("-optf", "--options-file")
+_FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options")
+_LANGUAGE = ("-x", "--x")
+_TAKING_A_VALUE = (*_ARCHITECTURE, *_CODE, *_RUNTIME, *_OPTIONS_FILE, *_FOR_THE_HOST, *_LANGUAGE)
+_LINK_TIME_OPTIMISATION = ("-dlto", "--dlink-time-opt", "-lto", "--lto", "-gen-opt-lto", "--gen-opt-lto")
+# The driver loads a fat binary wherever it loads a cubin, and only the former holds PTX.
+_REPLACED = {"-cubin": "-fatbin", "--cubin": "-fatbin"}
+
+
+class Checkable(NamedTuple):
+    options: list[str]
+    dropped: list[str]
+    """The architectures that were asked for and that CUDA 13 lacks, such as "sm_60"."""
+
+
+class _Option(NamedTuple):
+    name: str
+    value: str
+    words: list[str]
+
+
+def checkable(options: Sequence[str]) -> Checkable:
+    """Each architecture gets PTX and no machine code, which the engine has no use for."""
+    given = list(_parsed(options))
+    choices = " ".join(each.value for each in given if each.name in _ARCHITECTURE)
+    asked = re.findall(r"(?<!\S)(?:arch=)?[a-z]+_(\d+[a-z]?)", choices)
+    dropped = [name for name in asked if name.isdigit() and int(name) < _OLDEST]
+    targets = dict.fromkeys(str(_OLDEST) if name in dropped else name for name in asked) or [_DEFAULT]
+    added = [f"-gencode=arch=compute_{name},code=compute_{name}" for name in targets]
+    # A project that says "none" names the runtime among its libraries.
+    names_runtime = any(each.name in _RUNTIME and each.value == "none" for each in given)
+    added.append("-cudart=none" if names_runtime else "-cudart=shared")
+    kept = [_REPLACED.get(word, word) for each in given if _is_kept(each) for word in each.words]
+    return Checkable([*added, *_line_numbers(given), *kept], [f"sm_{name}" for name in dropped])
+
+
+def for_gpu(options: Sequence[str], capability: str) -> list[str]:
+    """With line numbers, and for a GPU of that compute capability unless the options choose an architecture."""
+    given = list(_parsed(options))
+    target = [] if any(each.name in _ARCHITECTURE for each in given) else [f"-arch=sm_{capability.replace('.', '')}"]
+    return [*target, *_line_numbers(given), *(word for each in given for word in each.words)]
+
+
+def with_variables(options: Sequence[str]) -> list[str]:
+    before, after = (shlex.split(os.environ.get(name, "")) for name in VARIABLES)
+    return [*before, *options, *after]
+
+
+def raised(dropped: Iterable[str]) -> str:
+    """What to tell the user of architectures that CUDA 13 lacks."""
+    return f"CUDA 13 has no {' or '.join(sorted(set(dropped)))}, so kitlib built for sm_{_OLDEST} instead."
+
+
+def for_linking(options: Sequence[str]) -> list[str]:
+    """Without `-x cu`, which would have the objects read as source."""
+    return [word for each in _parsed(options) if each.name not in _LANGUAGE for word in each.words]
+
+
+def _line_numbers(given: list[_Option]) -> list[str]:
+    """-G gives them for kernels too, and nvcc warns if it gets both."""
+    is_debug = any(each.name in ("-G", "--device-debug") for each in given)
+    return [f"-Xcompiler={HOST_LINES}", *([] if is_debug else ["-lineinfo"])]
+
+
+def _is_kept(option: _Option) -> bool:
+    if option.name in _FOR_THE_HOST:
+        return option.value not in STRIPPING
+    return option.name not in (*_ARCHITECTURE, *_CODE, *_RUNTIME, *_LINK_TIME_OPTIMISATION, *STRIPPING)
+
+
+def _parsed(options: Iterable[str]) -> Iterator[_Option]:
+    """With the content of each file of options in its place."""
+    words = iter(options)
+    for word in words:
+        name, equals, value = word.partition("=")
+        following = [next(words, "")] if name in _TAKING_A_VALUE and not equals else []
+        option = _Option(name, "".join([value, *following]), [word, *following])
+        if name in _OPTIONS_FILE:
+            for file in option.value.split(","):
+                yield from _parsed(_options_in(Path(file)))
+        else:
+            yield option
+
+
+def _options_in(file: Path) -> list[str]:
+    try:
+        return shlex.split(file.read_text())
+    except (OSError, ValueError) as error:
+        raise ReadError(f"cannot read nvcc's options from {file}: {error}") from error

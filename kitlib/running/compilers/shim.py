@@ -1,0 +1,51 @@
+"""What runs when a project's build calls nvcc or a host compiler: `python -m` this, OVERLAY, NAME, and its options."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from kitlib.errors import KitlibError
+from kitlib.running.compilers import flags, overlay, removed_names
+
+DROPPED_FILE = "KITLIB_DROPPED_ARCHITECTURES"
+"""The variable that names a file in which to list them, for `kitlib build` to tell the user once."""
+
+
+def main(folder: Path, name: str, options: list[str]) -> int:
+    command = _nvcc(folder, options) if name == "nvcc" else _host_compiler(folder, name, options)
+    environment = {variable: value for variable, value in os.environ.items() if variable not in flags.VARIABLES}
+    environment["PATH"] = os.pathsep.join(part for part in os.get_exec_path() if Path(part) != folder / "host")
+    # make's job server reaches a compiler through inherited descriptors.
+    done = subprocess.run(command, env=environment, stderr=subprocess.PIPE, close_fds=False, check=False)
+    sys.stderr.buffer.write(done.stderr)
+    if done.returncode:
+        for fix in removed_names.fixes(done.stderr.decode(errors="replace"), folder):
+            print(f"kitlib: {fix}", file=sys.stderr)
+    return done.returncode
+
+
+def _nvcc(folder: Path, options: list[str]) -> list[str]:
+    options, dropped = flags.checkable(flags.with_variables(options))
+    if dropped and (file := os.environ.get(DROPPED_FILE)):
+        with Path(file).open("a") as listing:
+            print(*dropped, file=listing)
+    return [*overlay.nvcc_command(folder), *options]
+
+
+def _host_compiler(folder: Path, name: str, options: list[str]) -> list[str]:
+    added = [flags.HOST_LINES, "-isystem", str(folder / "include")]
+    if "-o" in options and not {"-c", "-S", "-E"} & set(options):
+        libraries = folder / "lib64"
+        added += [f"-L{libraries}", f"-L{libraries / 'stubs'}", f"-Wl,-rpath,{overlay.library_folder(folder)}"]
+    # With no machine code to look at, a device link cannot tell that it does not need the device's runtime.
+    if any(word.startswith("-lcudart") for word in options):
+        options = [*options, "-lcudadevrt"]
+    return [name, *added, *(word for word in options if word not in flags.STRIPPING)]
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(Path(sys.argv[1]), sys.argv[2], sys.argv[3:]))
+    except KitlibError as error:
+        sys.exit(f"kitlib: {error}")

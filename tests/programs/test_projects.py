@@ -1,0 +1,140 @@
+"""Projects built by their own build files, as the docs say, on a machine with no CUDA toolkit."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from scenarios import FOLDER
+
+import kitlib
+from kitlib.cli import main
+from kitlib.running.compilers import flags, nvcc, removed_names
+
+needs_cmake = pytest.mark.skipif(not shutil.which("cmake"), reason="needs CMake")
+
+KERNEL = """__device__ int limit(int n);
+__global__ void fill(int *p, int n) { if (threadIdx.x <= limit(n)) p[threadIdx.x] = 1; }
+void launch(int *p) { fill<<<1, 32>>>(p, 20); }
+"""
+HOST = """#include <cuda_runtime.h>
+void launch(int *p);
+int main() {
+    int *p;
+    cudaMalloc(&p, 80);
+    launch(p);
+    cudaThreadSynchronize();
+    cudaFree(p + 1);
+    return 0;
+}
+"""
+MAKEFILE = """CUDA_HOME ?= /usr/local/cuda
+app: main.o kernel.o limit.o
+\tnvcc -arch=sm_60 -dlink kernel.o limit.o -o linked.o
+\t$(CXX) -s $^ linked.o -L$(CUDA_HOME)/lib64 -lcudart_static -lcuda -o $@
+main.o: main.cpp
+\t$(CXX) -I/opt/cuda/include -c $<
+%.o: %.cu
+\t$(CUDA_HOME)/bin/nvcc -O3 -arch=sm_60 -dc $<
+"""
+CMAKE = """cmake_minimum_required(VERSION 3.20)
+set(CMAKE_CUDA_ARCHITECTURES 60-real 86-real)
+set(CMAKE_CUDA_SEPARABLE_COMPILATION ON)
+project(app CXX CUDA)
+find_package(CUDAToolkit REQUIRED)
+add_executable(app main.cpp kernel.cu limit.cu)
+target_link_libraries(app CUDA::cudart_static CUDA::cuda_driver)
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_toolkit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.pathsep.join(part for part in os.get_exec_path() if not Path(part, "nvcc").exists()))
+    for name in [name for name in os.environ if "CUDA" in name]:
+        monkeypatch.delenv(name)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("always::kitlib.KitlibWarning")
+@pytest.mark.parametrize(
+    "command", ["make -j2", pytest.param("cmake -B build && cmake --build build && cp build/app .", marks=needs_cmake)]
+)
+def test_a_projects_own_flags_give_a_program_with_ptx_and_the_lines_of_both_sides(command, capsys):
+    files = {"kernel.cu": KERNEL, "limit.cu": "__device__ int limit(int n) { return n; }", "main.cpp": HOST}
+    for name, text in (files | {"Makefile": MAKEFILE, "CMakeLists.txt": CMAKE}).items():
+        Path(name).write_text(text)
+    assert main(["build", "--", "sh", "-c", command]) == 0
+    assert capsys.readouterr().err.count("CUDA 13 has no sm_60") == 1
+    errors = kitlib.run_command(["./app"], backend="cpu").findings.query("severity == 'error'")
+    assert {(Path(row.file).name, row.line) for row in errors.itertuples()} == {("kernel.cu", 2), ("main.cpp", 8)}
+
+
+@pytest.mark.slow
+@needs_cmake
+def test_ctest_checks_a_whole_project_in_one_run():
+    assert main(["build", "--", "cmake", "-S", str(FOLDER / "project"), "-B", "build"]) == 0
+    assert main(["build", "--", "cmake", "--build", "build"]) == 0
+    case = kitlib.run_command(["ctest", "--test-dir", "build"], backend="cpu")
+    assert case.sources["name"].tolist() == ["kernel_tests"] * 5
+    kinds = case.findings.query("severity == 'error'").groupby("source_id")["kind"].unique().map(list)
+    assert kinds.to_dict() == {1: ["invalid_access"], 2: ["race"], 3: ["uninitialized_read"], 4: ["barrier"]}
+
+
+def test_a_failed_build_gives_its_status_and_the_fix(capsys):
+    Path("old.cu").write_text("__global__ void k(int *p) { *p = __shfl_down(*p, 1); }")
+    assert main(["build", "--", "sh", "-c", "nvcc -c old.cu || exit 7"]) == 7
+    assert "Use __shfl_down_sync" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "targets", "dropped"),
+    [
+        ("", ["80"], []),
+        ("-arch=native", ["80"], []),
+        ("-arch sm_35", ["75"], ["sm_35"]),
+        ("--gpu-architecture=compute_61 --gpu-code=sm_61,sm_86", ["75"], ["sm_61"]),
+        ("-gencode arch=compute_90a,code=sm_90a", ["90a"], []),
+        (
+            "-gencode=arch=compute_70,code=[sm_70,compute_70] -gencode arch=compute_100,code=lto_100",
+            ["75", "100"],
+            ["sm_70"],
+        ),
+    ],
+)
+def test_each_architecture_gets_ptx(options, targets, dropped):
+    given = flags.checkable(["-O2", *options.split(), "-cudart", "static", "-Xlinker", "-s", "-dlto", "-Xlinker", "-x"])
+    ptx = [f"-gencode=arch=compute_{name},code=compute_{name}" for name in targets]
+    assert given == ([*ptx, "-cudart=shared", "-Xcompiler=-g1", "-lineinfo", "-O2", "-Xlinker", "-x"], dropped)
+
+
+def test_a_program_for_cuda_12_runs_with_its_own_flags(capsys):
+    options = ["-gencode", "arch=compute_52,code=sm_52", "-cudart=static", "-std=c++11", "-lcuda"]
+    with pytest.warns(kitlib.KitlibWarning, match="no sm_52, so kitlib built for sm_75"):
+        case = kitlib.run_file(FOLDER / "cuda12_names.cu", options=options)
+    assert capsys.readouterr().out == "1 1 15\n"
+    assert kitlib.status(case) == "clean"
+
+
+def test_a_name_that_cannot_be_kept_gets_its_fix():
+    with pytest.raises(kitlib.CompileError, match="Make an object with cudaCreateTextureObject"):
+        nvcc.compile_ptx("texture<float, 2> image;")
+
+
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [
+        ("sort_by_key", "sort.h"),
+        ("reduce", "reduce.h"),
+        ("transform_reduce", "transform_reduce.h"),
+        ("max_element", "extrema.h"),
+        ("lower_bound", "binary_search.h"),
+        ("make_tuple", "tuple.h"),
+        ("host_vector", "host_vector.h"),
+        ("device", "execution_policy.h"),
+        ("make_zip_iterator", "iterator/zip_iterator.h"),
+    ],
+)
+def test_a_missing_name_of_thrusts_gets_its_header(name, header):
+    (fix,) = removed_names.fixes(f'a.cu(3): error: namespace "thrust" has no member "{name}"', nvcc.toolkit())
+    assert f"#include <thrust/{header}>" in fix
