@@ -33,6 +33,11 @@ class Source(ABC):
     compile_plain: Callable[[], Sequence[str]] | None = None
     """If the module has index checks, gives its PTX without them, as a card would get it."""
 
+    @property
+    def works_on_tiles(self) -> bool:
+        """Whether its author writes for a whole block, and leaves threads and shared memory to the compiler."""
+        return self.language == "triton"
+
     @abstractmethod
     def file_name(self, file: str) -> str:
         """What the user calls a file that the PTX names."""

@@ -84,8 +84,8 @@ def copy_async(emitter: Emitter, form: Form) -> None:
     staged = emitter.worker["staged"]
     kind = unsigned(8 * size)
     staged.store(emitter.code.constant(kind, 0))
-    # C++ may copy a struct with its padding. Triton copies only elements.
-    needed = (1 << size) - 1 if emitter.symbols.module.source.language == "triton" else 0
+    # C++ may copy a struct with its padding. A tile has only elements.
+    needed = (1 << size) - 1 if emitter.symbols.module.source.works_on_tiles else 0
     with emitter.code.when(length >= size):
         staged.store(locate(emitter, address, "read", size, AccessKind.READ, needed=needed)[0].load(kind))
     for byte in range(0 if given == size else size - 1):

@@ -122,11 +122,11 @@ def _check(emitter: Emitter, address: Value, number: int) -> Value:
 
 
 def _is_in_compilers_memory(emitter: Emitter, access: str) -> bool:
-    """Triton's one shared array is its compiler's: no kernel's author orders its accesses, or fills it."""
+    """In a language of tiles, the one shared array is the compiler's: no author orders or fills it."""
     instruction = emitter.form.instruction
     is_a_copys_source = instruction.opcode == "cp" and access == "read"
     is_shared = declared_space(instruction) == "shared" and not is_a_copys_source
-    return is_shared and emitter.symbols.module.source.language == "triton" and len(emitter.symbols.shared) == 1
+    return is_shared and emitter.symbols.module.source.works_on_tiles and len(emitter.symbols.shared) == 1
 
 
 def _locate_by_bounds_alone(emitter: Emitter, address: Value, site: int, size: int) -> Value:
