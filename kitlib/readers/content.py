@@ -12,13 +12,12 @@ from typing import BinaryIO, NamedTuple
 from kitlib import progress
 from kitlib.case import Case, casefile
 from kitlib.errors import ReadError
-from kitlib.readers import documents, input_limits, log, migration, paste
+from kitlib.readers import documents, input_limits, log, migration, paste, source_code
 from kitlib.readers.collector import Collector, Reading
 from kitlib.readers.formats import torch_snapshot
 from kitlib.readers.formats.torch_snapshot import plain_pickle
 from kitlib.readers.paste import containers
 
-_SOURCE_SUFFIXES = {".cu", ".cuh", ".cpp", ".hpp", ".cc", ".c", ".h", ".py", ".ptx"}
 _COMPRESSION_SUFFIX = re.compile(r"\.(?:gz|xz|bz2)$")
 # A log that was truncated while it was open starts with NULs. So does UTF-16, but it has more in its first letters.
 _LEADING_NULS = re.compile(rb"\0{4,}|\0+(?=[^\0]{4})")
@@ -100,8 +99,8 @@ def _read_text(text: str, name: str, collector: Collector) -> str:
     if looks_binary and start.count("\ufffd") > len(start) // 4:
         raise ReadError(_BINARY)
     path = PurePath(_COMPRESSION_SUFFIX.sub("", name))
-    if path.suffix in _SOURCE_SUFFIXES and not looks_binary:
-        _read_source(text, str(path), collector)
+    if not looks_binary and source_code.is_source(text, path):
+        source_code.read(text, str(path), collector)
         return text
     text = paste.unwrap_log(text)
     with progress.bar(name, len(text), unit="B") as advance:
@@ -109,9 +108,3 @@ def _read_text(text: str, name: str, collector: Collector) -> str:
     if looks_binary and not collector.formats:
         raise ReadError(_BINARY)
     return text
-
-
-def _read_source(text: str, file: str, collector: Collector) -> None:
-    lines = text.removesuffix("\n").split("\n")
-    collector.recognise("source")
-    collector.add_many("listings", {"file": [file] * len(lines), "line": range(1, len(lines) + 1), "text": lines})
