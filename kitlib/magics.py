@@ -16,6 +16,7 @@ from IPython.core.magic_arguments import argument, magic_arguments
 from IPython.display import display
 
 import kitlib
+from kitlib.case.reasons import Reason
 from kitlib.running.compilers import cache, nvcc
 from kitlib.running.engine.native import library
 from kitlib.units import whole_number
@@ -80,10 +81,14 @@ class KitlibMagics(Magics):
         options = _parse(self.cuda_kernel, line)
         if options is None:
             return
-        with _without_traceback():
-            # The blank line stands for the magic's own, so that line numbers are the cell's.
-            kernel = kitlib.Kernel.from_cuda(f"\n{cell}", options.name)
-        variable = options.variable or kernel.name.partition("<")[0].rpartition("::")[2]
+        try:
+            with _without_traceback():
+                # The blank line stands for the magic's own, so that line numbers are the cell's.
+                kernel = kitlib.Kernel.from_cuda(f"\n{cell}", options.name)
+        except BaseException:
+            self._forget_kernels(options, cell)
+            raise
+        variable = options.variable or _variable_for(kernel.name)
         self.shell.user_ns[variable] = kernel
         print(f"Compiled {kernel!r}. Launch it with kitlib.run({variable}, grid, block, ...).")
 
@@ -114,7 +119,22 @@ class KitlibMagics(Magics):
                 input=self.shell.user_ns.get(options.input),
                 **self._settings(options),
             )
-        return self._keep(options.name, case)
+        self._keep(options.name, case)
+        if case.findings["reason"].isin([Reason.INTERRUPTED]).any():
+            # The notebook runs its queued cells unless this one raises.
+            display(case)
+            with _without_traceback():
+                raise KeyboardInterrupt("the program was stopped")
+        return case
+
+    def _forget_kernels(self, options: argparse.Namespace, cell: str) -> None:
+        """For a cell that does not compile: a kernel from its earlier text must not be run in its place."""
+        chosen = options.variable or _variable_for(options.name or "")
+        declared = re.findall(r"\bvoid\s+(?:__\w+__\s*(?:\(.*?\))?\s*)*(\w+)", cell)
+        for variable in [chosen] if chosen else declared:
+            if isinstance(self.shell.user_ns.get(variable), kitlib.Kernel):
+                del self.shell.user_ns[variable]
+                print(f"{variable} is not defined until this cell compiles.")
 
     def _settings(self, options: argparse.Namespace) -> dict[str, Any]:
         return {
@@ -135,7 +155,7 @@ class KitlibMagics(Magics):
         """As IPython would, with the cell's own line numbers, and a last expression shown."""
         __tracebackhide__ = True
         source = "\n" + self.shell.transform_cell(f"pass\n{cell}").partition("\n")[2]
-        number = len(self.shell.history_manager.input_hist_raw) - 1
+        number = self.shell.displayhook.prompt_count
         file = self.shell.compile.cache(source, number, raw_code=f"%%sanitize {number}\n{cell}")
         statements = self.shell.compile.ast_parse(source, file).body
         last = [statements.pop()] if statements and isinstance(statements[-1], ast.Expr) else []
@@ -170,6 +190,10 @@ def load_ipython_extension(shell: Any) -> None:
     library.prepare_in_background()
 
 
+def _variable_for(kernel: str) -> str:
+    return kernel.partition("<")[0].rpartition("::")[2]
+
+
 def _parse(magic: Any, line: str) -> argparse.Namespace | None:
     """The options on a magic's line. None if it asks for help, which is then printed."""
     try:
@@ -195,7 +219,7 @@ def _without_traceback() -> Iterator[None]:
     """Around work on a cell that is not Python: the message says where it is wrong, and Python's frames would not."""
     try:
         yield
-    except kitlib.KitlibError as error:
+    except (kitlib.KitlibError, KeyboardInterrupt) as error:
         lines = f"{type(error).__name__}: {error}".splitlines()
         error._render_traceback_ = lambda: lines  # type: ignore[attr-defined]
         raise

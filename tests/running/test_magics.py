@@ -104,3 +104,30 @@ def test_a_typo_in_a_numba_kernel_gives_a_short_error_with_its_line(shell, capsy
     assert not result.success
     assert "line 4" in printed.partition("'tpyo' is not defined")[2]
     assert len(printed.splitlines()) < 40
+
+
+def test_a_cell_has_the_number_of_its_prompt_whatever_the_history_holds(shell):
+    shell.execution_count += 7
+    number = shell.execution_count
+    shell.run_cell(f"%%sanitize kept\n{OVERRUNS}", store_history=True).raise_error()
+    assert f"In[{number}]" in shell.user_ns["kept"].backtraces.file.tolist()
+
+
+@pytest.mark.parametrize(("line", "variable"), [("", "stale"), (" --as other", "other"), (" stale", "stale")])
+def test_a_kernel_that_no_longer_compiles_cannot_be_run(shell, line, variable):
+    cell = f"%%cuda_kernel{line}\n__global__ void __launch_bounds__(32) stale(int* p) {{ p[0] = 1; }}"
+    shell.run_cell("%%cuda_kernel\n__global__ void bystander() {}").raise_error()
+    shell.run_cell(cell).raise_error()
+    assert not shell.run_cell(cell.replace("= 1", "= tpyo")).success
+    assert variable not in shell.user_ns
+    assert "bystander" in shell.user_ns
+
+
+def test_stop_under_cuda_program_shows_the_verdict_and_raises(shell, capsys, monkeypatch):
+    stop = {"source_id": 0, "finding_id": 0, "kind": "tool_error", "reason": "interrupted", "message": "Stopped"}
+    stopped = kitlib.Case.from_rows(sources=[{"source_id": 0}], findings=[stop])
+    monkeypatch.setattr(kitlib, "run_file", lambda *_, **__: stopped)
+    result = shell.run_cell("%%cuda_program kept\nint main() {}")
+    assert isinstance(result.error_in_exec, KeyboardInterrupt)
+    assert shell.user_ns["kept"] is stopped
+    assert "was interrupted" in capsys.readouterr().out
