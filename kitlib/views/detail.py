@@ -41,15 +41,22 @@ def detail_of(case: Case, problem_id: int) -> Detail:
     problem = row_at(analysis.problems, problem_id)
     finding = analysis.first_findings[problem_id]
     causes = [cause for cause in records(analysis.causes) if problem_id in cause.problem_ids]
+    beside = [cause for cause in records(analysis.causes) if _is_loose_in(case, cause, finding.source_id)]
     return Detail(
         label=label(problem),
         message=one_line(problem.message, 1000),
-        causes=causes,
+        causes=causes + beside,
         meaning="" if causes else meaning(finding),
         code=_code(case, finding),
         backtrace=_backtrace(case, finding),
         log=_log(case, finding),
     )
+
+
+def _is_loose_in(case: Case, cause: RowValues, source_id: int) -> bool:
+    """Whether it rests on that source's launches, cards or memory, and on no finding, so it may be any problem's."""
+    cited = (case.frames[name].source_id[labels] for name, labels in cause.rows.items())
+    return not cause.problem_ids and any((sources == source_id).any() for sources in cited)
 
 
 def meaning(finding: RowValues) -> str:

@@ -16,6 +16,7 @@ from PIL import Image
 from kitlib.units import GIB, KIB, MIB
 from kitlib.views import narrow
 from kitlib.views.narrow import ROOM, WIDTH
+from kitlib.views.templating import render
 from kitlib.views.words import one_line
 
 _SHARPNESS = 1.5
@@ -36,7 +37,7 @@ GREY = "#9aa3ad"
 PALE = "#eceff2"
 MONOSPACE = "Menlo, Consolas, Liberation Mono, DejaVu Sans Mono, monospace"
 
-# A chart keeps its own white ground in a dark theme too, so a screenshot looks the same wherever it is pasted.
+# Every chart is drawn on white, which is how it is exported. In a dark theme, `chart_style` turns its colours.
 _LABELS = {"labelColor": MUTED, "labelFontSize": 11, "titleColor": MUTED, "titleFontSize": 11, "titleFontWeight": 400}
 _CONFIG: dict[str, Any] = {
     "background": "white",
@@ -67,7 +68,7 @@ class Figure:
     notes: tuple[str, ...]
     empty: bool = False
     _reflows: bool = True
-    """Whether it can be drawn narrower, and need not shrink."""
+    """Whether it can be drawn narrower, and need not scroll."""
 
     @cached_property
     def _vega(self) -> dict[str, Any]:
@@ -96,8 +97,16 @@ class Figure:
         from IPython.display import display
 
         data, metadata = self._repr_mimebundle_()
-        display({"text/html": narrow.JUPYTERLAB_STYLE, "text/plain": ""}, raw=True)
+        # JupyterLab lets a Vega output bring no styles, so they come in a hidden output before it.
+        hidden = ".jp-OutputArea-child:has(.kitlib-fit)"
+        style = f'<style class="kitlib-fit">{hidden} {{ display: none; }}\n{chart_style(f"{hidden} + *")}</style>'
+        display({"text/html": style, "text/plain": ""}, raw=True)
         display(data | {"text/plain": repr(self)}, metadata=metadata, raw=True)
+
+
+def chart_style(box: str, in_the_dark: str = "[data-jp-theme-light=false]") -> str:
+    """The CSS that makes the charts inside `box` scroll where they do not fit, and follow a dark theme."""
+    return render("charts.css", box=box, in_the_dark=in_the_dark)
 
 
 @cache

@@ -1,19 +1,12 @@
 """Charts in a narrow window.
 
 A chart is drawn again at the width of its container, so its text keeps its size. One whose width is that of its text,
-such as a listing, cannot be. A style sheet shrinks that one to fit, and its heading grows to stay legible.
+such as a listing, cannot be. That one scrolls, under a heading that still fits.
 """
 
 import textwrap
 from collections.abc import Sequence
 from typing import Any
-
-JUPYTERLAB_STYLE = """<style class="kitlib-fit">
-.jp-OutputArea-child:has(.kitlib-fit) { display: none; }
-.jp-OutputArea-child:has(.kitlib-fit) + * .vega-embed { display: block; }
-.jp-OutputArea-child:has(.kitlib-fit) + * svg.marks { max-width: 100%; height: auto; }
-</style>"""
-"""An output of its own, just before a chart's, since JupyterLab lets a Vega output bring no styles."""
 
 WIDTH = 640
 """The pixels of a plot that has all the room it wants."""
@@ -54,7 +47,7 @@ def follow_container(spec: dict[str, Any], title: str, notes: Sequence[str], ref
                 signal["update"] = f"min({signal.pop('value')}, {ROOM})"
 
     heading = spec["title"]
-    forms = [_heading_for(heading, title, notes, room, reflows) for room in _HEADING_ROOMS]
+    forms = [_heading_for(title, notes, room) for room in _HEADING_ROOMS]
     choice = "".join(f"{ROOM} >= {room} ? {number} : " for number, room in enumerate(_HEADING_ROOMS[:-1]))
     # The texts are values of a signal, so that a stranger's words never become part of an expression.
     signals["headings"] = {"name": "headings", "value": forms}
@@ -64,9 +57,7 @@ def follow_container(spec: dict[str, Any], title: str, notes: Sequence[str], ref
     spec["autosize"] = {"type": "pad", "resize": True}
 
 
-def _heading_for(heading: dict[str, Any], title: str, notes: Sequence[str], room: int, reflows: bool) -> dict[str, Any]:
-    enlargement = 1 if reflows else (WIDTH + _MARGINS) / (room + _MARGINS)
+def _heading_for(title: str, notes: Sequence[str], room: int) -> dict[str, list[str]]:
     # Vega spaces lines afresh only when their text changes, so each form must differ from the others.
     tag = "\N{ZERO WIDTH SPACE}" * _HEADING_ROOMS.index(room)
-    texts = {part: [line + tag for line in lines] for part, lines in heading_lines(title, notes, room).items()}
-    return texts | {size: heading[size] * enlargement for size in ("fontSize", "subtitleFontSize")}
+    return {part: [line + tag for line in lines] for part, lines in heading_lines(title, notes, room).items()}

@@ -17,7 +17,7 @@ from kitlib.sharing import redaction
 from kitlib.sharing.whole_file import write_whole
 from kitlib.views.charts import CHARTS, fitting_charts
 from kitlib.views.detail import detail_of
-from kitlib.views.figure import vega_script
+from kitlib.views.figure import chart_style, vega_script
 from kitlib.views.templating import render
 from kitlib.views.verdict import verdict_on
 
@@ -87,5 +87,6 @@ def as_html(case: Case, notes: str = "") -> str:
         sources=case.sources.head(_MOST_SOURCES).itertuples(),
         version=version("kitlib"),
         nonce=secrets.token_urlsafe(),
+        chart_style=Markup(chart_style("body", "@media (prefers-color-scheme: dark)")),
         vega=Markup(vega_script()),
     )

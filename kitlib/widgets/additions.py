@@ -1,14 +1,18 @@
 """Which uploads become evidence: those that hold something, and that the case does not have yet."""
 
 from collections.abc import Hashable
+from pathlib import PurePath
 from typing import NamedTuple
 
 import pandas as pd
 
+from kitlib.analysis.frame_rows import records
 from kitlib.case import Case
 from kitlib.case.schema import IDENTIFIERS
 from kitlib.errors import KitlibError, ReadError
 from kitlib.readers.inputs import loads
+from kitlib.views.listing import listing
+from kitlib.views.words import base_name, kernel_name
 from kitlib.widgets import narrowing
 from kitlib.widgets.intake import Upload
 
@@ -26,7 +30,7 @@ def add_uploads(case: Case, uploads: list[Upload]) -> Additions:
     refusals = []
     for upload in uploads:
         try:
-            new = _read(upload)
+            new = _read(upload, case)
         except KitlibError as error:
             refusals.append(f"{error}. It was not added.")
             continue
@@ -44,11 +48,24 @@ def add_uploads(case: Case, uploads: list[Upload]) -> Additions:
     return Additions(Case.concat(cases), refusals)
 
 
-def _read(upload: Upload) -> Case:
+def _read(upload: Upload, case: Case) -> Case:
     content = upload.content()
     if not content.strip():
         raise ReadError(f"{upload.name}: it is empty")
-    return loads(content, upload.name)
+    new = loads(content, upload.name)
+    if (new.sources.format == "source").all() and not PurePath(upload.name).suffix:
+        return loads(content, _file_of(content.decode(errors="replace"), case) or upload.name)
+    return new
+
+
+def _file_of(code: str, case: Case) -> str | None:
+    """For pasted code: a file that findings name and the case lacks, if the code has their kernel and line."""
+    lines = code.splitlines()
+    for finding in records(case.findings.dropna(subset=["file", "line", "kernel"]).drop_duplicates(["file", "line"])):
+        has_kernel = finding.line <= len(lines) and kernel_name(finding.kernel) in "\n".join(lines[: finding.line])
+        if has_kernel and not listing(case, finding.file, finding.source_id):
+            return base_name(finding.file)
+    return None
 
 
 def _fingerprint(case: Case, source: pd.Series) -> Hashable:

@@ -7,6 +7,7 @@ from typing import Any
 import ipywidgets
 import pandas as pd
 
+import kitlib
 from kitlib import analysis
 from kitlib.analysis.frame_rows import records
 from kitlib.case import Case
@@ -28,6 +29,8 @@ from kitlib.widgets.parts import Chart, Download, Notice, PageSetup, dropdown, r
 from kitlib.widgets.table import Table
 
 _MOST_OPTIONS = 500
+_ALL = object()
+"""The value of the option "all". To ipywidgets, None is no option at all, which shows as a blank."""
 
 
 def workbench(case: CaseLike | None = None) -> "Workbench":
@@ -64,6 +67,9 @@ class Workbench(ipywidgets.VBox):
         self._intake_notice = Notice()
         self._filters = {name: dropdown(name, "190px") for name in ("Source", "Kernel", "Launch", "Kind")}
         self._remove = ipywidgets.Button(description="Remove source", tooltip="Take out the source that is picked")
+        self._replay = ipywidgets.Button(
+            icon="play", tooltip="Run them again on the CPU, and add the result", layout={"width": "auto"}
+        )
         self._notice = Notice()
         self._problem = ipywidgets.Select(layout={"width": "auto"})
         self._detail = ipywidgets.HTML()
@@ -73,7 +79,8 @@ class Workbench(ipywidgets.VBox):
             icon="times", tooltip="Show every block's rows", layout={"width": "fit-content", "max_width": "99%"}
         )
         self._table = Table()
-        above = [self._intake, self._intake_notice, row(*self._filters.values(), self._remove), self._notice]
+        controls = row(*self._filters.values(), self._remove, self._replay)
+        above = [self._intake, self._intake_notice, controls, self._notice]
         middle = [self._problem, self._detail, self._chart_name, self._chart]
         below = [self._all_blocks, self._table, *self._build_downloads()]
         super().__init__([*above, *middle, *below, PageSetup()])
@@ -82,6 +89,7 @@ class Workbench(ipywidgets.VBox):
         for control in self._filters.values():
             control.observe(lambda _: self._update(self._filter), "value")
         self._remove.on_click(lambda _: self._update(self._remove_source))
+        self._replay.on_click(lambda _: self._update(self._add_replay))
         self._problem.observe(lambda _: self._update(self._pick_problem), "value")
         self._chart_name.observe(lambda _: self._update(self._draw), "value")
         self._all_blocks.on_click(lambda _: self._update(self._pick_block, None))
@@ -121,9 +129,15 @@ class Workbench(ipywidgets.VBox):
         self._intake_notice.value = ""
         self._open(narrowing.only_sources(self.case, set(self.case.sources.source_id) - {self._picked("Source")}))
 
+    def _add_replay(self) -> None:
+        self._open(self.case + kitlib.replay(self.case))
+        self._filters["Source"].value = self.case.sources.source_id.iloc[-1]
+        self._filter()
+
     def _picked(self, name: str) -> Any:
-        """A filter's value; None is "all"."""
-        return self._filters[name].value
+        """The value of a filter, or of "Problem"; None is "all"."""
+        value = self._problem.value if name == "Problem" else self._filters[name].value
+        return None if value is _ALL else value
 
     def _is_within_source(self) -> bool:
         """Whether a filter leaves out some of a source's findings."""
@@ -143,21 +157,24 @@ class Workbench(ipywidgets.VBox):
             "Kind": [(spoken(kind), kind) for kind in case.findings.kind.dropna().unique()],
         }
         for name, control in self._filters.items():
-            control.options = [("all", None), *options[name]]
+            control.options = [("all", _ALL), *options[name]]
             control.index = 0
+        self._replay.description = f"Replay {plural(len(case.recordings), 'recorded launch')}"
+        self._replay.layout.display = None if case.recordings else "none"
         self._filter()
 
     def _filter(self) -> None:
         """What the filters leave is analysed afresh, since a problem of the whole may span sources and launches."""
-        self._remove.disabled = self._picked("Source") is None
-        whole = self.case if self._picked("Source") is None else narrowing.by_source(self.case, self._picked("Source"))
+        source = self._picked("Source")
+        self._remove.disabled = source is None
+        whole = self.case if source is None else narrowing.by_sources(self.case, [source])
         part: Case = Excerpt(**whole.frames, texts=whole.texts, recordings={}, whole=whole)
         if self._picked("Launch") is not None:
-            part = narrowing.by_column(part, "launch_id", self._picked("Launch"))
+            part = narrowing.by_launch(part, self._picked("Launch"))
         if self._picked("Kernel") is not None:
             part = narrowing.by_kernel(part, self._picked("Kernel"))
         self._analysed = whole if len(part.findings) == len(whole.findings) else part
-        self._owners = analysis.analyse(self._analysed).findings[["finding_id", "problem_id"]]
+        self._owners = analysis.analyse(self._analysed).findings[["finding_id", "problem_id", "source_id"]]
         # A kind only picks among the problems: a finding of one kind may be explained by one of another.
         if self._picked("Kind") is not None:
             part = narrowing.by_findings(part, part.findings.finding_id[part.findings.kind == self._picked("Kind")])
@@ -168,7 +185,7 @@ class Workbench(ipywidgets.VBox):
         self._problems = problems[problems.problem_id.isin(left)]
         self._overview = self._describe(whole)
         options = [(label(problem), problem.problem_id) for problem in records(self._problems, _MOST_OPTIONS)]
-        self._problem.options = [(f"All problems ({len(self._problems):,})", None), *options]
+        self._problem.options = [(f"All problems ({len(self._problems):,})", _ALL), *options]
         self._problem.index = 0
         self._problem.rows = min(len(options) + 2, 6)
         self._pick_problem()
@@ -187,13 +204,18 @@ class Workbench(ipywidgets.VBox):
         return render("verdict.html", verdict=verdict)
 
     def _pick_problem(self) -> None:
-        if self._problem.value is None:
+        problem_id = self._picked("Problem")
+        if problem_id is None:
+            self._source_ids = None if self._picked("Source") is None else [self._picked("Source")]
             self._shown = self._filtered
             self._detail.value = self._overview
         else:
-            findings = self._owners.finding_id[self._owners.problem_id == self._problem.value]
-            self._shown = narrowing.by_findings(self._filtered, findings)
-            self._detail.value = render("problem.html", detail=detail_of(self._analysed, self._problem.value))
+            findings = self._owners[self._owners.problem_id == problem_id]
+            self._source_ids = findings.source_id.unique().tolist()
+            context = narrowing.by_sources(self.case, self._source_ids).sources.source_id
+            sources = narrowing.to_rows_of_sources(self._filtered, set(context))
+            self._shown = narrowing.by_findings(sources, findings.finding_id)
+            self._detail.value = render("problem.html", detail=detail_of(self._analysed, problem_id))
         self._chart_name.value = fitting_charts(self._shown)[0]
         self._pick_block(None)
 
@@ -205,9 +227,9 @@ class Workbench(ipywidgets.VBox):
             self._all_blocks.description = self._name_block(block)
         self._all_blocks.layout.display = "none" if block is None else None
         # The charts need other sources' context and the stacks of allocations; the table shows only what was picked.
-        if self._picked("Source") is not None:
-            rows = narrowing.by_column(rows, "source_id", self._picked("Source"))
-        if self._is_within_source() or self._problem.value is not None or block is not None:
+        if self._source_ids is not None:
+            rows = narrowing.to_rows_of_sources(rows, self._source_ids)
+        if self._is_within_source() or self._picked("Problem") is not None or block is not None:
             rows = narrowing.to_stacks_of_findings(rows)
         self._table.show(rows.frames)
         self._draw()

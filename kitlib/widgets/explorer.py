@@ -1,10 +1,15 @@
 """The launch explorer: sliders that run a kernel again, to find where it starts to fail."""
 
 import inspect
+import io
 from collections.abc import Callable, Iterable
+from contextlib import redirect_stderr, redirect_stdout
+from html import escape
+from numbers import Integral
 from typing import Any
 
 import ipywidgets
+import numpy as np
 import pandas as pd
 
 from kitlib import analysis
@@ -15,7 +20,10 @@ from kitlib.running.cuda.limits import GpuChoice
 from kitlib.views import verdict
 from kitlib.views.charts import CHARTS, fitting_charts
 from kitlib.views.charts.blocks_chart import blocks
-from kitlib.widgets.parts import Chart, Notice, PageSetup
+from kitlib.views.words import one_line
+from kitlib.widgets.parts import PLAIN_TEXT, Chart, Notice, PageSetup, dropdown
+
+_MOST_PRINTED = 20_000
 
 
 def explore(
@@ -51,7 +59,9 @@ def explore(
         return result if isinstance(result, Case) else checked.case
 
     starts = _defaults(launch, sliders)
-    controls = {name: _slider(name, values, starts.get(name)) for name, values in sliders.items()}
+    controls = {
+        name: _Slider(name, values, starts.get(name, inspect.Parameter.empty)) for name, values in sliders.items()
+    }
     with sanitize(backend, device):
         pass  # A wrong backend or card is refused here, and not again at every move.
     return Explorer(run, controls)
@@ -74,35 +84,58 @@ def _defaults(launch: Callable[..., object], sliders: Iterable[str]) -> dict[str
     return {name: parameter.default for name, parameter in signature.parameters.items()}
 
 
-def _slider(name: str, values: Iterable[Any], start: Any) -> ipywidgets.ValueWidget:
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        raise KitlibError(f"the slider {name} takes a range or a list of values, not {values!r}")
-    values = values if isinstance(values, range) else list(values)
-    if not values:
-        raise KitlibError(f"the slider {name} has no values")
-    start = start if isinstance(start, int | float | tuple) and start in values else values[0]
-    layout = {"width": "auto", "max_width": "660px"}
-    traits = {"description": name, "value": start, "continuous_update": False, "layout": layout}
-    if isinstance(values, range) and values.step > 0:
-        return ipywidgets.IntSlider(min=values[0], max=values[-1], step=values.step, **traits)
-    return ipywidgets.SelectionSlider(options=[(str(value), value) for value in values], **traits)
+class _Slider(ipywidgets.HBox):
+    """Moves through some values. A range's number can be typed in, and a list's item picked from a menu."""
+
+    def __init__(self, name: str, values: Iterable[Any], start: Any) -> None:
+        if isinstance(values, str) or not isinstance(values, Iterable):
+            raise KitlibError(f"the slider {name} takes a range or a list of values, not {values!r}")
+        self._values = values = values if isinstance(values, range) else list(values)
+        if not values:
+            raise KitlibError(f"the slider {name} has no values")
+        traits = {"description": name, "continuous_update": False, "layout": {"flex": "1"}}
+        if isinstance(values, range) and values.step > 0:
+            first = start if isinstance(start, Integral) and int(start) in values else values[0]
+            self.handle = ipywidgets.IntSlider(first, min=values[0], max=values[-1], step=values.step, **traits)
+            parts = [self.handle]
+        else:
+            first = next((at for at, value in enumerate(values) if _is_same(value, start)), 0)
+            self.handle = ipywidgets.IntSlider(first, max=len(values) - 1, readout=False, **traits)
+            menu = dropdown("", "auto", options=[(_label(value), at) for at, value in enumerate(values)], value=first)
+            ipywidgets.link((self.handle, "value"), (menu, "value"))
+            parts = [self.handle, menu]
+        super().__init__(parts, layout={"max_width": "660px"})
+
+    @property
+    def value(self) -> Any:
+        return self.handle.value if self.handle.readout else self._values[self.handle.value]
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    """Arrays compare element by element, so one is the default only if it is that very array."""
+    return value is default or (isinstance(is_equal := value == default, bool | np.bool_) and bool(is_equal))
+
+
+def _label(value: Any) -> str:
+    return one_line(str(getattr(value, "__name__", value)), 30)
 
 
 class Explorer(ipywidgets.VBox):
     """`case` is the result of the latest run, and `trials` lists every run so far."""
 
-    def __init__(self, run: Callable[..., Case], sliders: dict[str, ipywidgets.ValueWidget]) -> None:
+    def __init__(self, run: Callable[..., Case], sliders: dict[str, _Slider]) -> None:
         self.case = Case.from_rows()
         self._run = run
         self._sliders = sliders
         self._trials: list[dict[str, Any]] = []
         self._notice = Notice()
+        self._printed = ipywidgets.HTML()
         self._verdict = ipywidgets.HTML()
         self._chart = Chart(on_block=lambda block: self._chart.show(blocks(self.case, block=block)))
-        super().__init__([*sliders.values(), self._notice, self._chart, self._verdict, PageSetup()])
+        super().__init__([*sliders.values(), self._notice, self._chart, self._printed, self._verdict, PageSetup()])
         self.add_class("kitlib-widget")
         for slider in sliders.values():
-            slider.observe(lambda _: self._try(), "value")
+            slider.handle.observe(lambda _: self._try(), "value")
         self._try()
 
     @property
@@ -117,9 +150,17 @@ class Explorer(ipywidgets.VBox):
         values = {name: slider.value for name, slider in self._sliders.items()}
         # A run that raises must not leave the verdict of the one before it on show.
         self.case = Case.from_rows()
-        with self._notice.watching():
+        # What a widget's callback prints would reach only JupyterLab's log.
+        with self._notice.watching(), redirect_stdout(io.StringIO()) as printed, redirect_stderr(printed):
             self.case = self._run(**values)
+        self._printed.value = _as_block(printed.getvalue())
         occurrences = int(self.case.findings.occurrences.sum())
         self._trials.append(values | {"status": analysis.status(self.case), "occurrences": occurrences})
         self._chart.show(CHARTS[fitting_charts(self.case)[0]](self.case))
         self._verdict.value = verdict.as_html(self.case)
+
+
+def _as_block(printed: str) -> str:
+    if len(printed) > _MOST_PRINTED:
+        printed = f"{printed[:_MOST_PRINTED]}\n[Only the first {_MOST_PRINTED:,} characters are shown.]"
+    return printed and f'<pre class="kitlib-printed {PLAIN_TEXT}">{escape(printed)}</pre>'

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from kitlib.analysis import analyse
+from kitlib.analysis.strides import launch_of
 from kitlib.case import Case
 from kitlib.views.charts.grid_indices import xyz
 from kitlib.views.words import kernel_name
@@ -23,20 +24,29 @@ def only_sources(case: Case, source_ids: Collection[int]) -> Case:
     return Case(**frames, texts=texts, recordings=recordings)
 
 
-def by_source(case: Case, source_id: int) -> Case:
-    """One source, and those that only give it context: source files, tables of cards, a compiler's output."""
+def by_sources(case: Case, source_ids: Collection[int]) -> Case:
+    """Those sources, and the ones that only give context: source files, tables of cards, a compiler's output."""
     sources = case.sources
     has_events = sources.complete.notna() | sources.ending.notna() | sources.format.isin(["unknown", "unreadable"])
     for frame in (case.findings, case.allocations, case.memory_events):
         has_events |= sources.source_id.isin(frame.source_id)
-    is_picked = sources.source_id == source_id
+    is_picked = sources.source_id.isin(source_ids)
     is_wanted = is_picked | ~has_events if has_events[is_picked].any() else is_picked
     return only_sources(case, set(sources.source_id[is_wanted]))
 
 
-def by_column(case: Case, column: str, value: Any) -> Case:
-    """The rows with that value in every frame that has the column."""
-    return _keep(case, **{name: frame[column] == value for name, frame in case.frames.items() if column in frame})
+def to_rows_of_sources(case: Case, source_ids: Collection[int]) -> Case:
+    return _keep(case, **{name: frame.source_id.isin(source_ids) for name, frame in case.frames.items()})
+
+
+def by_launch(case: Case, launch_id: int) -> Case:
+    """A log does not number its findings' launches, so each goes to the launch that the charts would draw it in."""
+    wanted = {name: frame.launch_id.isin([launch_id]) for name, frame in case.frames.items() if "launch_id" in frame}
+    unnumbered = analyse(case).findings.loc[lambda findings: findings.launch_id.isna() & findings.kernel.notna()]
+    for _, faults in unnumbered.groupby(["source_id", "problem_id"]):
+        if (shape := launch_of(case, faults)) and shape.row.launch_id.isin([launch_id]).any():
+            wanted["findings"] |= case.findings.finding_id.isin(faults.finding_id)
+    return _keep(case, **wanted)
 
 
 def by_kernel(case: Case, kernel: str) -> Case:

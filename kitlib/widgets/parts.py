@@ -13,10 +13,10 @@ import ipywidgets
 import traitlets
 
 from kitlib.errors import KitlibError, KitlibWarning
-from kitlib.views.figure import Figure, vega_script
+from kitlib.views.figure import Figure, chart_style, vega_script
 
-# The last two keep MathJax away from a stranger's dollar signs.
-_NOTICE_CLASSES = "kitlib-notice tex2jax_ignore mathjax_ignore"
+PLAIN_TEXT = "tex2jax_ignore mathjax_ignore"
+"""The classes that keep MathJax away from a stranger's dollar signs."""
 
 
 def asset(name: str) -> str:
@@ -28,7 +28,7 @@ class PageSetup(anywidget.AnyWidget):
     """Shows nothing. It brings the styles and the handling of keys that a box of class `kitlib-widget` needs."""
 
     _esm = asset("page.js")
-    _css = asset("page.css")
+    _css = asset("page.css") + chart_style(".kitlib-widget")
 
 
 class Chart(anywidget.AnyWidget):
@@ -68,7 +68,7 @@ class Notice(ipywidgets.HTML):
         warned = [str(warning.message) for warning in caught if warning.category is KitlibWarning]
         # A line that begins with a warning's words says all that the warning does.
         warned = [warning for warning in warned if not any(line.startswith(warning) for line in lines)]
-        self.value = "".join(f'<div class="{_NOTICE_CLASSES}">{escape(line)}</div>' for line in [*lines, *warned])
+        self.value = "".join(f'<div class="kitlib-notice {PLAIN_TEXT}">{escape(line)}</div>' for line in lines + warned)
 
 
 class Download(anywidget.AnyWidget):

@@ -1,8 +1,10 @@
 """JupyterLab as a user drives it."""
 
+import io
 import re
 from pathlib import Path
 
+from PIL import Image
 from playwright.sync_api import expect
 
 
@@ -34,3 +36,9 @@ class Lab:
         with self.page.expect_file_chooser() as chooser:
             bench.get_by_role("button", name="Upload").click()
         chooser.value.set_files(files)
+
+
+def brightness(part):
+    """From 0 to 255, of the colour that most of it has on the screen."""
+    colours = Image.open(io.BytesIO(part.screenshot())).convert("L").getcolors()
+    return max(colours)[1]

@@ -6,6 +6,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
+from notebook_page import brightness
 from playwright.sync_api import expect
 
 import kitlib
@@ -56,13 +57,20 @@ def test_a_chart_draws(lab, call):
     assert chart.locator(".role-mark > *").count() > 3
 
 
-def test_a_chart_has_tooltips_and_a_legible_title_in_the_dark_theme(lab):
+def test_charts_follow_the_dark_theme_and_have_tooltips(lab):
     lab.page.emulate_media(color_scheme="dark")
     expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "false")
     chart = lab.run(f"{LOAD}kitlib.plot.blocks(wrapped)").locator("svg.marks")
     expect(chart.locator(".role-title-text text").last).to_have_attribute("fill", INK)
     cell_of(chart, 12).hover(force=True)
     expect(lab.page.locator("#vg-tooltip-element")).to_contain_text("32")
+    in_a_widget = lab.run("kitlib.workbench(wrapped)").locator("svg.marks")
+    assert brightness(chart) < 30
+    assert brightness(in_a_widget) < 30
+    lab.page.emulate_media(color_scheme="light")
+    expect(lab.page.locator("body")).to_have_attribute("data-jp-theme-light", "true")
+    expect(lab.page.locator("#jupyterlab-splash")).to_have_count(0)
+    assert brightness(chart) == 255
 
 
 def test_the_workbench_from_evidence_to_downloads(lab, tmp_path):
@@ -121,16 +129,20 @@ import kitlib
 def fill(out):
     out[cuda.grid(1)] = 1
 
-def launch(grid=4):
-    fill[grid, 32](cuda.device_array(128, np.int32))
+def launch(grid=4, kind="int32"):
+    print("<b>launching", grid, kind)
+    fill[grid, 32](cuda.device_array(128, kind))
 
-kitlib.explore(launch, grid=range(1, 9))"""
+kitlib.explore(launch, grid=range(1, 9), kind=["int8", "int32"])"""
     output = lab.run(explorer)
     expect(output).to_contain_text("Clean")
-    output.locator(".widget-readout").fill("5")
+    output.locator(".widget-readout:visible").fill("5")
     lab.page.keyboard.press("Enter")
     expect(output.locator("svg.marks")).to_contain_text("32 faults in block 4")
     expect(output).to_contain_text("missing_bounds_guard")
+    expect(output.locator(".kitlib-printed")).to_have_text("<b>launching 5 int32")
+    output.locator("select").select_option(label="int8")
+    expect(output.locator(".kitlib-printed")).to_have_text("<b>launching 5 int8")
 
 
 def test_a_finished_run_leaves_only_its_verdict_and_one_that_raises_shows_it_too(lab):
@@ -168,3 +180,5 @@ def test_the_html_report_draws_offline_and_keeps_names_as_text(context, tmp_path
     expect(page.locator("figure").nth(2)).to_contain_text(HOSTILE[2:])
     cell_of(page.locator("figure").first, 8).hover(force=True)
     expect(page.locator("#vg-tooltip-element")).to_contain_text("64")
+    page.emulate_media(color_scheme="dark")
+    assert brightness(page.locator("figure svg.marks").first) < 30

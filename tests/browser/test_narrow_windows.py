@@ -1,7 +1,10 @@
 """Nothing is cut off or squeezed in a narrow window."""
 
+import itertools
+import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -12,9 +15,11 @@ pytestmark = pytest.mark.browser
 DATA = Path(__file__).parents[2] / "data"
 FILES = [DATA / name for name in ("memcheck_wrapped.log", "racecheck_hazards.log", "torch_leak.pickle", "faults.cu")]
 LOAD = f"import kitlib\ncase = kitlib.load({list(map(str, FILES))})\n"
-STICKS_OUT = """(box) => [...box.querySelectorAll("svg.marks, .kitlib-verdict td, button, select")]
+STICKS_OUT = """(box) => [...box.querySelectorAll(".vega-embed, .kitlib-verdict td, button, select")]
     .filter((part) => part.getBoundingClientRect().right > box.getBoundingClientRect().right + 1)
     .map((part) => part.outerHTML.slice(0, 80))"""
+SMALLEST_TEXT = """(box) => Math.min(...[...box.querySelectorAll("svg.marks text")]
+    .map((text) => parseFloat(getComputedStyle(text).fontSize) * text.ownerSVGElement.getScreenCTM().a))"""
 
 
 @pytest.fixture
@@ -37,6 +42,7 @@ def test_every_chart_and_the_workbench_fit_their_cell(lab, resize):
     for width in (960, 720):
         resize(width)
         assert output.evaluate(STICKS_OUT) == []
+        assert output.evaluate(SMALLEST_TEXT) >= 9
 
 
 @pytest.mark.parametrize("chart", ["accesses", "blocks", "races", "timeline"])
@@ -48,16 +54,13 @@ def test_a_chart_is_drawn_narrower_and_its_labels_keep_their_size(lab, resize, c
     assert picture.bounding_box()["width"] >= 0.9 * float(picture.get_attribute("width"))
 
 
-def test_a_listing_shrinks_and_its_heading_stays_legible(lab, resize):
-    output = lab.run(f"import kitlib\nkitlib.plot.source({str(FILES[0])!r})")
-    lines = output.locator(".role-title-subtitle tspan")
-    expect(lines.first).to_be_visible()
+def test_a_listing_scrolls_and_its_text_keeps_its_size(lab, resize):
+    output = lab.run(f"{LOAD}kitlib.plot.source(case)")
+    expect(output.locator("svg.marks")).to_contain_text("per_thread")
     resize(560)
-    expect(output.locator(".role-title-subtitle text")).not_to_have_attribute("font-size", "12px")
     assert output.evaluate(STICKS_OUT) == []
-    first, second = (lines.nth(number).bounding_box() for number in (0, 1))
-    assert first["height"] >= 10
-    assert second["y"] - first["y"] >= 0.9 * first["height"]
+    assert output.evaluate(SMALLEST_TEXT) >= 10
+    assert output.locator(".vega-embed").evaluate("(box) => (box.scrollLeft = 50, box.scrollLeft)") == 50
 
 
 def test_the_verdict_s_cells_stack(lab, resize):
@@ -77,3 +80,18 @@ def test_the_report_is_as_wide_as_a_phone(context, tmp_path):
         page.evaluate("document.querySelectorAll('body > details').forEach((folded) => folded.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") == 390
         assert page.locator("body").evaluate(STICKS_OUT) == []
+        assert page.locator("body").evaluate(SMALLEST_TEXT) >= 9
+
+
+@pytest.mark.parametrize("width", [390, 720, 1200])
+def test_the_numbers_of_threads_stand_apart_and_four_bytes_too_many_show(context, tmp_path, width):
+    pytest.importorskip("numba_cuda")
+    fill = kitlib.Kernel.from_cuda("__global__ void fill(int* p) { p[blockIdx.x * 256 + threadIdx.x] = 1; }")
+    with context.new_page() as page:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.goto(kitlib.report(kitlib.run(fill, 40, 256, np.zeros(10239, np.int32)), tmp_path / "a.html").as_uri())
+        expect(page.locator("figure img")).to_have_count(0)
+        numbers = page.locator("figure").first.locator(".role-mark text", has_text=re.compile(r"^(22[4-9]|23\d)$"))
+        boxes = [number.bounding_box() for number in numbers.all()]
+        assert min(right["x"] - left["x"] - left["width"] for left, right in itertools.pairwise(boxes)) >= 4
+        assert page.locator("path[aria-label*='part: faulting']").bounding_box()["width"] >= 6

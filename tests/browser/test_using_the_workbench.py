@@ -82,3 +82,27 @@ def test_the_arrow_keys_stay_in_the_list_of_problems(lab):
         expect(problems).to_have_js_property("selectedIndex", index)
         expect(problems).to_be_focused()
     expect(bench.locator(".kitlib-problem")).to_contain_text("Invalid")
+
+
+def test_a_filter_that_is_set_back_to_all_says_so(lab):
+    bench = open_workbench(lab, OVERRUN, H100 / "memcheck_misaligned.log")
+    source, problems = bench.get_by_label("Source", exact=True), bench.locator("select[size]")
+    source.select_option(index=2)
+    expect(problems.locator("option")).to_have_count(2)
+    source.select_option(index=0)
+    expect(problems.locator("option")).to_have_count(3)
+    problems.select_option(index=1)
+    expect(bench.locator(".kitlib-problem")).to_be_visible()
+    problems.select_option(index=0)
+    expect(bench.locator(".kitlib-verdict")).to_be_visible()
+    expect(source).to_have_js_property("selectedIndex", 0)
+    expect(problems).to_have_js_property("selectedIndex", 0)
+    expect(bench.get_by_role("button", name="Replay")).to_be_hidden()
+
+
+def test_a_recording_is_replayed_by_a_button(lab):
+    pytest.importorskip("numba_cuda")
+    bench = open_workbench(lab, H100.parents[1] / "sharing" / "recorded_on_h100.kitcase")
+    bench.get_by_role("button", name="Replay 1 recorded launch").click()
+    expect(sources(bench)).to_have_count(3)
+    expect(bench.locator(".kitlib-verdict")).to_contain_text("(cpu)")

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 from view_cases import overrun, race
 
 import kitlib
+from kitlib.analysis import analyse
 from kitlib.widgets import intake
 
 H100 = Path(__file__).parents[1] / "samples" / "h100"
@@ -179,8 +181,53 @@ def test_the_explorer_records_each_run_and_shows_a_failure_as_not_checked():
         return overrun(size=size) if size else 1 / size
 
     explorer = kitlib.explore(launch, size=[0, 400, 512])
-    explorer._sliders["size"].value = 400
+    explorer._sliders["size"].handle.value = 1
     assert heading(explorer).startswith("112 faults")
-    explorer._sliders["size"].value = 0
+    explorer._sliders["size"].handle.value = 0
     assert "ZeroDivisionError" in explorer._notice.value
     assert explorer.trials.to_numpy().tolist() == [[512, "clean", 0], [400, "findings", 112], [0, "not checked", 0]]
+
+
+@pytest.mark.parametrize("default", ["sum", None, True, 2.5, (1, 2)])
+def test_a_slider_starts_at_a_default_of_any_type(default):
+    pytest.importorskip("numba_cuda")
+    seen = []
+    kitlib.explore(lambda mode=default: seen.append(mode), mode=["first", default, np.zeros(3)])
+    assert seen == [default]
+
+
+@pytest.mark.parametrize("picked", [0, 1])
+def test_every_view_follows_the_source_of_the_picked_problem(picked):
+    files = [DATA / "torch_leak.pickle", DATA / "torch_fragmented.pickle"]
+    both, alone = kitlib.workbench(kitlib.load(files)), kitlib.workbench(files[picked])
+    both._problem.value = int(analyse(both.case).findings.query("source_id == @picked").problem_id.iloc[0])
+    alone._problem.index = 1
+    for chart in ("memory", "timeline"):
+        both._chart_name.value = alone._chart_name.value = chart
+        assert heading(both) == heading(alone)
+    both._table.frame.value = "allocations"
+    assert set(both.selection.source_id) == {picked}
+
+
+def test_a_problem_shows_the_causes_of_its_source_that_cite_no_finding():
+    bench = kitlib.workbench(kitlib.load(DATA / "made_up_rig.log", H100 / "memcheck_freed.log"))
+    rig = kitlib.diagnose(DATA / "made_up_rig.log").rule.tolist()
+    shown = []
+    for index in (1, 2):
+        bench._problem.index = index
+        shown.append([rule for rule in rig if rule in bench._detail.value])
+    assert sorted(shown) == [[], rig]
+
+
+def test_the_launch_of_a_log_keeps_its_findings_and_no_other_log_s():
+    bench = kitlib.workbench(kitlib.load(DATA / "memcheck_wrapped.log", H100 / "memcheck_freed.log"))
+    bench._filters["Launch"].index = 1
+    assert bench.selection.source_id.tolist() == [0] * 100
+
+
+def test_pasted_code_becomes_the_file_that_the_log_names():
+    bench = kitlib.workbench(DATA / "memcheck_wrapped.log")
+    upload(bench, **{"pasted text": (DATA / "faults.cu").read_bytes()})
+    assert bench.case.sources.name.iloc[-1] == "faults.cu"
+    bench._problem.index = 1
+    assert "* per_thread] = 1;" in bench._detail.value

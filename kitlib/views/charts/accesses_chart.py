@@ -32,6 +32,7 @@ from kitlib.views.words import hex_address, one_line, span
 
 _MOST_BUFFERS = 4
 _MOST_BARS = 64
+_LEAST_FAULT_PIXELS = 7
 _FAR = 64 * GIB
 """No 32-bit index into elements of up to 16 bytes gets further."""
 
@@ -133,19 +134,26 @@ def _finding(buffer: _Buffer, grid: Dimensions, unit: str) -> str:
     bad = buffer.ranges[buffer.ranges.faults > 0]
     if not len(bad):
         return "Every access stays inside its buffer"
-    subject = f"Accesses of {name_range(xyz(bad, 'block'), grid, unit)}"
+
+    def sentence(ranges: pd.DataFrame, deed: str) -> str:
+        """It names only the blocks that do the deed, and counts the others that fault."""
+        doers, all_bad = (len(set(linear(xyz(rows, "block"), grid))) for rows in (ranges, bad))
+        others = f"; {plural(all_bad - doers, f'other {unit}')} also fault{'s' * (all_bad - doers == 1)}"
+        return f"Accesses of {name_range(xyz(ranges, 'block'), grid, unit)} {deed}{others * (all_bad > doers)}"
+
     start = bad.start.min()
     stop = bad.stop.max()
     if not buffer.is_real:
-        return f"{subject} go to {buffer.address}, which is in no buffer"
+        return sentence(bad, f"go to {buffer.address}, which is in no buffer")
     distance = max(-stop, start - (buffer.size or stop))
     if buffer.is_guessed and distance > _FAR:
-        return f"{subject} land far from any buffer: the nearest is {format_bytes(distance)} away"
+        return sentence(bad, f"land far from any buffer: the nearest is {format_bytes(distance)} away")
     if buffer.size is not None and stop > buffer.size:
-        return f"{subject} reach {format_bytes(stop - buffer.size)} past the end of {buffer.name}"
+        beyond = bad[bad.stop > buffer.size]
+        return sentence(beyond, f"reach {format_bytes(stop - buffer.size)} past the end of {buffer.name}")
     if start < 0:
-        return f"{subject} reach {format_bytes(-start)} before the start of {buffer.name}"
-    return f"{subject} fault inside {buffer.name}"
+        return sentence(bad[bad.start < 0], f"reach {format_bytes(-start)} before the start of {buffer.name}")
+    return sentence(bad, f"fault inside {buffer.name}")
 
 
 def _panel(buffer: _Buffer, grid: Dimensions, per_bar: int, unit: str) -> Any:
@@ -175,20 +183,27 @@ def _panel(buffer: _Buffer, grid: Dimensions, per_bar: int, unit: str) -> Any:
         format=",d",
         values=round_ticks(0, math.prod(grid) - 1, 5),
     )
-    # The outline keeps a range of a few bytes visible in a buffer of gigabytes.
-    chart: Any = (
-        chart_of(parts)
-        .mark_rect(strokeWidth=1.2)
-        .encode(
-            x=x,
-            x2="stop:Q",
-            y=alt.Y("first:Q", scale=alt.Scale(domain=[math.prod(grid) - 0.5, -0.5], nice=False), axis=ticks),
-            y2="after:Q",
-            color=palette,
-            stroke=alt.Stroke("part:N", scale=palette["scale"], legend=None),
-            tooltip=[f"{unit}s:N", "offsets:N", alt.Tooltip("faults:Q", format=",")],
-        )
+    base = chart_of(parts).encode(
+        x=x,
+        x2="stop:Q",
+        y=alt.Y("first:Q", scale=alt.Scale(domain=[math.prod(grid) - 0.5, -0.5], nice=False), axis=ticks),
+        y2="after:Q",
+        color=palette,
+        tooltip=[f"{unit}s:N", "offsets:N", alt.Tooltip("faults:Q", format=",")],
     )
+    height = min(180 if bars.faults.any() else 80, 20 + 14 * math.prod(grid))
+    # A gap between bars lets them be counted, where they are tall enough for one.
+    gap = 1 if height * per_bar / math.prod(grid) >= 6 else 0
+    # A few bytes must show in a buffer of gigabytes, so every bar is widened, and a faulting one away from the buffer.
+    layers = [
+        base.transform_filter(alt.datum.part == "in bounds").mark_rect(x2Offset=1, yOffset=gap),
+        base.transform_filter(alt.datum.part == "faulting").mark_rect(
+            xOffset=alt.ExprRef(f"datum.start < 0 ? -{_LEAST_FAULT_PIXELS} : 0"),
+            x2Offset=alt.ExprRef(f"datum.start < 0 ? 0 : {_LEAST_FAULT_PIXELS}"),
+            yOffset=gap or -1,
+            y2Offset=0 if gap else 1,
+        ),
+    ]
     if buffer.size is not None:
         exact = format_bytes(size) if size >= MIB else plural(size, "byte")
         whole = chart_of(pd.DataFrame({"start": [0], "stop": [size], "label": f"end: {exact}"}))
@@ -196,7 +211,6 @@ def _panel(buffer: _Buffer, grid: Dimensions, per_bar: int, unit: str) -> Any:
         align: Any = "right" if size - low > (high - low) / 2 else "left"
         label = end.mark_text(align=align, baseline="bottom", dy=-3).encode(y=alt.value(0), text="label:N")
         ground = whole.mark_rect(color=PALE).encode(x=x, x2="stop:Q")
-        chart = alt.layer(ground, chart, end.mark_rule(color=INK, strokeDash=[4, 2]), label)
-    height = min(180 if bars.faults.any() else 80, 20 + 14 * math.prod(grid))
+        layers = [ground, layers[0], end.mark_rule(color=INK, strokeDash=[4, 2]), layers[1], label]
     title = f"{buffer.name}, at {buffer.address}" if buffer.address else buffer.name
-    return chart.properties(width=WIDTH, height=height, title=alt.Title(title, frame="group"))
+    return alt.layer(*layers).properties(width=WIDTH, height=height, title=alt.Title(title, frame="group"))

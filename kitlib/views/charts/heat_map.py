@@ -17,6 +17,7 @@ COOL = ["#a9d3ee", "#005a8f"]
 _MOST_CELLS = {1: (1024, 1, 1), 2: (48, 32, 1), 3: (16, 16, 8)}
 _PLANES_PER_ROW = 4
 _DIGIT_PIXELS = 5
+_GAP_PIXELS = 8
 
 
 def heat_map(
@@ -66,8 +67,8 @@ def heat_map(
     if numbered:
         dark = alt.datum[measure] >= max((low + high) / 2, 1)
         ink = alt.when(dark).then(alt.value("white")).otherwise(alt.value(INK))
-        # In a narrow window there is room for only every second or fourth number.
-        needed = columns * _DIGIT_PIXELS * len(str(sizes[0] - 1))
+        # With long numbers, or in a narrow window, there is room for only every second or fourth.
+        needed = columns * (_DIGIT_PIXELS * len(str(sizes[0] - 1)) + _GAP_PIXELS)
         is_shown = f"datum.x % ({ROOM} >= {needed} ? 1 : {ROOM} >= {needed / 2} ? 2 : 4) == 0"
         chart += base.transform_filter(is_shown).mark_text(fontSize=9).encode(text=f"{noun}:N", color=ink)
     chart = chart.properties(width=columns * width, height=rows * height)
