@@ -221,5 +221,5 @@ def _without_traceback() -> Iterator[None]:
         yield
     except (kitlib.KitlibError, KeyboardInterrupt) as error:
         lines = f"{type(error).__name__}: {error}".splitlines()
-        error._render_traceback_ = lambda: lines  # type: ignore[attr-defined]
+        error._render_traceback_ = lambda: lines  # type: ignore[union-attr]
         raise
