@@ -43,6 +43,7 @@ def problems(case: CaseLike) -> pd.DataFrame:
     DataFrame
         `kernel`, `file` and `line` are the user's own. `occurrences` counts the problem's findings, and `echoes` the
         later errors that only repeat it. `message` and `finding_id` are those of its first finding.
+        `suppressed` says why it is accepted, if it is.
 
     Examples
     --------

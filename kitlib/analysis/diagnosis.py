@@ -9,7 +9,6 @@ import pandas as pd
 from kitlib.analysis import rules
 from kitlib.analysis.frame_rows import distinct_values, records
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.rules import triton_kernels
 from kitlib.analysis.selection import first_few
 from kitlib.case import Case
 from kitlib.reference.error_codes import runtime_name
@@ -56,7 +55,7 @@ def _causes(case: Case) -> Iterator[tuple[str, Diagnosis]]:
                     continue
                 is_explained[positions] = True
                 open_kinds = set(distinct_values(findings["kind"][~is_explained]))
-            yield rule.__name__, triton_kernels.reworded(case, rule, diagnosis)
+            yield rule.__name__, diagnosis
 
 
 def _table(rows: Iterable[dict[str, Any]]) -> pd.DataFrame:

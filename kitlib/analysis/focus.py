@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
+from kitlib.analysis.frame_rows import first
 from kitlib.analysis.strides import LaunchShape, launch_of, launch_with_id
 from kitlib.case import Case
 from kitlib.errors import KitlibError
+from kitlib.reference.vocabularies import vocabulary_of
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Focus:
     @property
     def unit(self) -> str:
         """What the kernel's author calls a block of its grid."""
-        return "program" if self.shape and self.shape.row["language"].isin(["triton"]).any() else "block"
+        return vocabulary_of(first(self.shape.row).language if self.shape else None).block
 
     @property
     def source_ids(self) -> pd.Series:

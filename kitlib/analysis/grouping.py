@@ -12,7 +12,7 @@ from kitlib.analysis.short_names import base_name, short_name
 from kitlib.case import Case
 
 _PLACE = ["kernel", "file", "line"]
-_NATURE = ["kind", "error_name", "api", "xid", "pci_bus_id", "reason", "subject"]
+_NATURE = ["kind", "error_name", "api", "xid", "pci_bus_id", "reason", "subject", "suppressed"]
 """With its place, what makes a problem the same one."""
 
 
@@ -41,7 +41,7 @@ def fold(findings: pd.DataFrame) -> pd.DataFrame:
             **of_leaders(*_PLACE),
             "occurrences": total(own),
             "echoes": total(echoes),
-            **of_leaders("message", "finding_id"),
+            **of_leaders("message", "finding_id", "suppressed"),
         }
     )
 

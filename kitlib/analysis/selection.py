@@ -1,5 +1,6 @@
 """Ways for a rule to pick rows that belong together, and to name them."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -111,11 +112,14 @@ def source_of(case: Case, finding: RowValues) -> RowValues:
     return first(sources if len(sources) else conform("sources", {"source_id": [None]}))
 
 
-@once_per_case
-def triton_launches(case: Case) -> set[int]:
-    """The ids of the launches of Triton kernels."""
-    launches = case.launches
-    return set(distinct_values(launches["launch_id"][is_among(launches["language"], ["triton"])]))
+def numbers_in(text: str) -> list[int]:
+    """Of a `shape` or `strides`."""
+    return [index for index in indices_in(text) if index is not None]
+
+
+def indices_in(text: str) -> list[int | None]:
+    """Of `indices`, which has None for an axis that is sliced."""
+    return [None if word == "None" else int(word) for word in re.findall(r"-?\d{1,20}|None", text)]
 
 
 def is_on(source: RowValues, setting: str) -> bool:

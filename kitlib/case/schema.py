@@ -93,6 +93,8 @@ def _stream_side(side: str) -> dict[str, Column]:
     return {
         f"{side}_stream": _text(f"In a race between streams, the {side} side's, or `the host`"),
         f"{side}_operation": _text(f"In such a race, what the {side} side was: a kernel's name, a copy, host code"),
+        f"{side}_launch_file": _text("In a race between streams, the file of the host's line that launched its kernel"),
+        f"{side}_launch_line": _integer("That line"),
     }
 
 
@@ -166,6 +168,7 @@ FRAMES: dict[str, FrameSpec] = {
         element_bytes=_integer("The size of one of its elements"),
         filled_bytes=_integer("How far into the buffer the host's copies and memsets had reached"),
         axis=_integer("The axis whose index is out of range, or negative"),
+        suppressed=_text("Why it is accepted, if a suppression has made it a note"),
     ),
     "hazards": _frame(
         "conflicting pair of accesses",

@@ -72,7 +72,7 @@ def of_message(kind: str, message: str) -> Mapping[str, Any]:
     """The columns of `findings` that the message of a finding of this kind fills."""
     message = message[:_LONGEST_MESSAGE]
     if kind == "device_assert":
-        return {} if message == UNKNOWN_ASSERTION else _of_assertion(message)
+        return {} if message == UNKNOWN_ASSERTION else of_condition(_group(_CONDITION.search(message)) or message)
     fields = first_reason(_REASONS.get(kind, {}), message)
     for column, pattern in _FIGURES.get(kind, {}).items():
         if figure := _group(re.search(pattern, message)):
@@ -92,8 +92,9 @@ def first_reason(patterns: Mapping[Reason, str], message: str) -> Fields:
     return {}
 
 
-def _of_assertion(message: str) -> Fields:
-    condition = _group(_CONDITION.search(message)) or message[:_LONGEST_SUBJECT]
+def of_condition(condition: str) -> Fields:
+    """The `subject` and `reason` of a failed assertion, from its condition or its author's message."""
+    condition = condition[:_LONGEST_SUBJECT]
     # In `weight[index] < 1` it is the weight that is checked, not the index.
     checked = re.sub(r"\[[^\]]*\]", "", condition)
     is_index = _INDEX_CHECK.search(checked)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from kitlib.analysis import Analysis, analyse
 from kitlib.analysis.frame_rows import RowValues, records
+from kitlib.analysis.languages import kernel_vocabulary
 from kitlib.analysis.rules.doubts import STOPS
-from kitlib.analysis.selection import triton_launches
 from kitlib.analysis.steps import Step
 from kitlib.case import Case
 from kitlib.units import plural
@@ -76,12 +76,13 @@ def verdict_on(case: Case, most_problems: int = 10) -> Verdict:
     analysis = analyse(case)
     rows = records(analysis.problems)
     problems = [row for row in rows if row.severity != "info"]
-    notes = [row for row in rows if row.severity == "info"]
+    notes = [row for row in rows if row.severity == "info" and not row.suppressed]
     hidden = [
         (len(analysis.causes) - MOST_CAUSES, "more cause", "diagnose"),
         (len(analysis.caveats) - _MOST_CAVEATS, "more caveat", "diagnose"),
         (len(problems) - most_problems, "more problem", "problems"),
         (len(notes) - _MOST_NOTES, "more note", "problems"),
+        (len(rows) - len(problems) - len(notes), "suppressed problem", "problems"),
     ]
     return Verdict(
         status=analysis.status,
@@ -130,10 +131,10 @@ def _summaries(analysis: Analysis, problems: list[RowValues]) -> list[ProblemSum
 
 
 def _first_thread(case: Case, finding: RowValues) -> str:
-    """As "thread (5,0,0) of block (1,0,0)", or as much of that as is known. Triton has only programs."""
-    is_triton = finding.launch_id in triton_launches(case)
+    """As "thread (5,0,0) of block (1,0,0)", or as much of that as is known."""
+    words = kernel_vocabulary(case, finding)
     parts = []
-    for unit, noun in ({"block": "program"} if is_triton else {"thread": "thread", "block": "block"}).items():
+    for unit, noun in words.units.items():
         index = [finding[f"{unit}_{axis}"] for axis in "xyz"]
         if index[0] is not None:
             parts.append(f"{noun} ({','.join(str(part or 0) for part in index)})")

@@ -82,6 +82,7 @@ def expanded(offset):
 
 def between_programs(*pairs, reason=None):
     sides = {"finding_id": 0, "address": BUFFER, "first_access": "write", "first_block_x": 0, "second_block_x": 1}
+    sides |= {"first_file": "k.py", "second_file": "k.py", "first_line": 4, "second_line": 4}
     return in_triton(
         {"kind": "race", "reason": reason}, hazards=[sides | {"second_access": access} for access in pairs]
     )
@@ -290,8 +291,8 @@ EXAMPLES = [
     ("fragmentation", pooled(pool="private"), "= 64 MiB", pooled(pool="large")),
     ("report_incomplete", case_of({"kind": "tool_error", "reason": "step_limit", "message": "Stopped"}), "Stopped", tool_error("Stopped")),
     ("view_taken_as_dense", expanded(3068), "reaches element 767", expanded(3072)),
-    ("needs_atomic", between_programs("read", "write"), "by program (1, 0, 0)", between_programs("write")),
-    ("missing_fence", between_programs("read", reason="missing_release"), "by program (0, 0, 0)", between_programs("read")),
+    ("needs_atomic", between_programs("read", "write"), "by program (1,0,0)", between_programs("write")),
+    ("missing_fence", between_programs("read", reason="missing_release"), "by program (0,0,0)", between_programs("read")),
     ("bad_free", case_of({"kind": "invalid_free"}), "1 free failed", case_of({"kind": "invalid_free", "severity": "info"})),
     ("leak", case_of({"kind": "leak", "bytes": KIB}), "1 KiB in all", case_of({"kind": "unused_memory", "bytes": KIB})),
     ("elements_for_bytes", case_of(fault(396, 100, log_line=1)), "100 elements of 4 bytes", case_of(fault(200, 100, log_line=1))),

@@ -7,13 +7,16 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, where
 from kitlib.analysis.grouping import own_frames
+from kitlib.analysis.languages import host_vocabulary, kernel_vocabulary
 from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.rules.indices import flat_faults, same_thread_again
+from kitlib.analysis.rules.tensors import unmasked_overruns
 from kitlib.analysis.selection import count, groups, line_of, place, reported
 from kitlib.analysis.strides import AXES, ONE_LAUNCH, StridePattern, fault_runs, fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
+from kitlib.reference.vocabularies import CUDA
 from kitlib.units import KIB, MIB, format_bytes, plural
 
 _ECC_XIDS = [48, 63, 64]
@@ -34,8 +37,7 @@ def use_after_free(case: Case) -> Iterator[Diagnosis]:
             "high",
             f"{place(fault) if fault.kernel else fault.api or 'The program'} uses {buffer} after it was freed.",
             f"The buffer{size} was freed{freed_at}, and then accessed {plural(count(run), 'time')}.",
-            "Free it only after its last use, and renew every copy of its pointer when it is allocated again. "
-            "cudaFreeAsync does not wait for work on other streams: order them with an event.",
+            host_vocabulary(case, fault).keep_alive,
             {"findings": run, "memory_events": events},
         )
 
@@ -63,13 +65,14 @@ def null_pointer(case: Case) -> Iterator[Diagnosis]:
             "high" if fault.space and fault.address < 4 * KIB else "medium",
             f"{place(fault)} uses a null pointer.",
             evidence,
-            "Check that the buffer's allocation ran and succeeded, and that the kernel is given the pointer it set.",
+            kernel_vocabulary(case, fault).null_pointer,
             {"findings": run},
         )
 
 
 def missing_bounds_guard(case: Case) -> Iterator[Diagnosis]:
     """The faults start right at the end of a buffer. Those that start in the same thread lack the same guard."""
+    yield from unmasked_overruns(case)
     faults = flat_faults(case)
     by_first_thread: dict[object, list[tuple[RowValues, Diagnosis]]] = {}
     for run in fault_runs(where(faults, faults["offset"] + faults["bytes"] > faults["alloc_bytes"])):
@@ -112,8 +115,8 @@ def _past_the_end(case: Case, run: pd.DataFrame) -> Diagnosis | None:
             "The access is in a library's code, so check what your call gives it: each range must fit its buffer, "
             "and the output needs room for every result."
         )
-    elif past < fault.alloc_bytes or past <= fault.bytes:
-        advice = "Test the index that is used, with any + 1 or vector width, against the length before the access."
+    elif past < fault.alloc_bytes or past <= fault.bytes or fault.element_bytes:
+        advice = kernel_vocabulary(case, fault).guard
     else:
         advice = "The overrun is as large as the buffer: check its size (bytes or elements?), then guard the index."
     summary = f"{place(fault)} runs past the end of {fault.alloc_name or 'a buffer'}."
@@ -161,14 +164,13 @@ def misaligned_pointer(case: Case) -> Iterator[Diagnosis]:
         return
     measured = having(faults, "address", "bytes")
     measured = where(measured, measured["bytes"] > 0)
-    advice = "Align the offset before casting to a wider type, or access the elements one at a time."
     for run in groups(measured):
         fault = first(run)
         yield Diagnosis(
             "high",
             f"{place(fault)} accesses {format_bytes(fault.bytes)} at a misaligned address.",
             f"{fault.address:#x} modulo {fault.bytes} is {fault.address % fault.bytes}, and it must be 0.",
-            advice,
+            kernel_vocabulary(case, fault).align,
             {"findings": run},
         )
     unlocated = where(faults, ~faults["source_id"].isin(measured["source_id"].unique()))
@@ -177,6 +179,6 @@ def misaligned_pointer(case: Case) -> Iterator[Diagnosis]:
             "medium",
             "A kernel accesses a misaligned address.",
             "The error says so, but gives neither the address nor the size of the access.",
-            f"Run the program under memcheck for the line. {advice}",
+            f"Run the program under memcheck for the line. {CUDA.align}",
             {"findings": unlocated},
         )

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, where
+from kitlib.analysis.languages import host_vocabulary, is_c
 from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, groups, line_of, place, reported, split_by
@@ -13,7 +14,6 @@ from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import format_bytes, plural
 
-_C_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp")
 _LARGEST_ELEMENT_BYTES = 64
 _COMMON_ELEMENT_BYTES = (2, 4, 8, 12, 16)
 _BAD_FREES = {
@@ -98,7 +98,8 @@ def _filled_by_count(case: Case) -> Iterator[Diagnosis]:
     ):
         read = first(run)
         element, remainder = divmod(read.alloc_bytes, read.filled_bytes)
-        if 1 < element <= _LARGEST_ELEMENT_BYTES and not remainder and read.bytes > 1 and element % read.bytes == 0:
+        fits = 1 < element <= _LARGEST_ELEMENT_BYTES and not remainder and read.bytes > 1 and element % read.bytes == 0
+        if fits and _is_sized_in_bytes(case, read):
             yield Diagnosis(
                 "high" if element == read.bytes else "medium",
                 f"{_buffer(read)} was filled with a count of elements where bytes are needed.",
@@ -125,8 +126,7 @@ def _is_sized_in_bytes(case: Case, fault: RowValues) -> bool:
     if allocation is None and fault.log_line is None:
         return False
     # A log does not say where the buffer was allocated, so the kernel's language stands in for the host's.
-    file = (allocation or fault).file
-    return bool(file and file.endswith(_C_SUFFIXES))
+    return is_c((allocation or fault).file)
 
 
 def _all_on_buffer(case: Case, finding: RowValues) -> pd.DataFrame:
@@ -161,10 +161,14 @@ def copy_past_end(case: Case) -> Iterator[Diagnosis]:
 
 def wrong_side_pointer(case: Case) -> Iterator[Diagnosis]:
     """A host pointer is used on the device or the reverse, or a copy's direction is not that of its pointers."""
-    misused = reported(case, reasons=(Reason.HOST_POINTER, Reason.DEVICE_POINTER, Reason.WRONG_DIRECTION))
-    for run in groups(misused):
+    misuses = (Reason.HOST_POINTER, Reason.HOST_TENSOR, Reason.DEVICE_POINTER, Reason.WRONG_DIRECTION)
+    for run in groups(reported(case, reasons=misuses)):
         use = first(run)
-        if use.reason == Reason.DEVICE_POINTER:
+        if use.reason == Reason.HOST_TENSOR:
+            summary = f"A kernel is given a CPU tensor for {use.subject} at {line_of(use.file, use.line)}."
+            evidence = "The tensor was made in the checked code, and never moved to the device."
+            advice = 'Make it with device="cuda", or with torch.empty_like of one that is there, or call .cuda() on it.'
+        elif use.reason == Reason.DEVICE_POINTER:
             line = line_of(use.file, use.line)
             offset = "" if use.offset is None else f"offset {use.offset:,} of "
             summary = f"Host code{line and f' ({line})'} follows a pointer to device memory."
@@ -245,7 +249,7 @@ def _buffer(finding: RowValues) -> str:
 
 def _where_allocated(case: Case, finding: RowValues) -> str:
     if finding.reason == Reason.DYNAMIC_SHARED:
-        return ", in the launch's third argument"
+        return f", in {host_vocabulary(case, finding).dynamic_shared}"
     frame = _allocating_frame(case, finding)
     return f", at {line_of(frame.file, frame.line)}" if frame else " where the buffer is allocated"
 

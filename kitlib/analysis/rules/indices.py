@@ -2,21 +2,19 @@
 
 import itertools
 import math
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import RowValues, first, having, matching, records, where
+from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, matching, records, where
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, groups, hazards_of, once_per_case, place, reported
+from kitlib.analysis.selection import count, groups, hazards_of, indices_in, numbers_in, once_per_case, place, reported
 from kitlib.analysis.strides import AXES, LaunchShape, launch_of
 from kitlib.case import Case
 from kitlib.units import plural
 
 _ARRAY_IN_LAUNCH = ["source_id", "launch_id", "subject"]
-_INTEGER = re.compile(r"-?\d{1,20}|None")
 
 
 class Fault(NamedTuple):
@@ -44,8 +42,8 @@ def faults_of(findings: pd.DataFrame) -> list[Fault]:
     """Those of the findings that have a whole subscript."""
     faults = []
     for row in records(having(findings, "subject", "indices", "shape")):
-        indices = [None if word == "None" else int(word) for word in _INTEGER.findall(row.indices)]
-        shape = tuple(int(word) for word in _INTEGER.findall(row.shape) if word != "None")
+        indices = indices_in(row.indices)
+        shape = tuple(numbers_in(row.shape))
         if len(indices) == len(shape) and row.axis in range(len(shape)):
             faults.append(Fault(row, indices, shape))
     return faults
@@ -58,7 +56,9 @@ def flat_faults(case: Case) -> pd.DataFrame:
     has_axis = faults["axis"].notna()
     if not has_axis.any():
         return faults
-    has_several_axes = faults["shape"].str.contains(r",\s*\d")
+    has_several_axes = faults["shape"].isin(
+        [shape for shape in distinct_values(faults["shape"]) if numbers_in(shape)[1:]]
+    )
     is_inside_buffer = (faults["offset"] >= 0) & (faults["offset"] + faults["bytes"] <= faults["alloc_bytes"])
     needs_indices = has_axis & (has_several_axes | is_inside_buffer).fillna(False)
     keys = [faults[column] for column in ("problem_id", *_ARRAY_IN_LAUNCH)]

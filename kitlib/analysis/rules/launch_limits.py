@@ -8,18 +8,15 @@ import pandas as pd
 
 from kitlib.analysis.configurations import BLOCK_DIM, GRID_DIM, REFUSALS, broken_limits, distinct, refusals
 from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, is_among, matching, records, where
+from kitlib.analysis.languages import kernel_vocabulary
 from kitlib.analysis.machines import capability, observed_or_nominal
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import MOST_GROUPS, groups
 from kitlib.analysis.short_names import short_name
 from kitlib.case import Case
 from kitlib.reference.gpus import block_registers, largest_block, limits
+from kitlib.reference.vocabularies import vocabulary_of
 from kitlib.units import format_bytes
-
-_ADVICE = (
-    "Use smaller blocks or tiles and more of them, keep long dimensions in the grid's x, and skip empty launches. "
-    "__launch_bounds__ caps the registers. More device memory does not help."
-)
 
 
 def empty_launch(case: Case) -> Iterator[Diagnosis]:
@@ -35,7 +32,8 @@ def empty_launch(case: Case) -> Iterator[Diagnosis]:
             f"The launch of {short_name(launch.kernel or 'a kernel')} has no {'threads' if has_blocks else 'blocks'}.",
             f"Its grid is {_shape(launch, GRID_DIM)} and its block {_shape(launch, BLOCK_DIM)}. "
             "CUDA refuses a dimension of 0.",
-            "Skip the launch when there is nothing to do. If there is, round the division up: (n + block - 1) / block.",
+            "Skip the launch when there is nothing to do. If there is, round the division up: "
+            f"{vocabulary_of(launch.language).rounded_up}.",
             {"findings": _refusals_of(case, same), "launches": same},
         )
 
@@ -51,7 +49,7 @@ def launch_exceeds_limit(case: Case) -> Iterator[Diagnosis]:
                 "high",
                 f"The launch of {launch.kernel or 'a kernel'} is over the limits{on_card}.",
                 f"{broken[0].upper()}{broken[1:]}.",
-                _ADVICE,
+                vocabulary_of(launch.language).fit_limits,
                 {"findings": _refusals_of(case, row), "launches": row, "devices": card},
             )
     for run in groups(refusals(case), "source_id"):
@@ -115,4 +113,10 @@ def _refusal(case: Case, run: pd.DataFrame) -> Diagnosis:
                 f"{block_registers(allowed, threads, kernel.registers):,} of its {allowed.registers_per_block:,}."
             )
             rows["launches"] = kernels
-    return Diagnosis("medium", "A launch was refused for being over the card's limits.", evidence, _ADVICE, rows)
+    return Diagnosis(
+        "medium",
+        "A launch was refused for being over the card's limits.",
+        evidence,
+        kernel_vocabulary(case, first(run)).fit_limits,
+        rows,
+    )

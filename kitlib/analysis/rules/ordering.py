@@ -5,17 +5,15 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kitlib.analysis.frame_rows import first, group_numbers, matching, where
+from kitlib.analysis.languages import kernel_vocabulary
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, groups, hazards_of, line_of, place, reported, spans_blocks, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import format_bytes, plural
 
-_BARRIER = "__syncthreads(), or cuda.syncthreads() in Numba, where every thread of the block reaches it"
-_BEFORE_THE_FLAG = "Put __threadfence() between the data and the write that sets the flag or frees the lock"
-_AFTER_THE_FLAG = "Put __threadfence() between the read that sees the flag or takes the lock, and the data"
 _FENCE_REASONS = (Reason.MISSING_RELEASE, Reason.MISSING_ACQUIRE)
-_NO_BARRIER_MENDS = [Reason.ASYNC_COPY, Reason.NARROW_SCOPE, Reason.READ_ONLY_CACHE, Reason.UNORDERED_STREAMS]
+_NO_BARRIER_FIXES = [Reason.ASYNC_COPY, Reason.NARROW_SCOPE, Reason.READ_ONLY_CACHE, Reason.UNORDERED_STREAMS]
 
 
 def missing_wait(case: Case) -> Iterator[Diagnosis]:
@@ -26,7 +24,7 @@ def missing_wait(case: Case) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "high",
             f"{place(finding)} uses {finding.alloc_name or 'shared memory'} before its asynchronous copy is done.",
-            _describe(race, hazards),
+            _describe(case, race, hazards),
             "Wait for the copy first: __pipeline_wait_prior(), pipeline.consumer_wait() or cp.async.wait_group, with a "
             "count that takes in this copy's group. A barrier alone does not wait for it. If other threads read the "
             "data, put __syncthreads() after the wait.",
@@ -39,22 +37,18 @@ def missing_fence(case: Case) -> Iterator[Diagnosis]:
     if reported(case, reasons=_FENCE_REASONS).empty:
         return
     races = reported(case, "race")
-    for race in _by_buffer(where(races, ~races["reason"].isin(_NO_BARRIER_MENDS))):
+    for race in _by_buffer(where(races, ~races["reason"].isin(_NO_BARRIER_FIXES))):
         unfenced = where(race, race["reason"].isin(_FENCE_REASONS))
         if unfenced.empty:
             continue
-        # With no release there is nothing to acquire, so a missing acquire does not show until that is mended.
-        if unfenced["reason"].eq(Reason.MISSING_RELEASE).any():
-            advice = f"{_BEFORE_THE_FLAG}, and another after the read that sees the flag or takes the lock."
-        else:
-            advice = f"{_AFTER_THE_FLAG}."
         finding = first(unfenced)
+        # With no release there is nothing to acquire, so a missing acquire does not show until that is fixed.
+        lacks_release = unfenced["reason"].eq(Reason.MISSING_RELEASE).any()
         yield Diagnosis(
             "high",
             f"{place(finding)} hands {finding.alloc_name or 'data'} over by a flag or a lock with no fence.",
-            _describe(race, hazards_of(case, unfenced)),
-            f"{advice} An atomic alone orders nothing else, and __threadfence_block() does not reach other blocks. "
-            "cuda::atomic with release and acquire does the same.",
+            _describe(case, race, hazards_of(case, unfenced)),
+            kernel_vocabulary(case, finding).advice("release" if lacks_release else "acquire"),
             {"findings": race, "hazards": hazards_of(case, race)},
         )
 
@@ -67,8 +61,8 @@ def needs_atomic(case: Case) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "high",
             f"{place(first(race))} shares {first(race).alloc_name} between blocks with an atomic of a block's scope.",
-            _describe(race, hazards),
-            "Use the device's scope on both sides: atomicAdd() for atomicAdd_block(), or cuda::thread_scope_device.",
+            _describe(case, race, hazards),
+            kernel_vocabulary(case, first(race)).device_scope,
             {"findings": race, "hazards": hazards},
         )
     for race in _by_buffer(matching(races, reason=None)):
@@ -78,12 +72,14 @@ def needs_atomic(case: Case) -> Iterator[Diagnosis]:
             continue
         race = where(race, race["finding_id"].isin(updates["finding_id"]))
         finding = first(race)
+        words = kernel_vocabulary(case, finding)
+        memory = finding.alloc_name or "shared memory"
         yield Diagnosis(
             "high",
-            f"{place(finding)} updates one element of {finding.alloc_name or 'shared memory'} from several threads.",
-            _describe(race, updates),
-            "Each thread reads the old value and writes its own, so updates are lost. Use an atomic, such as "
-            "atomicAdd() or Numba's cuda.atomic.add(), or give each thread an element of its own and reduce those.",
+            f"{place(finding)} updates one element of {memory} from several {words.worker}s.",
+            _describe(case, race, updates),
+            f"Each {words.worker} reads the old value and writes its own, so updates are lost. Use an atomic, such as "
+            f"{words.atomic_add}, or give each {words.worker} an element of its own and reduce those.",
             {"findings": race, "hazards": hazards_of(case, race)},
         )
 
@@ -91,7 +87,7 @@ def needs_atomic(case: Case) -> Iterator[Diagnosis]:
 def missing_barrier(case: Case) -> Iterator[Diagnosis]:
     """Threads of a block share memory with nothing to order them."""
     races = _races_in(case, "shared")
-    for race in _by_stretch(case, where(races, ~races["reason"].isin(_NO_BARRIER_MENDS))):
+    for race in _by_stretch(case, where(races, ~races["reason"].isin(_NO_BARRIER_FIXES))):
         hazards = hazards_of(case, race)
         # No barrier can part the threads that write one word from one statement; they need an atomic.
         if _writes_collide(hazards).any():
@@ -105,12 +101,16 @@ def missing_barrier(case: Case) -> Iterator[Diagnosis]:
         else:
             advice = "Put a barrier between the two accesses and, in a loop, before the next round's write"
         # racecheck reports a race within one warp as a warning.
-        is_within_warp = (race["severity"] == "warning").all()
+        words = kernel_vocabulary(case, first(race))
+        if (race["severity"] == "warning").all():
+            barrier = f"{words.warp_barrier} will do, as the threads share a warp"
+        else:
+            barrier = f"{words.barrier}, where every thread of the block reaches it"
         yield Diagnosis(
             "high" if "read" in (pair.first_access, pair.second_access) else "medium",
             f"{place(first(race))} uses shared memory with no barrier between its threads.",
-            _describe(race, hazards),
-            f"{advice}: {'__syncwarp() will do, as the threads share a warp' if is_within_warp else _BARRIER}.",
+            _describe(case, race, hazards),
+            f"{advice}: {barrier}.",
             {"findings": race, "hazards": hazards},
         )
 
@@ -120,25 +120,21 @@ def global_race(case: Case) -> Iterator[Diagnosis]:
     races = _races_in(case, "global")
     for race in _by_buffer(where(races, ~races["reason"].isin([Reason.UNORDERED_STREAMS]))):
         hazards = hazards_of(case, race)
+        finding = first(race)
+        words = kernel_vocabulary(case, finding)
         if race["reason"].isin([Reason.READ_ONLY_CACHE]).any():
             advice = (
                 "__ldg() and a const __restrict__ pointer promise that the launch does not write the data, and no "
                 "barrier makes up for that. Read it through a plain pointer, or write to another buffer."
             )
         elif _writes_collide(hazards).any():
-            advice = "Several threads update one element: use an atomic, or give each thread an element of its own."
-        elif spans_blocks(hazards).any():
-            advice = (
-                "A block's barrier does not order other blocks. Use two launches, a grid-wide barrier, "
-                "or __threadfence() before the atomic that publishes the data."
-            )
+            advice = words.own_elements
         else:
-            advice = "The threads share a block: put __syncthreads() between the accesses, or write to another buffer."
-        finding = first(race)
+            advice = words.advice("between_blocks" if spans_blocks(hazards).any() else "within_block")
         yield Diagnosis(
             "high",
             f"{place(finding)} races on {finding.alloc_name or 'a buffer'} in global memory.",
-            _describe(race, hazards),
+            _describe(case, race, hazards),
             advice,
             {"findings": race, "hazards": hazards},
         )
@@ -201,20 +197,21 @@ def _is_lost_update(hazards: pd.DataFrame) -> pd.Series:
     return reads | (collides & hazards["first_line"].isin(writing_line[reads]))
 
 
-def _describe(race: pd.DataFrame, hazards: pd.DataFrame) -> str:
+def _describe(case: Case, race: pd.DataFrame, hazards: pd.DataFrame) -> str:
     """The total is the findings', which is exact however they were folded, and is what the table of problems has."""
     total = plural(count(race), "conflict")
     if hazards.empty:
         return f"The report has {total}."
     pair = first(hazards)
-    units = {"thread": "by", "block": "of"} if spans_blocks(hazards).any() else {"thread": "by"}
+    vocabulary = kernel_vocabulary(case, first(race))
+    units = list(vocabulary.units.items())[: None if spans_blocks(hazards).any() else 1]
 
     def access(side: str) -> str:
-        words = [f"the {pair[f'{side}_access'] or 'access'}"]
-        for unit, preposition in units.items():
+        words = [f"the {vocabulary.noun(pair[f'{side}_access'])}"]
+        for unit, noun in units:
             index = [pair[f"{side}_{unit}_{axis}"] for axis in "xyz"]
             if index[0] is not None:
-                words.append(f"{preposition} {unit} ({','.join(str(part or 0) for part in index)})")
+                words.append(f"{'of' if words[1:] else 'by'} {noun} ({','.join(str(part or 0) for part in index)})")
         if line := line_of(pair[f"{side}_file"], pair[f"{side}_line"]):
             words.append(f"at {line}")
         return " ".join(words)
@@ -241,7 +238,6 @@ def read_before_write(case: Case) -> Iterator[Diagnosis]:
             "medium" if by_host else "high",
             f"{'A copy' if by_host else place(read)} reads {read.alloc_name or 'memory'} before it is written.",
             f"{evidence}.",
-            "New device and shared memory is not zeroed. Clear it first, or check that the code which fills it covers "
-            "every element. Padding inside a struct that is read whole is harmless.",
+            kernel_vocabulary(case, read).initialise,
             {"findings": run},
         )

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kitlib.analysis.frame_rows import first, having, lowest, matching, records, where
+from kitlib.analysis.languages import host_vocabulary, kernel_vocabulary
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.rules.indices import faults_of, flat_faults
-from kitlib.analysis.selection import MOST_GROUPS, place, reported, source_of
+from kitlib.analysis.selection import MOST_GROUPS, count, groups, place, reported, source_of
 from kitlib.analysis.strides import BLOCK, StridePattern, fault_runs, fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
+from kitlib.reference.vocabularies import CUDA
 from kitlib.units import format_bytes, plural
 
 WRAP = 2**32
-_WIDEN_SIZE = "Compute the size in 64 bits: make the first factor a size_t, so that the product cannot wrap."
-_WIDEN_INDEX = "Compute the index in signed 64 bits: widen its first term, before the arithmetic and not after."
+_TEST_FIRST = "Test the index before subtracting from it, or make it signed."
 
 
 def size_wrapped_32bit(case: Case) -> Iterator[Diagnosis]:
@@ -58,7 +59,7 @@ def _wrapped_by_stride(case: Case, run: pd.DataFrame, pattern: StridePattern) ->
             f"The size of {fault.alloc_name or 'a buffer'} wrapped at 32 bits, so {place(fault)} runs off its end.",
             f"{arithmetic}; the buffer has {format_bytes(fault.alloc_bytes)}, which is {format_bytes(intended)} "
             "modulo 2³².",
-            _WIDEN_SIZE,
+            host_vocabulary(case, fault).widen_size,
             rows,
         )
 
@@ -81,7 +82,7 @@ def _wrapped_by_another_run(case: Case) -> Iterator[Diagnosis]:
                     f"= {format_bytes(needed)}; the log allocates {format_bytes(run.bytes)}, which is that modulo 2³². "
                     f"The {format_bytes(share)} comes from the run that allocates {format_bytes(model.bytes)} for "
                     f"{plural(model.threads, 'thread')}.",
-                    _WIDEN_SIZE,
+                    CUDA.widen_size,
                     {"allocations": case.allocations.loc[pair.index], "launches": case.launches.loc[pair["launch"]]},
                 )
                 break
@@ -102,6 +103,7 @@ def _logged_runs(case: Case) -> pd.DataFrame:
 
 def index_overflow_32bit(case: Case) -> Iterator[Diagnosis]:
     """A fault lies where a 32-bit index lands once it has wrapped."""
+    yield from _failed_overflow_checks(case)
     yield from _overflowed_subscripts(case)
     faults = having(flat_faults(case), "offset", "alloc_bytes")
     for run in fault_runs(where(faults, (faults["offset"] <= -WRAP // 16) | (faults["offset"] >= WRAP // 2))):
@@ -120,10 +122,17 @@ def index_overflow_32bit(case: Case) -> Iterator[Diagnosis]:
                 "high" if fault.offset < -0.45 * span else "medium",
                 f"{place(fault)} overflows a 32-bit index: {cause}.",
                 f"The access is at offset {fault.offset:,} of {fault.alloc_name or 'the buffer'}; that {meant}.",
-                _WIDEN_INDEX if fault.offset < 0 else "Test the index before subtracting from it, or make it signed.",
+                kernel_vocabulary(case, fault).widen_index if fault.offset < 0 else _TEST_FIRST,
                 {"findings": run},
             )
             break
+
+
+def _failed_overflow_checks(case: Case) -> Iterator[Diagnosis]:
+    for run in groups(reported(case, reasons=(Reason.OVERFLOW_CHECK,))):
+        summary = f"{place(first(run))} overflows a 32-bit integer."
+        evidence = f"The compiler's check for that failed {plural(count(run), 'time')}."
+        yield Diagnosis("high", summary, evidence, kernel_vocabulary(case, first(run)).widen_index, {"findings": run})
 
 
 def _overflowed_subscripts(case: Case) -> Iterator[Diagnosis]:
@@ -135,6 +144,6 @@ def _overflowed_subscripts(case: Case) -> Iterator[Diagnosis]:
                 "high" if fault.position < -0.45 * WRAP else "medium",
                 f"{place(first(run))} overflows a 32-bit index: a signed index passed 2³¹ and went negative.",
                 f"{fault}: that index + 2³² = {fault.position + WRAP:,}, which is inside the axis.",
-                _WIDEN_INDEX,
+                kernel_vocabulary(case, fault.row).widen_index,
                 {"findings": run},
             )

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from kitlib.analysis.frame_rows import RowValues, first, having, where
+from kitlib.analysis.languages import host_vocabulary
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, hazards_of, line_of, reported, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.case.schema import HOST_STREAM
+from kitlib.reference.vocabularies import Vocabulary
 from kitlib.units import format_bytes, plural
 
 
@@ -33,7 +35,7 @@ def stream_race(case: Case) -> Iterator[Diagnosis]:
             f"{_capitalised(pair.second_stream)} does not wait for {pair.first_stream} before it uses {name}.",
             f"Nothing orders {_told(pair, 'first')} and {_told(pair, 'second')}. They share "
             f"{shared}; {plural(count(conflicts), 'conflict')} in all{spread}.",
-            _advice(pair),
+            _advice(pair, host_vocabulary(case, race)),
             {"findings": findings, "hazards": conflicts},
         )
 
@@ -47,17 +49,13 @@ def _told(pair: RowValues, side: str) -> str:
     return " ".join(words)
 
 
-def _advice(pair: RowValues) -> str:
+def _advice(pair: RowValues, words: Vocabulary) -> str:
     if pair.second_stream == HOST_STREAM:
-        return (
-            f"Before the host touches the memory, wait for {pair.first_stream}: cudaStreamSynchronize or "
-            "cudaDeviceSynchronize, or in Numba stream.synchronize() or cuda.synchronize()."
-        )
+        return f"Before the host touches the memory, wait for {pair.first_stream}: {words.host_wait}."
     return (
         f"Record an event on {pair.first_stream} after {pair.first_operation}, and have {pair.second_stream} wait for "
-        f"it before {pair.second_operation}: cudaEventRecord and cudaStreamWaitEvent, or in Numba event.record(stream) "
-        "and event.wait(stream). Or give each stream its own buffer. A non-blocking stream does not wait for the "
-        "default stream."
+        f"it before {pair.second_operation}: {words.stream_wait}. Or give each stream its own buffer. A non-blocking "
+        "stream does not wait for the default stream."
     )
 
 

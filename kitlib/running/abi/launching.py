@@ -1,20 +1,24 @@
 """A program's launch, from its arguments to the error that a card would give."""
 
 import contextlib
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 from kitlib.case.reasons import Reason
 from kitlib.running.abi.parameters import Dim3, Pointer
-from kitlib.running.abi.pointers import describe_host_address
+from kitlib.running.abi.pointers import host_range
 from kitlib.running.abi.process import Process
 from kitlib.running.abi.properties import gpu_limits
 from kitlib.running.abi.queues import NodeType, Work
 from kitlib.running.cuda import arguments, limits
-from kitlib.running.cuda.errors import CallError, Error, QuietCallError
+from kitlib.running.cuda.errors import Error, QuietCallError
+from kitlib.running.cuda.launch import HostRange, Launch
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.streams.order import Stream
 from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.wording import message_of
 
 _STICKY = {"device_assert": Error.cudaErrorAssert, "hardware_exception": Error.cudaErrorLaunchFailure}
 
@@ -51,7 +55,7 @@ def _launch(process: Process, kernel: Kernel, shape: Chevrons, values: list[byte
     with contextlib.ExitStack() as stack:
         for buffer in process.host_memory.registered:
             stack.enter_context(process.host_memory.mirrored(buffer))
-        result = context.launch(
+        launch, result = context.launch(
             kernel,
             tuple(shape.grid),
             tuple(shape.block),
@@ -61,60 +65,23 @@ def _launch(process: Process, kernel: Kernel, shape: Chevrons, values: list[byte
             stream=stream,
             shared_limit=kernel.static_shared_bytes + dynamic_shared_limit(process, kernel),
             is_cooperative=shape.is_cooperative,
-        ).result
+            host_range=_host_ranges(process),
+            runtime_call=process.call_name,
+        )
     if not result.has_started:
-        raise _refusal(process, result.findings[0])
-    if result.findings:
-        process.host_code.refresh()
-    for finding in result.findings:
-        _mark_host_pointer(process, finding)
-        _mark_dynamic_shared(shape, finding)
-        _add_filled_bytes(process, finding)
-        if kernel.uses_grid_barrier and not shape.is_cooperative:
-            _explain_grid_barriers_trap(finding)
-    _note_sticky_error(process, result)
+        (refusal,) = result.findings
+        assert isinstance(refusal, Finding)
+        raise QuietCallError(Error(refusal.columns["error_code"]))
+    _note_sticky_error(process, launch, result)
 
 
-def _refusal(process: Process, finding: Finding) -> CallError:
-    error = Error(finding.columns["error_code"])
-    if error == Error.cudaErrorInvalidConfiguration:
-        # CUDA 13 returns this where earlier versions told of an invalid configuration.
-        error = Error.cudaErrorInvalidValue
-    finding.columns |= {"error_code": int(error), "error_name": error.name, "api": process.call_name}
-    return QuietCallError(error)
+def _host_ranges(process: Process) -> Callable[[int], HostRange | None]:
+    """The program's mappings are read only if a launch faults, and then once."""
+    refresh = cache(process.host_code.refresh)
+    return lambda address: host_range(process, address) if refresh() else None
 
 
-def _mark_host_pointer(process: Process, finding: Finding) -> None:
-    access = finding.access
-    if finding.kind != "invalid_access" or not access or access.target or not access.offset:
-        return
-    if access.space in ("global", "generic") and process.host_code.was_mapped(access.offset):
-        finding.reason = Reason.HOST_POINTER
-        clause = describe_host_address(process, access.offset)
-        finding.message = f"Invalid {access.kind} at an address that no kernel can reach: {clause}"
-
-
-def _mark_dynamic_shared(shape: Chevrons, finding: Finding) -> None:
-    access = finding.access
-    if finding.kind != "invalid_access" or not access or access.space != "shared":
-        return
-    if access.target and access.target.size == shape.shared:
-        finding.reason = finding.reason or Reason.DYNAMIC_SHARED
-
-
-def _add_filled_bytes(process: Process, finding: Finding) -> None:
-    target = finding.access and finding.access.target
-    if finding.kind == "uninitialized_read" and target and target.buffer in process.allocations.filled_bytes:
-        finding.columns["filled_bytes"] = process.allocations.filled_bytes[target.buffer]
-
-
-def _explain_grid_barriers_trap(finding: Finding) -> None:
-    is_in_library = any("cooperative_groups" in frame.file for frame in finding.trace.device)
-    if finding.kind == "hardware_exception" and is_in_library:
-        finding.message += ": a grid barrier needs a launch by cudaLaunchCooperativeKernel"
-
-
-def _note_sticky_error(process: Process, result: Result) -> None:
+def _note_sticky_error(process: Process, launch: Launch, result: Result) -> None:
     for finding in result.findings:
         if finding.reason in (Reason.STEP_LIMIT, Reason.ENGINE_LIMIT):
             # As a card's watchdog would. Later launches would only stumble over the missing results.
@@ -124,4 +91,4 @@ def _note_sticky_error(process: Process, result: Result) -> None:
         if finding.kind == "device_assert" and (place := finding.trace.place):
             block, thread = (",".join(map(str, index or ())) for index in (finding.block, finding.thread))
             where = f"{place.file}:{place.line}: {place.function}: block: [{block}], thread: [{thread}]"
-            process.complain(f"{where} {finding.message}\n")
+            process.complain(f"{where} {message_of(finding, launch)}\n")

@@ -4,8 +4,10 @@ from kitlib.analysis.short_names import base_name
 from kitlib.case.reasons import Reason
 from kitlib.running.abi.process import Process
 from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.launch import HostRange
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Access, Target
+from kitlib.running.findings.wording import host_memory
 from kitlib.running.places import own_place
 
 
@@ -52,12 +54,17 @@ def check_host_block(process: Process, address: int, size: int, access: str) -> 
         raise CallError(Error.cudaErrorInvalidValue, why, reason=Reason.RANGE_OVERRUN, access=where)
 
 
+def host_range(process: Process, address: int) -> HostRange | None:
+    if symbol := process.device_code.registry.variables.get(address):
+        return HostRange(address, address + 1, symbol.name)
+    mapping = process.host_code.was_mapped(address)
+    return HostRange(mapping.start, mapping.stop) if mapping else None
+
+
 def describe_host_address(process: Process, address: int) -> str:
     """A clause about an address that is in no buffer."""
-    if symbol := process.device_code.registry.variables.get(address):
-        return f"it is the host's placeholder for the variable {symbol.name}, whose address cudaGetSymbolAddress gives"
-    if process.host_code.was_mapped(address):
-        return "it is in the host's own memory"
+    if host := host_range(process, address):
+        return host_memory(host.variable)
     return f"{address:#x} is not a valid address"
 
 

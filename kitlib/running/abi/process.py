@@ -24,7 +24,6 @@ from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.errors import CallError, Error, QuietCallError
 from kitlib.running.cuda.memory.allocations import Allocations
 from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.cuda.run_log import Found, Launched, Log
 from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Stream
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Stack, Trace
@@ -92,7 +91,6 @@ class Process:
         """What kernels have printed, which a card holds back until the host waits for it."""
         self._threads: dict[int, HostThread] = defaultdict(HostThread)
         self._handle_numbers = itertools.count(_FIRST_HANDLE, 16)
-        self._findings: dict[Any, Finding] = {}
         self._constants: dict[bytes, int] = {}
         self.forget_handles()
 
@@ -104,7 +102,7 @@ class Process:
         try:
             result = self._answer(request)
         except KitlibError as error:
-            if not _ends_with(self.context.log, error):
+            if error is not self.context.last_refusal:
                 self.context.refuse(str(error))
             self.was_dismissed = True
             self.flush_kernel_output()
@@ -184,13 +182,8 @@ class Process:
             self.return_addresses = before
 
     def report(self, kind: str, message: str, **details: Any) -> None:
-        """A finding on the host's line. The same again from the same place only adds to its count."""
-        key = kind, details.get("reason"), details.get("severity"), self.return_addresses
-        if key in self._findings:
-            self._findings[key].occurrences += 1
-        else:
-            self._findings[key] = Finding(kind, message, Trace.on_host(self.stack()), **details)
-            self.context.report(self._findings[key])
+        """A finding on the host's line."""
+        self.context.report(Finding(kind, message, trace=Trace.on_host(self.stack()), **details))
 
     def refuse_feature(self, what: str) -> NotCheckedError:
         """For a call that kitlib has, but not in this form."""
@@ -265,13 +258,3 @@ class Process:
         for start in range(0, len(data), Channel.TEXT_BYTES):
             part = data[start : start + Channel.TEXT_BYTES]
             self.order(ChannelAction.PRINT, file, len(part), text=part)
-
-
-def _ends_with(log: Log, error: KitlibError) -> bool:
-    """The driver logs the errors that it raises itself."""
-    match log.entries[-1:]:
-        case [Found(finding)]:
-            return finding.message == str(error)
-        case [Launched(_, result)]:
-            return any(finding.message == str(error) for finding in result.findings)
-    return False

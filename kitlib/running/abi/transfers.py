@@ -17,8 +17,8 @@ from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.memory.buffers import Buffer, reserve
 from kitlib.running.cuda.streams.footprints import Footprint
 from kitlib.running.cuda.streams.order import Stream
-from kitlib.running.findings.facts import Access, Target
-from kitlib.units import plural
+from kitlib.running.findings.facts import Access, Target, UnwrittenCopy
+from kitlib.running.places import Trace
 
 _COPY = NodeType.cudaGraphNodeTypeMemcpy
 _MEMSET = NodeType.cudaGraphNodeTypeMemset
@@ -223,7 +223,7 @@ def _move(process: Process, target: Footprint | int, source: Footprint | int, si
 
 def _note_written(process: Process, written: Footprint) -> None:
     buffer = written.buffer
-    process.allocations.note_fill(buffer, written.stop)
+    buffer.filled_bytes = max(buffer.filled_bytes, written.stop)
     if buffer in process.host_memory.registered:
         process.channel.write(buffer.address + written.start, written.bytes)
 
@@ -247,12 +247,12 @@ def _report_unwritten(process: Process, buffer: Buffer, rows: Pitched, extent: E
     if not unwritten or is_padding:
         return
     offset = start + int(np.dot(np.unravel_index(copied.argmin(), extent[::-1]), strides))
-    process.report(
-        "uninitialized_read",
-        f"A copy to the host reads {plural(unwritten, 'byte')} of {buffer.description} that nothing has written, "
-        f"the first at offset {offset:,}",
-        tool="initcheck",
-        severity="warning" if unwritten == copied.size else "info",
-        access=Access("read", unwritten, "global", Target.of(buffer), offset),
-        columns={"api": process.call_name},
+    process.context.report(
+        UnwrittenCopy(
+            count=unwritten,
+            api=process.call_name,
+            severity="warning" if unwritten == copied.size else "info",
+            access=Access("read", unwritten, "global", Target.of(buffer), offset),
+            trace=Trace.on_host(process.stack()),
+        )
     )

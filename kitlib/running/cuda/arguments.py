@@ -77,7 +77,9 @@ def launch(context: "Context", kernel: "Kernel", grid: Any, block: Any, values: 
     for parameter, value in zip(kernel.parameters, arguments, strict=True):
         if message := _wrong_type(parameter, value):
             trace = Trace.on_host(launched.launch.stack)
-            warning = Finding("other", message, trace, "app", "warning", Reason.WRONG_ELEMENT_TYPE)
+            warning = Finding(
+                "other", message, trace=trace, tool="app", severity="warning", reason=Reason.WRONG_ELEMENT_TYPE
+            )
             context.report(warning, launched.launch)
 
 

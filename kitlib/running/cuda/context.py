@@ -10,7 +10,7 @@ import numpy as np
 from kitlib.case.reasons import Reason
 from kitlib.errors import NotCheckedError
 from kitlib.reference.gpus import Gpu
-from kitlib.running.cuda import exceptions, grid_axes, limits, retelling
+from kitlib.running.cuda import exceptions, grid_axes, limits
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.launch import Launch, block_numbers, dimensions, print_output
 from kitlib.running.cuda.memory import unwritten
@@ -23,7 +23,7 @@ from kitlib.running.cuda.streams.footprints import Footprint, footprints_of
 from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Operation, Stream
 from kitlib.running.cuda.streams.races import StreamRaces
 from kitlib.running.cuda.tensors import TensorArgument
-from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.facts import Fact, Finding
 from kitlib.running.places import Stack, Trace, python_stack
 from kitlib.units import plural
 
@@ -67,6 +67,8 @@ class Context:
     """Whether a kernel's exception is raised on the host, as its framework would. Otherwise it is a finding."""
     blocks: Any = None
     """The only blocks of each launch to run, by number or as (x, y, z)."""
+    last_refusal: NotCheckedError | None = None
+    """The last such error that it logged."""
 
     def __post_init__(self) -> None:
         self.order = self.races.order
@@ -186,12 +188,13 @@ class Context:
         shared_limit: int | None = None,
         is_cooperative: bool | None = None,
         tensors: Sequence[TensorArgument] = (),
+        **origin: Any,
     ) -> Launched:
         """`parameters` and `buffers` are as `arguments.pack` gives them. `shared_limit` is the shared memory that
         the kernel has opted in to, by default all that the card allows. By default a launch is cooperative if its
-        kernel has a grid barrier."""
+        kernel has a grid barrier. `origin` has what else a frontend knows of `Launch`'s fields."""
         sizes = dimensions("grid", grid), dimensions("block", block)
-        launch = Launch(kernel, *sizes, operator.index(shared), parameters, dict(buffers), self.host_stack())
+        launch = Launch(kernel, *sizes, operator.index(shared), parameters, dict(buffers), self.host_stack(), **origin)
         launch.is_cooperative = kernel.uses_grid_barrier if is_cooperative is None else is_cooperative
         launch.shared_limit = shared_limit
         launch.write_output = self.write_output
@@ -221,18 +224,18 @@ class Context:
             result = self.backend.run(launch)
         except BaseException as error:
             # The caller may swallow the error, so the log must hold it too.
-            findings = [stopped_by(error, launch.stack)] if isinstance(error, NotCheckedError) else []
+            findings = [self._refusal(error, launch.stack)] if isinstance(error, NotCheckedError) else []
             self.log.add(Launched(launch, Result(findings, is_complete=False)))
             raise
         result.registers = result.registers or registers
         result.findings += grid_axes.notes(launch, result)
-        exceptions.collect(launch, result)
-        if launch.kernel.module.source.language == "triton":
-            retelling.retell(launch, result)
+        result.raised = exceptions.raised_by(launch, result.raised)
+        if result.raised and not launch.raises:
+            result.findings.append(result.raised)
         if launch.blocks_to_run < launch.block_count:
             message = f"Only {launch.blocks_to_run:,} of the launch's {plural(launch.block_count, 'block')} ran"
             trace = Trace.on_host(launch.stack)
-            result.findings.append(Finding("tool_error", message, trace, reason=Reason.CHOSEN_BLOCKS))
+            result.findings.append(Finding("tool_error", message, trace=trace, reason=Reason.CHOSEN_BLOCKS))
             result.is_complete = False
         return result
 
@@ -309,7 +312,7 @@ class Context:
 
     # Findings
 
-    def report(self, finding: Finding, launch: Launch | None = None) -> None:
+    def report(self, finding: Fact, launch: Launch | None = None) -> None:
         self.log.add(Found(finding, launch))
 
     def end_early(self, message: str) -> None:
@@ -325,10 +328,10 @@ class Context:
     def refuse(self, message: str) -> NotCheckedError:
         """The error for something that kitlib cannot do. It is in the log even if the caller swallows it."""
         error = NotCheckedError(message)
-        self.report(stopped_by(error, self.host_stack()))
+        self.report(self._refusal(error, self.host_stack()))
         self.log.mark_incomplete()
         return error
 
-
-def stopped_by(error: NotCheckedError, stack: Stack) -> Finding:
-    return Finding("tool_error", str(error), Trace.on_host(stack), reason=Reason.UNSUPPORTED)
+    def _refusal(self, error: NotCheckedError, stack: Stack) -> Fact:
+        self.last_refusal = error
+        return Finding("tool_error", str(error), trace=Trace.on_host(stack), reason=Reason.UNSUPPORTED)

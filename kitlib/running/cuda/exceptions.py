@@ -1,12 +1,11 @@
 """Exceptions in Python kernels, which leave the first one's code in a global variable."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Kind
-from kitlib.running.cuda.results import Result
-from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.facts import Fact, RaisedException
 from kitlib.running.places import Place, Trace
 from kitlib.running.ptx.syntax import Variable
 
@@ -37,22 +36,17 @@ def watch(kernel: "Kernel", exceptions: Exceptions) -> None:
             kernel.module.device.memory.regions["watched"][buffer.slot] = variable.name == exceptions.code_variable
 
 
-def collect(launch: Launch, result: Result) -> None:
-    """Adds a finding for what the launch raised, if anything, and clears the variables for the next."""
+def raised_by(launch: Launch, seen: Fact | None) -> RaisedException | None:
+    """What the launch raised, if anything. `seen` is who and where, if the backend saw. Clears the variables."""
     exceptions = launch.kernel.exceptions
     if not exceptions or not (code := _take_integer(launch.kernel, exceptions.code_variable)):
-        return
-    seen = result.raised or Finding("device_assert", "", Trace.on_host(launch.stack))
-    finding = replace(seen, message=exceptions.messages.get(code, f"The kernel raised an exception of code {code}"))
+        return None
+    seen = seen or Fact(kind="device_assert", trace=Trace.on_host(launch.stack))
     indices: Any = tuple(_take_integer(launch.kernel, name) for name in exceptions.index_variables)
-    if len(indices) == 6:
-        finding.thread = indices[:3]
-        finding.block = indices[3:]
-    if code in exceptions.places:
-        finding.trace = finding.trace._replace(place=exceptions.places[code])
-    result.raised = finding
-    result.exception_code = code
-    result.findings.append(finding)
+    thread, block = (indices[:3], indices[3:]) if len(indices) == 6 else (seen.thread, seen.block)
+    trace = seen.trace._replace(place=exceptions.places.get(code, seen.trace.place))
+    text = exceptions.messages.get(code)
+    return RaisedException(code=code, text=text, thread=thread, block=block, trace=trace, occurrences=seen.occurrences)
 
 
 def _take_integer(kernel: "Kernel", name: str) -> int:

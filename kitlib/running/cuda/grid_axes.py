@@ -6,11 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from kitlib.case.reasons import Reason
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Counts, Result
-from kitlib.running.findings.facts import Finding, Target
+from kitlib.running.findings.facts import Target, UnusedGridAxis
 from kitlib.running.ptx import index_checks
 from kitlib.running.ptx.accesses import memory_operands
 from kitlib.running.ptx.analysis.def_use import DefUse, inputs_of
@@ -37,7 +36,7 @@ class GridAxes:
                         self.writes[axis].append((function, instruction))
 
 
-def notes(launch: Launch, result: Result) -> list[Finding]:
+def notes(launch: Launch, result: Result) -> list[UnusedGridAxis]:
     """An axis of length two or more that no thread steps along leaves at least half of its array unwritten."""
     kernel = launch.kernel
     if GridAxes not in kernel.compiled:
@@ -55,23 +54,17 @@ def notes(launch: Launch, result: Result) -> list[Finding]:
 
 def _unwritten_outputs(
     launch: Launch, counts: Counts, axis: str, writes: list[tuple[Function, Instruction]]
-) -> list[Finding]:
+) -> list[UnusedGridAxis]:
     by_line = {launch.kernel.module.source.line_of(write[1]): write for write in writes}
     found = []
     for group in counts.groups:
         write = by_line.get((group.file, group.line))
         if write is None or group.access == "read" or not group.target or not group.target.buffer:
             continue
-        name, size = group.target[:2]
         written = _most_bytes_written(counts, group.target)
-        if 2 * written <= size:
-            message = (
-                f"The kernel indexes {name} by the grid's {axis} axis, but the launch has one thread along {axis}, "
-                f"and wrote at most {written:,} of its {size:,} bytes"
-            )
-            note = Finding("other", message, launch.trace([write]), severity="info", reason=Reason.UNUSED_GRID_AXIS)
-            note.columns = {"alloc_name": name, "alloc_bytes": size}
-            found.append(note)
+        if 2 * written <= group.target.size:
+            trace = launch.trace([write])
+            found.append(UnusedGridAxis(axis=axis, target=group.target, written_bytes=written, trace=trace))
     return found
 
 

@@ -4,10 +4,11 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kitlib.analysis import short_name
 from kitlib.errors import KitlibError
+from kitlib.reference.vocabularies import Vocabulary, vocabulary_of
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.tensors import TensorArgument
 from kitlib.running.places import Place, Stack, Trace
@@ -21,6 +22,14 @@ Dimensions = tuple[int, int, int]
 
 def print_output(text: str) -> None:
     print(text, end="")
+
+
+class HostRange(NamedTuple):
+    """Pageable memory of the host's. It may be the placeholder of a `variable` on the device."""
+
+    start: int
+    stop: int
+    variable: str | None = None
 
 
 @dataclass(eq=False)
@@ -47,6 +56,16 @@ class Launch:
     """Whether all its blocks must be resident at once. Otherwise a grid barrier traps."""
     tensors: list[TensorArgument] = field(default_factory=list)
     """Of a Triton kernel, whose findings name their elements."""
+    host_range: Callable[[int], HostRange | None] = lambda _: None
+    """Says whether an address that is in no buffer is the host's."""
+    runtime_call: str | None = None
+    """The call of the runtime that made it, whose errors differ from the driver's."""
+    raises: bool = False
+    """Whether the frontend raises the kernel's exception on the host. Otherwise it is a finding."""
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return vocabulary_of(self.kernel.module.source.language)
 
     @property
     def block_count(self) -> int:

@@ -85,11 +85,14 @@ class Capacity:
         return not gpu or not gpu.total_bytes or size <= max(gpu.total_bytes - self.used_bytes, 0)
 
 
-def out_of_memory(size: int, free_bytes: int, gpu: Gpu, stack: Stack) -> Finding:
+def out_of_memory(size: int, free_bytes: int, gpu: Gpu, stack: Stack, api: str | None = None) -> Finding:
     room = f"{format_bytes(free_bytes)} of its {format_bytes(gpu.total_bytes or 0)} free"
     message = f"Out of memory: {format_bytes(size)} was asked for, and {gpu.name} has {room}"
-    columns = {"error_code": 2, "error_name": "cudaErrorMemoryAllocation", "bytes": size, "device": 0}
-    return Finding("out_of_memory", message, Trace.on_host(stack), columns=columns)
+    if size >= 2**63:
+        message = f"Out of memory: the size asked for is negative, {size - 2**64:,}"
+    size = min(size, 2**63 - 1)
+    columns = {"api": api, "error_code": 2, "error_name": "cudaErrorMemoryAllocation", "bytes": size, "device": 0}
+    return Finding("out_of_memory", message, trace=Trace.on_host(stack), columns=columns)
 
 
 def resident_blocks(gpu: Gpu | None, threads: int, shared_bytes: int = 0, registers: int | None = None) -> int:
@@ -107,7 +110,9 @@ def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding |
     shape = launch.grid, launch.block, launch.shared_bytes
     if _declared_limits(launch) or gpus.launch_violations(limits, *shape):
         broken = gpus.launch_violations(limits, *shape, registers or 0) + _declared_limits(launch)
-        return _refused(launch, broken, 9, "cudaErrorInvalidConfiguration")
+        # CUDA 13's runtime tells of an invalid value, where earlier versions told of an invalid configuration.
+        error = (1, "cudaErrorInvalidValue") if launch.runtime_call else (9, "cudaErrorInvalidConfiguration")
+        return _refused(launch, broken, *error)
     if broken := gpus.launch_violations(limits, *shape, registers or 0):
         return _refused(launch, broken, 701, "cudaErrorLaunchOutOfResources")
     if not launch.is_cooperative:
@@ -138,6 +143,6 @@ def _declared_limits(launch: Launch) -> list[str]:
 
 
 def _refused(launch: Launch, broken: list[str], code: int, name: str) -> Finding:
-    columns = {"error_code": code, "error_name": name, "api": "cuLaunchKernel"}
+    columns = {"error_code": code, "error_name": name, "api": launch.runtime_call or "cuLaunchKernel"}
     message = f"The launch cannot start: {'; '.join(broken)}"
-    return Finding("api_error", message, Trace.on_host(launch.stack), columns=columns)
+    return Finding("api_error", message, trace=Trace.on_host(launch.stack), columns=columns)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.findings.facts import Finding, Target
+from kitlib.running.findings.facts import Fact, Target
 
 
 class Group(NamedTuple):
@@ -49,7 +49,7 @@ class Touched(NamedTuple):
 
 @dataclass
 class Result:
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Fact] = field(default_factory=list)
     counts: Counts | None = None
     registers: int | None = None
     """Of a thread."""
@@ -59,9 +59,8 @@ class Result:
     """Whether all of the launch was checked."""
     interruption: BaseException | None = None
     """What stopped the launch from outside. It is raised again once the findings so far are in the log."""
-    raised: Finding | None = None
+    raised: Fact | None = None
     """A Python kernel's exception. A backend that sees it raised says who and where, and `exceptions.py` says what."""
-    exception_code: int = 0
     recording: bytes | None = None
     """What `replay` needs to run the launch again."""
     touched: dict[tuple[Buffer, str], Touched] = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """The record of a checked run: what happened, in order."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -7,7 +8,8 @@ from kitlib.case import Case
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.results import Result
-from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.facts import Fact
+from kitlib.running.findings.suppressions import severity_of
 from kitlib.running.places import Stack
 
 
@@ -35,7 +37,7 @@ class Launched(NamedTuple):
 class Found(NamedTuple):
     """A finding that is not in a launch's result."""
 
-    finding: Finding
+    finding: Fact
     launch: Launch | None = None
 
 
@@ -63,9 +65,19 @@ class Log:
     entries: list[Entry] = field(default_factory=list)
     is_complete: bool = True
     _told: set[object] = field(default_factory=set)
+    _positions: dict[Hashable, int] = field(default_factory=dict)
+    """Of the entries that were found, by their identity."""
 
     def add(self, entry: Entry) -> None:
-        self.entries.append(entry)
+        """What is found again is counted with the first of its identity."""
+        position = len(self.entries)
+        if isinstance(entry, Found):
+            position = self._positions.setdefault(entry.finding.identity(), position)
+        match entry, self.entries[position : position + 1]:
+            case Found(repeat), [Found(first, launch)]:
+                self.entries[position] = Found(first.with_repeat(repeat), launch)
+            case _:
+                self.entries.append(entry)
         if self.outer:
             self.outer.add(entry)
 
@@ -90,10 +102,10 @@ class Log:
 
 def has_errors(entry: Entry) -> bool:
     match entry:
-        case Launched(_, result):
-            return any(finding.severity == "error" for finding in result.findings)
-        case Found(finding, _):
-            return finding.severity == "error"
+        case Launched(launch, result):
+            return any(severity_of(finding, launch) == "error" for finding in result.findings)
+        case Found(finding, launch):
+            return severity_of(finding, launch) == "error"
         case Included(Log() as log):
             return log.has_errors()
         case Included(Case() as case):

@@ -54,15 +54,6 @@ class Layout:
         is_between = rest or any(indices[axis] >= self.shape[axis] for axis in axes[1:])
         return None if is_between else indices
 
-    def columns(self, indices: list[int] | None) -> dict[str, Any]:
-        """For `case.findings`."""
-        return {
-            "shape": str(self.shape),
-            "indices": None if indices is None else str(indices),
-            "strides": None if self.is_contiguous else str(self.strides),
-            "element_bytes": self.element_bytes,
-        }
-
 
 @dataclass(frozen=True)
 class TensorArgument:

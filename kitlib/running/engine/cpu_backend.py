@@ -11,6 +11,7 @@ from kitlib.running.cuda.results import Result
 from kitlib.running.engine import launcher as engine
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.outcome import result_of
+from kitlib.running.findings.wording import message_of
 
 _DETAILED_ROWS_A_RUN = 4 * engine.DETAILED_DETECTIONS
 
@@ -45,5 +46,7 @@ class CpuBackend:
 
             outcome = engine.run(kernel.compiled[Program], launch, self.max_steps, detail, advance)
         result = result_of(launch, outcome, self.max_steps)
+        if result.interruption:
+            result.interruption.add_note(message_of(result.findings[-1], launch))
         self._detailed_rows_left -= sum(1 + len(finding.hazards) for finding in result.findings)
         return result

@@ -1,7 +1,8 @@
 """Reads what the engine recorded of a launch as a Result."""
 
-from collections import Counter
-from functools import cache
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda import index_findings
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, Space
@@ -17,30 +17,59 @@ from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
 from kitlib.running.engine import launcher as engine
 from kitlib.running.engine.host_calls import string_in
 from kitlib.running.engine.skipped_barriers import went_round
-from kitlib.running.engine.state.violations import HARMFUL_RACES, HARMLESS_RACES, Detection, Violation
+from kitlib.running.engine.state.violations import HARMFUL_RACES, Detection, Violation
 from kitlib.running.engine.state.worker import Stop
-from kitlib.running.engine.textures.texture_findings import explain_texture_fault
-from kitlib.running.engine.wording import WORDINGS
-from kitlib.running.findings.facts import Access, Finding, Hazard, Side, Target
+from kitlib.running.engine.textures.texture_findings import bad_texture, outside_surface
+from kitlib.running.findings import facts
+from kitlib.running.findings.facts import Access, Fact, Hazard, Side, Target
 from kitlib.running.places import Trace
 from kitlib.running.ptx.accesses import declared_space
-from kitlib.units import MIB, plural
+from kitlib.running.ptx.index_checks import Subscript
 
-_TOOLS = {"uninitialized_read": "initcheck", "barrier": "synccheck", "hang": "synccheck", "race": "racecheck"}
+Common = dict[str, Any]
+"""The fields that all facts have."""
+
+_PLACES_NAMED = 3
 _SPACE_NAMES = {"const": "constant", "param": "constant"}
-_NEAR_NULL = MIB
+
+_RACES: dict[int, tuple[Reason | None, str]] = {
+    Violation.RACE: (None, "error"),
+    Violation.NO_RELEASE: (Reason.MISSING_RELEASE, "error"),
+    Violation.NO_ACQUIRE: (Reason.MISSING_ACQUIRE, "error"),
+    Violation.NARROW_SCOPE: (Reason.NARROW_SCOPE, "error"),
+    Violation.IN_FLIGHT: (Reason.ASYNC_COPY, "error"),
+    Violation.READ_ONLY_WRITTEN: (Reason.READ_ONLY_CACHE, "error"),
+    Violation.SAME_VALUE: (Reason.SAME_VALUE, "info"),
+    Violation.PEEK: (Reason.PEEK_BEFORE_ATOMIC, "info"),
+    Violation.LAST_BLOCK: (Reason.LAST_BLOCK, "info"),
+}
+"""With their severities."""
+_PLAIN: dict[int, Callable[..., Fact]] = {
+    Violation.MISALIGNED: facts.MisalignedAccess,
+    Violation.LOCAL_ATOMIC: facts.LocalAtomic,
+    Violation.STACK_OVERFLOW: facts.StackOverflow,
+    Violation.BAD_CALL: facts.BadCall,
+    Violation.BAD_FREE: facts.BadDeviceFree,
+    Violation.UNFORESEEN_WRITE: facts.UnforeseenWrite,
+}
+_WITH_DETAIL: dict[int, Callable[..., Fact]] = {
+    Violation.BAD_BARRIER_NUMBER: facts.BadBarrierNumber,
+    Violation.BAD_BARRIER_COUNT: facts.BadBarrierCount,
+    Violation.UNEQUAL_BARRIER_COUNTS: facts.UnequalBarrierCounts,
+    Violation.OUTSIDE_MASK: facts.OutsideMask,
+    Violation.ABSENT_LANE: partial(facts.AbsentLane, severity="info"),
+    Violation.PARTIAL_WARP: facts.PartialWarp,
+}
+"""Their detection has a number in place of an address."""
 
 
 def result_of(launch: Launch, outcome: engine.Outcome, max_steps: int) -> Result:
     reader = _Reader(launch, outcome)
-    reader.read_reports()
-    reader.result.counts = reader.counts()
-    reader.result.touched = outcome.touched
-    if outcome.interruption:
-        reader.add_interruption(outcome.interruption)
-    elif outcome.status not in (Stop.FINISHED, Stop.ENDLESS):
-        reader.add_stop(max_steps)
-    return reader.result
+    found = [*reader.findings(), *reader.stops(max_steps)]
+    is_complete = not any(isinstance(fact, facts.NotChecked) for fact in found)
+    result = Result(found, reader.counts(), is_complete=is_complete, raised=reader.raised(), touched=outcome.touched)
+    result.interruption = outcome.interruption.error if outcome.interruption else None
+    return result
 
 
 class _Reader:
@@ -48,77 +77,65 @@ class _Reader:
         self.launch = launch
         self.outcome = outcome
         self.memory = launch.kernel.module.device.memory
-        self.source = launch.kernel.module.source
-        self.sites = outcome.program.symbols.sites
-        self.result = Result()
-        self._races: dict[Any, Finding] = {}
+        self.symbols = outcome.program.symbols
+        self.sites = self.symbols.sites
+        names = ("row", *(Detection.dtype.names or ()))
+        self.detections: list[Any] = [
+            SimpleNamespace(**dict(zip(names, (row, *values), strict=True)))
+            for row, values in enumerate(outcome.detections.tolist())
+        ]
         self._target = cache(self._find_target)
         self._trace = cache(self._find_trace)
+        self._host_range = cache(launch.host_range)
 
-    def read_reports(self) -> None:
-        names = Detection.dtype.names or ()
-        reports: list[Any] = [
-            SimpleNamespace(**dict(zip(names, row, strict=True))) for row in self.outcome.detections.tolist()
-        ]
-        races = (report for report in reports if HARMFUL_RACES >> report.violation & 1)
-        racing = {(site, race.slot) for race in races for site in (race.site, self.outcome.decode(race.other).site)}
-        for row, report in enumerate(reports):
-            if (HARMFUL_RACES | HARMLESS_RACES) >> report.violation & 1:
-                # Only cooperative groups use the reserved shared memory, and they rely on how a card runs a warp.
-                if report.slot != self.outcome.program.symbols.reserved_slot:
-                    self._add_race(report)
-            elif report.violation in (Violation.PAST_AXIS, Violation.NEGATIVE_INDEX):
-                self._add_index(report, row)
-            elif report.violation == Violation.WATCHED:
-                self._note_exception(report)
-            elif report.violation in (Violation.BAD_TEXTURE, Violation.OUTSIDE_SURFACE):
-                finding = self._finding(report, "invalid_access")
-                explain_texture_fault(finding, report, self.sites[report.site].instruction, self.launch)
-                self.result.findings.append(finding)
-            elif report.violation == Violation.EXITED_BEFORE_BARRIER:
-                self._add_absence(report)
-            elif report.violation == Violation.ENDLESS_LOOP:
-                self._add_endless_loop(report)
+    def findings(self) -> Iterator[Fact]:
+        """In order of detection. Races are one fact for each pair of lines and buffer."""
+        harmful = (each for each in self.detections if HARMFUL_RACES >> each.violation & 1)
+        racing = {(site, race.slot) for race in harmful for site in (race.site, self._earlier_site(race))}
+        alike: dict[object, list[Detection]] = defaultdict(list)
+        for each in self.detections:
             # A read that races with the write it wanted finds nothing only because it happened to come first.
-            elif report.violation != Violation.UNWRITTEN or (report.site, report.slot) not in racing:
-                self._add_problem(report)
+            is_raced = each.violation == Violation.UNWRITTEN and (each.site, each.slot) in racing
+            if each.violation in _RACES:
+                lines = frozenset(side.place[1:] for side in self._sides(each) if side.place)
+                alike[each.violation, each.slot, lines].append(each)
+            elif each.violation != Violation.WATCHED and not is_raced:
+                alike[each.row].append(each)
+        for group in alike.values():
+            yield self._race(group) if group[0].violation in _RACES else self._fact(group[0])
 
-    def add_stop(self, max_steps: int) -> None:
-        message = "The launch outgrew the CPU engine's tables; the rest was not checked. Try a smaller one."
-        reason = Reason.ENGINE_LIMIT
-        if self.outcome.status == Stop.OUT_OF_STEPS:
-            reason = Reason.STEP_LIMIT
-            message = (
-                f"Stopped in this loop after {max_steps:,} steps with no thread finishing; the rest was not checked. "
-                "If the kernel does end, raise max_steps."
-            )
-        self.result.findings.append(
-            Finding("tool_error", message, self._trace(self.outcome.last_site, 0), reason=reason)
-        )
-        self.result.is_complete = False
+    def stops(self, max_steps: int) -> Iterator[Fact]:
+        if self.outcome.interruption:
+            yield self._interrupted(self.outcome.interruption)
+        elif self.outcome.status == Stop.OUT_OF_STEPS:
+            yield facts.StepLimit(max_steps=max_steps, trace=self._trace(self.outcome.last_site, 0))
+        elif self.outcome.status not in (Stop.FINISHED, Stop.ENDLESS):
+            yield facts.EngineLimit(trace=self._trace(self.outcome.last_site, 0))
 
-    def add_interruption(self, interruption: engine.Interruption) -> None:
+    def _interrupted(self, interruption: engine.Interruption) -> Fact:
         """Threads that run come before those that wait, since they are what the others wait for."""
-        lines: Counter[tuple[bool, int]] = Counter()
+        counts: Counter[tuple[int, bool]] = Counter()
         traces = {}
         for (site, waits), count in interruption.threads.items():
             trace = self._trace(site, 0)
-            key = waits, trace.place.line if trace.place else 0
-            lines[key] += count
+            key = trace.place.line if trace.place else 0, waits
+            counts[key] += count
             traces[key] = trace
-        places = sorted(lines, key=lambda key: (key[0], -lines[key]))[:3]
-        done = f"{interruption.finished_blocks:,} of {plural(self.launch.blocks_to_run, 'block')} done"
-        threads = [
-            f"{plural(lines[waits, line], 'thread')} {'waiting' if waits else 'running'} on line {line}"
-            for waits, line in places
-            if line
-        ]
-        message = f"{self.launch.kernel.name} was stopped with {', '.join([done, *threads])}"
-        trace = traces[places[0]] if places else Trace.on_host(self.launch.stack)
-        self.result.findings.append(Finding("tool_error", message, trace, reason=Reason.INTERRUPTED))
-        self.result.is_complete = False
-        self.result.interruption = interruption.error
-        interruption.error.add_note(message)
+        places = sorted(counts, key=lambda key: (key[1], -counts[key]))[:_PLACES_NAMED]
+        return facts.Interrupted(
+            finished_blocks=interruption.finished_blocks,
+            threads=tuple(facts.StoppedThreads(counts[place], *place) for place in places if place[0]),
+            trace=traces[places[0]] if places else Trace.on_host(self.launch.stack),
+        )
+
+    def raised(self) -> Fact | None:
+        """Who first set the variable in which a Python kernel leaves its exception, and where."""
+        writes = [each for each in self.detections if each.violation == Violation.WATCHED]
+        if not writes:
+            return None
+        common = self._common(writes[0])
+        common.update(access=None, occurrences=sum(each.occurrences for each in writes))
+        return Fact(kind="device_assert", **common)
 
     def counts(self) -> Counts | None:
         tallies = self.outcome.tallies
@@ -137,152 +154,123 @@ class _Reader:
     def _group(self, slot: int, number: int) -> Group:
         site = self.sites[number]
         space, target = self._target(slot)
-        return Group(
-            *self.outcome.program.symbols.line_of(site.instruction), site.access or "read", space or "global", target
-        )
+        return Group(*self.symbols.line_of(site.instruction), site.access or "read", space or "global", target)
 
-    def _finding(self, report: Detection, kind: str) -> Finding:
-        """With who, where in the source and, for an access, where in memory, but no words yet."""
-        who = self.outcome.decode(report.epoch)
-        finding = Finding(kind, "", self._trace(report.site, report.origin), _TOOLS.get(kind, "memcheck"))
-        finding.occurrences = report.occurrences
-        finding.thread = who.thread
-        finding.block = who.block
-        finding.access = self._access(report) if self.sites[report.site].access else None
-        return finding
+    # One fact
 
-    def _access(self, report: Detection) -> Access:
-        site = self.sites[report.site]
-        space, target = self._target(report.slot)
+    def _fact(self, detection: Detection) -> Fact:
+        common = self._common(detection)
+        detail = detection.address
+        instruction = self.sites[detection.site].instruction
+        match detection.violation:
+            case Violation.OUT_OF_BOUNDS:
+                return self._invalid_access(common)
+            case Violation.PAST_AXIS:
+                return facts.InvalidAccess.through(self._subscript(detection), **common)
+            case Violation.NEGATIVE_INDEX:
+                return facts.NegativeIndex(subscript=self._subscript(detection), **common)
+            case Violation.UNWRITTEN:
+                buffer = common["access"].buffer
+                return facts.UnwrittenRead(filled_bytes=buffer.filled_bytes if buffer else 0, **common)
+            case Violation.BAD_TEXTURE:
+                return bad_texture(self.launch, instruction, detail, common)
+            case Violation.OUTSIDE_SURFACE:
+                return outside_surface(self.launch, detection.slot, detail, common)
+            case Violation.ASSERTION:
+                return facts.FailedAssertion(condition=string_in(self.memory.owner(detail), detail), **common)
+            case Violation.TRAP:
+                lacks_launch = self.launch.kernel.uses_grid_barrier and not self.launch.is_cooperative
+                is_users = self.launch.kernel.module.source.is_own(instruction.location.file)
+                return facts.Trap(lacks_cooperative_launch=lacks_launch and not is_users, **common)
+            case Violation.DIVERGENT_WARP:
+                return facts.SplitBarrier(self.sites[detail].location.line, True, **common)
+            case Violation.DIVERGENT_BLOCK:
+                return facts.SplitBarrier(self.sites[detail].location.line, False, severity="warning", **common)
+            case Violation.EXITED_BEFORE_BARRIER:
+                return self._missed_barrier(detection, common)
+            case Violation.DEADLOCK:
+                return facts.Deadlock(mask=detail, is_of_grid=instruction.opcode == "call", **common)
+            case Violation.ENDLESS_LOOP:
+                return self._endless_loop(detail, common)
+        if detection.violation in _WITH_DETAIL:
+            return _WITH_DETAIL[detection.violation](detail, **common)
+        return _PLAIN[detection.violation](**common)
+
+    def _common(self, detection: Detection) -> Common:
+        who = self.outcome.decode(detection.epoch)
+        site = self.sites[detection.site]
+        return {
+            "trace": self._trace(detection.site, detection.origin),
+            "thread": who.thread,
+            "block": who.block,
+            "occurrences": detection.occurrences,
+            "access": self._access(detection) if site.access else None,
+            "is_in_library": not site.is_users,
+        }
+
+    def _access(self, detection: Detection) -> Access:
+        site = self.sites[detection.site]
+        space, target = self._target(detection.slot)
         if target:
-            offset = report.address - int(self.memory.regions["base"][report.slot])
+            offset = detection.address - int(self.memory.regions["base"][detection.slot])
             return Access(site.access, site.size, space, target, offset)
         space = declared_space(site.instruction)
-        return Access(site.access, site.size, _SPACE_NAMES.get(space, space), None, report.address)
+        return Access(site.access, site.size, _SPACE_NAMES.get(space, space), None, detection.address)
 
-    def _note_exception(self, report: Detection) -> None:
-        if self.result.raised:
-            self.result.raised.occurrences += report.occurrences
-        else:
-            self.result.raised = self._finding(report, "device_assert")
-            self.result.raised.access = None
+    def _invalid_access(self, common: Common) -> Fact:
+        access = common["access"]
+        if not access.target and access.space in ("global", "generic") and (host := self._host_range(access.offset)):
+            return facts.InvalidAccess(reason=Reason.HOST_POINTER, host_range=host, **common)
+        return facts.InvalidAccess(reason=access.why_invalid(), **common)
 
-    def _add_problem(self, report: Detection) -> None:
-        violation = Violation(report.violation)
-        site = self.sites[report.site]
-        detail = report.address
-        kind, template, reason, severity = WORDINGS[violation]
-        finding = self._finding(report, kind)
-        finding.reason = reason
-        finding.severity = severity
-        if violation == Violation.OUT_OF_BOUNDS and finding.access:
-            finding.reason = _why_invalid(finding.access)
-        group = "the grid's threads" if site.instruction.opcode == "call" else "the block's threads"
-        words = {
-            "access": lambda: _told(finding),
-            "assertion": lambda: string_in(self.memory.owner(detail), detail),
-            "other": lambda: self.sites[detail].location.line,
-            "detail": lambda: detail,
-            "awaited": lambda: f"the lanes in the mask {detail:#010x}" if detail else group,
-        }
-        finding.message = template.format(**{name: word() for name, word in words.items() if f"{{{name}" in template})
-        self._excuse_library(finding, report.site)
-        self.result.findings.append(finding)
+    def _subscript(self, detection: Any) -> Subscript:
+        check, *words = self.outcome.subscripts[detection.row].tolist()
+        return self.symbols.index_checks.subscript(check, words)
 
-    def _add_index(self, report: Detection, row: int) -> None:
-        check, *words = self.outcome.subscripts[row].tolist()
-        subscript = self.outcome.program.symbols.index_checks.subscript(check, words)
-        if report.violation == Violation.PAST_AXIS:
-            self._add_problem(report)
-            index_findings.add_subscript(self.result.findings[-1], subscript)
-        else:
-            self.result.findings.append(index_findings.as_note(self._finding(report, "other"), subscript))
-
-    def _add_endless_loop(self, report: Detection) -> None:
-        """`report.address` is the word that the loop polls, if it polls one."""
-        wording = WORDINGS[Violation.ENDLESS_LOOP]
-        finding = self._finding(report, wording.kind)
-        buffer = self.memory.owner(report.address)
+    def _endless_loop(self, polled: int, common: Common) -> Fact:
+        """`polled` is the address of the word that the loop polls, if it polls one."""
+        buffer = self.memory.owner(polled)
         if buffer is self.outcome.program.workspace:  # cooperative groups wait for the grid in a loop of their own
-            finding.kind = "barrier"
-            finding.reason = Reason.DEADLOCK
-            finding.message = WORDINGS[Violation.DEADLOCK].message.format(awaited="the grid's threads")
-        elif self.outcome.has_read_global and (self.launch.needs_footprints or self.launch.chosen_blocks):
-            finding.kind = "tool_error"
-            finding.reason = Reason.UNSUPPORTED
-            self.result.is_complete = False
-            finding.message = (
-                "This loop waits for memory that only the host, another stream or a block that is not run could "
-                "change. The CPU engine runs none of those meanwhile, so the rest was not checked."
-            )
-        else:
-            _, target = self._target(buffer.slot if buffer else (report.address + HALF_SLOT) >> SLOT_SHIFT)
-            finding.message = wording.message.format(watched=target.name if target else "what it waits for")
-            finding.columns = {"subject": target and target.name}
-        self.result.findings.append(finding)
+            return facts.Deadlock(is_of_grid=True, **common)
+        if self.outcome.has_read_global and (self.launch.needs_footprints or self.launch.chosen_blocks):
+            return facts.WaitsForOthers(**common)
+        _, target = self._target(buffer.slot if buffer else (polled + HALF_SLOT) >> SLOT_SHIFT)
+        return facts.EndlessLoop(polled=target, **common)
 
-    def _add_absence(self, report: Detection) -> None:
+    def _missed_barrier(self, detection: Detection, common: Common) -> Fact:
         """To return before a barrier is harmless. To go round it, and on with the others' code, is undefined."""
-        finding = self._finding(report, "barrier")
-        last = self.outcome.decode(report.other).site - 1
-        if last >= 0 and went_round(self.launch.kernel, self.sites[report.site], self.sites[last]):
+        last = self._earlier_site(detection) - 1
+        if last >= 0 and went_round(self.launch.kernel, self.sites[detection.site], self.sites[last]):
             line = self.sites[last].location.line
-            finding.severity = "warning"
-            finding.reason = Reason.SKIPPED_BARRIER
-            finding.message = f"Some of the block's threads skip this barrier and go on to line {line}"
-        else:
-            finding.severity = "info"
-            finding.message = "Some of the block's threads left before this barrier, and count as arrived"
-        self.result.findings.append(finding)
+            return facts.MissedBarrier(line, severity="warning", reason=Reason.SKIPPED_BARRIER, **common)
+        return facts.MissedBarrier(None, severity="info", **common)
 
-    def _add_race(self, report: Detection) -> None:
-        """One finding for each pair of lines and buffer, and under it a hazard for each pair of threads."""
-        first = self._side(report.other, self.outcome.decode(report.other).site, report)
-        second = self._side(report.epoch, report.site, report)
-        where = self._access(report)
-        lines = frozenset(side.place[1:] for side in (first, second) if side.place)
-        key = report.violation, report.slot, lines
-        if key in self._races:
-            self._races[key].occurrences += report.occurrences
-        else:
-            finding = self._finding(report, "race")
-            self._races[key] = finding
-            name = where.target and where.target.name
-            _, template, finding.reason, finding.severity = WORDINGS[Violation(report.violation)]
-            line = first.place and first.place.line
-            finding.message = template.format(name=name, space=where.space, first=first, second=second, line=line)
-            self._excuse_library(finding, report.site, self.outcome.decode(report.other).site)
-            self.result.findings.append(finding)
-        self._races[key].hazards.append(Hazard.in_order(first, second, where, report.occurrences))
+    def _race(self, alike: list[Detection]) -> Fact:
+        first = alike[0]
+        hazards = tuple(Hazard.in_order(*self._sides(each), self._access(each), each.occurrences) for each in alike)
+        common = self._common(first)
+        common["occurrences"] = sum(hazard.occurrences for hazard in hazards)
+        common["is_in_library"] &= not self.sites[self._earlier_site(first)].is_users
+        reason, severity = _RACES[first.violation]
+        return facts.Race(reason=reason, severity=severity, hazards=hazards, **common)
 
-    def _excuse_library(self, finding: Finding, *sites: int) -> None:
-        """Makes a note of what CUB does by design in a kernel of its own, since its user cannot change that.
+    def _earlier_site(self, detection: Detection) -> int:
+        return self.outcome.decode(detection.other).site
 
-        It passes flags between blocks with no fence, as in `thrust::unique`. Its merge sort reads one element past
-        what it has put in shared memory, and drops it.
-        """
-        is_librarys = self.launch.kernel.name.startswith(("cub::", "thrust::"))
-        if not is_librarys or any(self.sites[site].is_users for site in sites):
-            return
-        lacks_fence = finding.reason in (Reason.MISSING_RELEASE, Reason.MISSING_ACQUIRE)
-        reads_scratch = finding.kind == "uninitialized_read" and finding.access and finding.access.space == "shared"
-        if lacks_fence or reads_scratch:
-            finding.severity = "info"
-            finding.message += ". This is the library's own code, which does so by design"
+    def _sides(self, race: Detection) -> tuple[Side, Side]:
+        def side(epoch: int, site: int) -> Side:
+            who = self.outcome.decode(epoch)
+            trace = self._trace(site, race.origin if site == race.site else 0)
+            return Side(self.sites[site].access, trace.place, who.thread, who.block)
 
-    def _side(self, epoch: int, site: int, report: Detection) -> Side:
-        who = self.outcome.decode(epoch)
-        trace = self._trace(site, report.origin if site == report.site else 0)
-        return Side(self.sites[site].access, trace.place, who.thread, who.block)
+        return side(race.other, self._earlier_site(race)), side(race.epoch, race.site)
 
     def _find_target(self, slot: int) -> tuple[str | None, Target | None]:
         """With the name of its space."""
-        shared = self.outcome.program.symbols.shared
-        if 0 < slot <= len(shared):
-            symbol, address, size = shared[slot - 1]
-            return "shared", Target(
-                self.source.variable_name(symbol), size or self.launch.dynamic_shared, None, address
-            )
+        if 0 < slot <= len(self.symbols.shared):
+            symbol, address, size = self.symbols.shared[slot - 1]
+            name = self.launch.kernel.module.source.variable_name(symbol)
+            return "shared", Target(name, size or self.launch.dynamic_shared, None, address, is_dynamic=not size)
         if not (buffer := self.memory.buffers.get(slot)):
             return None, None
         if buffer.space == Space.GLOBAL:
@@ -295,29 +283,3 @@ class _Reader:
         if origin and not sites[0].is_users:
             sites.append(self.sites[origin - 1])
         return self.launch.trace([(site.function, site.instruction) for site in sites])
-
-
-def _why_invalid(access: Access) -> Reason | None:
-    target = access.target
-    if target is None:
-        return None
-    if target.buffer and target.buffer.freed:
-        return Reason.FREED
-    is_inside = 0 <= (access.offset or 0) <= target.size - (access.size or 0)
-    return Reason.READ_ONLY if is_inside and access.space == "constant" else None
-
-
-def _told(finding: Finding) -> str:
-    """As "global write of 4 bytes at offset 252 of out, which has 252 bytes"."""
-    assert finding.access
-    kind, size, space, target, offset = finding.access
-    words = f"{space} {kind} of {plural(size or 0, 'byte')}"
-    offset = offset or 0
-    if target is None:
-        is_null = abs(offset) < _NEAR_NULL and space != "shared"
-        return f"{words} at {offset % 2**64:#x}, {'through a null pointer' if is_null else 'which is in no buffer'}"
-    words += f" at offset {offset:,} of {target.name}"
-    if finding.kind != "invalid_access":
-        return words
-    endings: dict[Reason | None, str] = {Reason.FREED: "was freed", Reason.READ_ONLY: "is read-only"}
-    return f"{words}, which {endings.get(finding.reason, 'has ' + plural(target.size, 'byte'))}"

@@ -10,15 +10,15 @@ import numpy as np
 
 from kitlib.case import Case
 from kitlib.case.schema import column_array
-from kitlib.readers import interpretation
 from kitlib.running.cuda.launch import Launch, unravel
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import Listing
 from kitlib.running.cuda.results import TALLIES, Counts, Result
 from kitlib.running.cuda.run_log import Allocated, Entry, Exhausted, Found, Freed, Included, Launched, Log
-from kitlib.running.findings.facts import Access, Finding, Side, Target
-from kitlib.running.places import Place, Stack
+from kitlib.running.findings import suppressions, wording
+from kitlib.running.findings.facts import Access, Fact, Side, Target
+from kitlib.running.places import Place, Stack, own_place
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import MIB
 
@@ -27,7 +27,7 @@ Values = dict[str, Any]
 
 _FIRST_ADDRESS = 0x7F00_0000_0000
 _KERNELS_NAMED = 3
-_PLAIN_FIELDS = ("kind", "message", "tool", "severity", "reason", "occurrences")
+_PLAIN_FIELDS = ("kind", "reason", "occurrences")
 _ENDS_A_LAUNCH = {
     "invalid_access",
     "misaligned_access",
@@ -121,7 +121,7 @@ class _Rows:
             **_xyz("grid_dim", launch.grid),
             **_xyz("block_dim", launch.block),
         )
-        for finding in result.findings:
+        for finding in wording.in_telling_order(result.findings, launch):
             self._add_finding(finding, launch)
         if result.recording:
             self.recordings[self.launch_ids[launch]] = result.recording
@@ -131,9 +131,11 @@ class _Rows:
                 if group.target and group.target.buffer:
                     self._allocation(group.target.buffer)
 
-    def _add_finding(self, finding: Finding, launch: Launch | None) -> None:
+    def _add_finding(self, finding: Fact, launch: Launch | None) -> None:
         number = len(self.frames["findings"])
         row = {name: getattr(finding, name) for name in _PLAIN_FIELDS}
+        row["suppressed"] = suppressions.why_suppressed(finding, launch)
+        row["severity"] = "info" if row["suppressed"] else finding.severity
         row |= _xyz("thread", finding.thread) | _xyz("block", finding.block)
         place, device, host = finding.trace
         if place:
@@ -143,14 +145,11 @@ class _Rows:
             row |= self._access(finding.access)
         if launch:
             row |= {"launch_id": self.launch_ids.get(launch), "kernel": launch.kernel.name}
-            if finding.kind in _ENDS_A_LAUNCH and finding.severity == "error":
+            if finding.kind in _ENDS_A_LAUNCH and row["severity"] == "error":
                 self.spoiled_by = dict.fromkeys(launch.buffers, number) | self.spoiled_by
         elif finding.kind == "uninitialized_read" and finding.access:
-            target = finding.access.target
-            row["caused_by"] = self.spoiled_by.get(target.buffer) if target and target.buffer else None
-        row |= finding.columns
-        if finding.kind == "device_assert":  # Its condition is the user's own text.
-            interpretation.complete(row)
+            row["caused_by"] = finding.access.buffer and self.spoiled_by.get(finding.access.buffer)
+        row |= wording.columns_of(finding, launch)
         self._add("findings", finding_id=number, **row)
         for hazard in finding.hazards:
             self._add(
@@ -170,6 +169,8 @@ class _Rows:
         if side.place:
             place = self.files.rename(side.place, side.launch or launch)
             row |= {"file": place.file, "line": place.line}
+        if side.launch and (launched_at := own_place(side.launch.stack)):
+            row |= {"launch_file": launched_at.file, "launch_line": launched_at.line}
         return {f"{name}_{column}": value for column, value in row.items()}
 
     def _access(self, access: Access) -> Values:

@@ -10,7 +10,7 @@ from kitlib.errors import KitlibWarning
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.results import TALLIES
-from kitlib.running.findings.facts import Finding, Target
+from kitlib.running.findings.facts import Fact, Target
 from kitlib.running.gpu import transfer
 from kitlib.running.gpu.build import Build
 from kitlib.running.gpu.instrument import SPACES
@@ -63,7 +63,7 @@ class Tallies:
 
     columns: list[CountedLine] = field(default_factory=list)
     tables: dict[str, np.ndarray] = field(default_factory=dict)
-    index_findings: list[Finding] = field(default_factory=list)
+    index_findings: list[Fact] = field(default_factory=list)
 
 
 class Tables:
@@ -144,7 +144,9 @@ class Tables:
         if owner.variable.space == "global":
             return Target.of(module.variables.buffer(owner.variable))
         address = base % SHARED_WINDOW if owner.variable.space == "shared" else 0
-        return Target(module.source.variable_name(owner.variable.name), size, address=address)
+        return Target(
+            module.source.variable_name(owner.variable.name), size, address=address, is_dynamic=not owner.variable.size
+        )
 
     def _read_tallies(self, numbers: list[int]) -> dict[str, np.ndarray]:
         """Of the columns that counters.cu gave these numbers."""

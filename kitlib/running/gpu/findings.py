@@ -8,11 +8,10 @@ import numpy as np
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.launch import Launch, unravel
 from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
-from kitlib.running.findings.facts import Access, Finding
+from kitlib.running.findings.facts import Access, Fact, Finding, InvalidAccess, MisalignedAccess
 from kitlib.running.gpu.attempt import Attempt
 from kitlib.running.gpu.counting import Tallies
 from kitlib.running.gpu.editing import EditablePtx
-from kitlib.running.gpu.positions import with_position
 from kitlib.running.gpu.tool_logs import BAD_ADDRESSES, ToolLogs
 from kitlib.running.gpu.workers import DriverError, TimeLimitError, WorkerError
 from kitlib.running.places import Trace
@@ -26,7 +25,7 @@ def result_of(launch: Launch, ptx: EditablePtx, attempts: list[Attempt], tallies
     checks = attempts[:-1]
     logs = ToolLogs(launch, ptx, tallies.columns)
     output = next((attempt.stderr for attempt in attempts[::-1] if "Assertion" in attempt.stderr), None)
-    found = list(logs.assertions(output)) if output else []
+    found: list[Fact] = list(logs.assertions(output)) if output else []
     has_assertions = any(finding.kind == "device_assert" for finding in found)
     for attempt in checks:
         if attempt.log.strip():
@@ -44,10 +43,10 @@ def result_of(launch: Launch, ptx: EditablePtx, attempts: list[Attempt], tallies
     )
 
 
-def _with_index_findings(logged: list[Finding], counted: list[Finding]) -> list[Finding]:
+def _with_index_findings(logged: list[Fact], counted: list[Fact]) -> list[Fact]:
     """They stand in for memcheck's on the same line and buffer, which name no index and stop at the first fault."""
 
-    def identity(finding: Finding) -> tuple[object, ...]:
+    def identity(finding: Fact) -> tuple[object, ...]:
         place = finding.trace.place
         return finding.kind, place and (place.file, place.line), finding.access and finding.access.target
 
@@ -57,7 +56,7 @@ def _with_index_findings(logged: list[Finding], counted: list[Finding]) -> list[
     return counted + [finding for finding in logged if identity(finding) not in told]
 
 
-def _unreported_faults(launch: Launch, logs: ToolLogs, tallies: Tallies, found: list[Finding]) -> Iterator[Finding]:
+def _unreported_faults(launch: Launch, logs: ToolLogs, tallies: Tallies, found: list[Fact]) -> Iterator[Fact]:
     """memcheck stops a kernel at a fault, and misses one that lands in other valid memory."""
     places = [each.trace.place for each in found if each.kind in BAD_ADDRESSES]
     reported = {(place.file, place.line) for place in places if place}
@@ -69,19 +68,18 @@ def _unreported_faults(launch: Launch, logs: ToolLogs, tallies: Tallies, found: 
         first = {name: int(table[number, block]) for name, table in tallies.tables.items()}
         size = first["bytes"] // first["occurrences"]
         offset = first["min_offset"] if first["min_offset"] < 0 else first["max_offset"]
-        adjective = "Misaligned" if 0 <= offset <= extent.size - size else "Invalid"
         access = Access(kind, size, extent.space, extent.target, offset)
-        yield Finding(
-            f"{adjective.lower()}_access",
-            with_position(f"{adjective} {extent.space} {kind}, seen by the access counters", access),
-            logs.trace_of_line(file, line),
+        is_inside = 0 <= offset <= extent.size - size
+        yield (MisalignedAccess if is_inside else InvalidAccess)(
+            reason=None if is_inside else access.why_invalid(),
+            trace=logs.trace_of_line(file, line),
             occurrences=int(faults.sum()),
             block=unravel(block, launch.grid),
             access=access,
         )
 
 
-def _failures(attempts: list[Attempt], found: list[Finding]) -> dict[str | None, WorkerError]:
+def _failures(attempts: list[Attempt], found: list[Fact]) -> dict[str | None, WorkerError]:
     """By tool, why its run did not finish. One that only met a fault which is a finding already does not count."""
     is_explained = any(finding.kind in _FATAL and finding.severity == "error" for finding in found)
 
@@ -92,11 +90,11 @@ def _failures(attempts: list[Attempt], found: list[Finding]) -> dict[str | None,
 
 
 def _failure_findings(
-    launch: Launch, failures: dict[str | None, WorkerError], all_failed: bool, found: list[Finding]
-) -> Iterator[Finding]:
+    launch: Launch, failures: dict[str | None, WorkerError], all_failed: bool, found: list[Fact]
+) -> Iterator[Fact]:
     """The driver's error is the launch's own, and not a tool's, only if no run escaped one."""
     trace = Trace.on_host(launch.stack)
-    codes = {finding.columns.get("error_code") for finding in found}
+    codes = {finding.columns.get("error_code") for finding in found if isinstance(finding, Finding)}
     tools_by_error = defaultdict(list)
     for tool, error in failures.items():
         if not (isinstance(error, DriverError) and all_failed):
@@ -105,13 +103,13 @@ def _failure_findings(
             codes.add(error.code)
             kind = "out_of_memory" if error.code == _OUT_OF_MEMORY else "api_error"
             columns = {"api": error.api, "error_name": error.name, "error_code": error.code}
-            yield Finding(kind, str(error), trace, columns=columns)
+            yield Finding(kind, str(error), trace=trace, columns=columns)
     for words, tools in tools_by_error.items():
         message = f"The launch did not end under {', '.join(tool or 'the counters' for tool in tools)}: {words}."
         if None in tools:
             message += " Its results were not brought back."
         reason = Reason.TIME_LIMIT if isinstance(failures[tools[0]], TimeLimitError) else None
-        yield Finding("tool_error", message, trace, tools[0] or "memcheck", reason=reason)
+        yield Finding("tool_error", message, trace=trace, tool=tools[0], reason=reason)
 
 
 def _counts(tallies: Tallies) -> Counts | None:

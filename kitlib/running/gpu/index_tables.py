@@ -5,16 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from kitlib.running.cuda import index_findings
 from kitlib.running.cuda.launch import Launch, unravel
-from kitlib.running.findings.facts import Access, Finding
+from kitlib.running.findings.facts import Access, Fact, InvalidAccess, NegativeIndex
 from kitlib.running.gpu import transfer
 from kitlib.running.gpu.build import Build
 from kitlib.running.gpu.counting import Located
-from kitlib.running.gpu.positions import with_position
 from kitlib.running.gpu.workers import Worker
 from kitlib.running.ptx.accesses import memory_operands
-from kitlib.units import MIB, plural
+from kitlib.units import MIB
 
 _DETAILS = 4096
 _SUBSCRIPT_BYTES = 128 * MIB
@@ -40,35 +38,32 @@ class IndexTables:
         state = [subscripts, seats, len(checks), checks.words, self._events, instructions, _DETAILS, 0]
         transfer.write(worker, worker.call("variable", build.counted, "kitlib_indices"), np.array(state, "i8"))
 
-    def read(self, extents: Sequence[Located]) -> list[Finding]:
+    def read(self, extents: Sequence[Located]) -> list[Fact]:
         """A finding for each thread and instruction; then, where those ran out, one for the instruction."""
         events = transfer.read(self._worker, self._events, self._size).view(self._event)
         folded, single = np.split(events, [len(self._ptx.instructions)])
-        by_thread: dict[tuple[int, int], Finding] = {}
+        by_thread: dict[tuple[int, int], Fact] = {}
         for event in single[single["occurrences"] > 0]:
             key = int(event["thread"]), int(event["instruction"])
-            if key in by_thread:
-                by_thread[key].occurrences += 1
-            else:
-                by_thread[key] = self._finding(event, extents)
+            finding = self._finding(event, extents)
+            by_thread[key] = by_thread[key].with_repeat(finding) if key in by_thread else finding
         findings = [by_thread[key] for key in sorted(by_thread)]
         return findings + [self._finding(event, extents) for event in folded[folded["occurrences"] > 0]]
 
-    def _finding(self, event: Any, extents: Sequence[Located]) -> Finding:
+    def _finding(self, event: Any, extents: Sequence[Located]) -> Fact:
         instruction = self._ptx.instructions[event["instruction"]]
         subscript = self._checks.subscript(int(event["check"]), event["words"].tolist())
-        if operands := memory_operands(instruction):
-            _, _, kind, size = operands[0]
-            target, space = extents[event["region"]][:2] if event["region"] >= 0 else (None, "generic")
-            access = Access(kind, size, space, target, int(event["offset"]))
-            message = with_position(f"Invalid {space} {kind} of {plural(size, 'byte')}", access)
-            finding = Finding("invalid_access", message, access=access)
-            index_findings.add_subscript(finding, subscript)
-        else:
-            finding = index_findings.as_note(Finding("other", ""), subscript)
         block, thread = divmod(int(event["thread"]), self._launch.thread_count)
-        finding.thread = unravel(thread, self._launch.block)
-        finding.block = unravel(block, self._launch.grid)
-        finding.occurrences = int(event["occurrences"])
-        finding.trace = self._launch.trace([(self._ptx.function_of[instruction], instruction)])
-        return finding
+        common: dict[str, Any] = {
+            "thread": unravel(thread, self._launch.block),
+            "block": unravel(block, self._launch.grid),
+            "occurrences": int(event["occurrences"]),
+            "trace": self._launch.trace([(self._ptx.function_of[instruction], instruction)]),
+        }
+        if not (operands := memory_operands(instruction)):
+            return NegativeIndex(subscript=subscript, **common)
+        _, _, kind, size = operands[0]
+        target, space = extents[event["region"]][:2] if event["region"] >= 0 else (None, "generic")
+        return InvalidAccess.through(
+            subscript, access=Access(kind, size, space, target, int(event["offset"])), **common
+        )

@@ -12,12 +12,11 @@ import pyarrow as pa
 from kitlib.readers.inputs import loads
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.findings.facts import Access, Finding, Hazard, Side, Target
+from kitlib.running.findings.facts import Access, Hazard, SanitizerReport, Side, Target
 from kitlib.running.gpu.attempt import Attempt
 from kitlib.running.gpu.build import NUMBERED_FILE
 from kitlib.running.gpu.counting import NULL_REACH, SHARED_WINDOW, CountedLine, Located
 from kitlib.running.gpu.editing import EditablePtx
-from kitlib.running.gpu.positions import with_position
 from kitlib.running.places import Place, Trace
 
 BAD_ADDRESSES = {"invalid_access", "misaligned_access"}
@@ -41,18 +40,18 @@ class ToolLogs:
         self._trace = cache(self._find_trace)
         self._touched = cache(self._extents_touched)
 
-    def assertions(self, output: str) -> Iterator[Finding]:
+    def assertions(self, output: str) -> Iterator[SanitizerReport]:
         """From the program's own messages, which alone have an assertion's line."""
         kernel = self._launch.kernel
         for row in _rows(loads(output).findings):
             trace = self.trace_of_line(kernel.module.source.file_name(row["file"]), row["line"])
-            yield _finding(row, row["message"], trace, "memcheck")
+            yield _finding(row, trace=trace)
 
     def trace_of_line(self, file: str, line: int) -> Trace:
         place = Place(self._launch.kernel.name, file, line)
         return Trace(place, (place,), self._launch.stack)
 
-    def findings(self, attempt: Attempt) -> Iterator[Finding]:
+    def findings(self, attempt: Attempt) -> Iterator[SanitizerReport]:
         log = loads(attempt.log)
         callers = defaultdict(list)
         for frame in _rows(log.backtraces):
@@ -63,12 +62,8 @@ class ToolLogs:
         for row in _rows(log.findings):
             trace = self._trace((_instruction_number(row), *callers[row.get("stack_id")]))
             access = self._access(row, trace, attempt.addresses)
-            pairs = hazards[row["finding_id"]]
-            message = _race_message(pairs, access) if pairs else with_position(row["message"], access)
-            finding = _finding(row, message, trace, attempt.worker.tool or "memcheck")
-            finding.access = access
-            finding.hazards = pairs
-            yield finding
+            pairs = tuple(hazards[row["finding_id"]])
+            yield _finding(row, trace=trace, tool=attempt.worker.tool or "memcheck", access=access, hazards=pairs)
 
     def _hazard(self, row: Logged) -> Hazard:
         def side(prefix: str) -> Side:
@@ -123,15 +118,9 @@ class ToolLogs:
         return list(dict.fromkeys(column.extent for column in columns if column.has_faults or not by_faults))
 
 
-def _race_message(hazards: list[Hazard], access: Access) -> str:
-    others = dict.fromkeys(str(hazard.second) for hazard in hazards)
-    array = f" on {access.target.name}" if access.target else ""
-    return f"Race{array} in shared memory between {hazards[0].first} and {', '.join(others)}"
-
-
-def _finding(row: Logged, message: str, trace: Trace, tool: str) -> Finding:
+def _finding(row: Logged, **common: Any) -> SanitizerReport:
     columns = {name: value for name, value in row.items() if name not in _REPLACED}
-    return Finding(row["kind"], message, trace, tool, row["severity"], columns=columns)
+    return SanitizerReport(row["kind"], row["message"], severity=row["severity"], columns=columns, **common)
 
 
 def _instruction_number(row: Logged, prefix: str = "") -> int | None:

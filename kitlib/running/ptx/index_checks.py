@@ -104,6 +104,24 @@ class Subscript(NamedTuple):
     indices: list[int | None]
     shape: tuple[int, ...]
 
+    def faulty_axis(self) -> int | None:
+        """The first whose index is outside it."""
+        outside = (axis for axis, index in self._indexed() if not -self.shape[axis] <= index < self.shape[axis])
+        overflowed = (axis for axis, _ in self._indexed() if self.has_overflowed(axis))
+        return min([*outside, *overflowed], default=None)
+
+    def wrapped_axis(self) -> int | None:
+        """The first whose computed index counts from the end."""
+        negative = (axis for axis, index in self._indexed() if index < 0)
+        return next((axis for axis in negative if self.check.axes[axis].kind is AxisKind.SIGNED), None)
+
+    def has_overflowed(self, axis: int) -> bool:
+        index = self.indices[axis] or 0
+        return -(2**31) <= index < FAR_BELOW_ZERO and index + 2**32 < self.shape[axis]
+
+    def _indexed(self) -> list[tuple[int, int]]:
+        return [(axis, index) for axis, index in enumerate(self.indices) if index is not None]
+
 
 def spell(check: IndexCheck) -> str:
     """The instruction's text, from operands that are text."""

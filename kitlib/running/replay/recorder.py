@@ -14,7 +14,8 @@ from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
 from kitlib.running.cuda.results import Result
-from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.facts import Finding, InvalidAccess
+from kitlib.running.findings.suppressions import severity_of
 from kitlib.running.places import Trace
 from kitlib.running.ptx.syntax import Function
 from kitlib.running.replay.recording import (
@@ -52,7 +53,7 @@ class Recorder:
 
     def after(self, launch: Launch, result: Result, memory: list[RecordedBuffer] | None, card: Gpu | None) -> None:
         """Puts the recording of a launch with an error or a warning in its result, or a note of why it cannot."""
-        if all(finding.severity == "info" for finding in result.findings):
+        if all(severity_of(finding, launch) == "info" for finding in result.findings):
             return
         if memory is None:
             _note_not_kept(launch, result, f"it can reach over {format_bytes(MAX_LAUNCH_BYTES)} of data")
@@ -67,7 +68,10 @@ class Recorder:
 
 def _note_not_kept(launch: Launch, result: Result, why: str) -> None:
     message = f"This launch of {launch.kernel.name} was not recorded: {why}"
-    result.findings.append(Finding("other", message, Trace.on_host(launch.stack), "app", "info", Reason.NOT_RECORDED))
+    trace = Trace.on_host(launch.stack)
+    result.findings.append(
+        Finding("other", message, trace=trace, tool="app", severity="info", reason=Reason.NOT_RECORDED)
+    )
 
 
 class _Snapshot:
@@ -124,6 +128,7 @@ class _Snapshot:
             freed_by=buffer.freed_by,
             content=self._pages(buffer.data, candidates[candidates < page_count]),
             written=written,
+            filled_bytes=buffer.filled_bytes,
             is_descriptor=self._is_descriptor(buffer),
         )
 
@@ -155,6 +160,7 @@ def _in_batches(array: np.ndarray, numbers: np.ndarray) -> Iterator[tuple[np.nda
 
 
 def _recording(launch: Launch, result: Result, buffers: list[RecordedBuffer], card: Gpu | None) -> Recording:
+    faults = [finding for finding in result.findings if isinstance(finding, InvalidAccess)]
     has_barrier_finding = any(finding.kind == "barrier" for finding in result.findings)
     return Recording(
         code=_code(launch.kernel, has_barrier_finding),
@@ -170,6 +176,8 @@ def _recording(launch: Launch, result: Result, buffers: list[RecordedBuffer], ca
         card=card,
         registers=result.registers,
         tensors=launch.tensors,
+        host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),
+        runtime_call=launch.runtime_call,
     )
 
 

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 from kitlib.errors import ReadError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.exceptions import Exceptions
+from kitlib.running.cuda.launch import HostRange
 from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, SLOTS
 from kitlib.running.cuda.tensors import TensorArgument
@@ -54,6 +55,7 @@ class RecordedBuffer(Struct):
     """Of the bitmap of its written bytes; None if all are."""
     is_descriptor: bool = False
     """Whether it is what a texture object or a surface object names."""
+    filled_bytes: Size = 0
 
 
 class RecordedCode(Struct):
@@ -89,6 +91,14 @@ class Recording(Struct):
     card: Gpu | None
     registers: Count | None
     tensors: list[TensorArgument] = []
+    host_ranges: list[HostRange] = []
+    """Those of the host's that the launch strayed into."""
+    runtime_call: str | None = None
+
+    def host_range(self, address: int) -> HostRange | None:
+        """A variable's lies inside a wider one."""
+        holders = [each for each in self.host_ranges if each.start <= address < each.stop]
+        return min(holders, key=lambda each: each.stop - each.start, default=None)
 
 
 def encode(recording: Recording) -> bytes:

@@ -121,6 +121,8 @@ def _replay_one(launch_id: int, data: bytes, context: Context, engine: _Engine, 
             shared_limit=recording.shared_limit,
             is_cooperative=None if mended else recording.is_cooperative,
             tensors=recording.tensors,
+            host_range=recording.host_range,
+            runtime_call=recording.runtime_call,
         )
 
 

@@ -46,6 +46,7 @@ def restore_buffers(memory: Memory, recorded: list[RecordedBuffer]) -> list[Buff
         buffer.name = each.name
         buffer.allocated_by = each.allocated_by
         buffer.freed_by = each.freed_by
+        buffer.filled_bytes = each.filled_bytes
         _fill(buffer.data, each.content)
         if each.written and buffer.written is not None:
             _fill(buffer.written, each.written)

@@ -51,10 +51,7 @@ def _report_out_of_memory(process: Process, size: int) -> None:
     if not context.log.devices:
         context.log.devices.append(limits.gpu_row(gpu))
     free_bytes = context.capacity.free_bytes(context.gpu)
-    finding = limits.out_of_memory(recordable(size), free_bytes, gpu, ())
-    if size != recordable(size):
-        finding.message = f"Out of memory: the size asked for is negative, {size - 2**64:,}"
-    process.report(finding.kind, finding.message, columns=finding.columns | {"api": process.call_name})
+    context.report(limits.out_of_memory(size, free_bytes, gpu, process.stack(), process.call_name))
     context.log.add(Exhausted(recordable(size), free_bytes, process.stack()))
 
 

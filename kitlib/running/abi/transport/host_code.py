@@ -100,9 +100,9 @@ class HostCode:
         """It may be out of date, which does no harm for code and constants."""
         return _find(self._mappings, address) or _find(self.refresh(), address)
 
-    def was_mapped(self, address: int) -> bool:
+    def was_mapped(self, address: int) -> Mapping | None:
         """At the last `refresh`."""
-        return _find(self._mappings, address) is not None
+        return _find(self._mappings, address)
 
     def files(self, return_addresses: tuple[int, ...]) -> list[str]:
         """The executable or library of each frame outside the stand-in."""

@@ -16,8 +16,6 @@ class Allocations:
         self.excused: set[Buffer] = set()
         """Those whose leak would only repeat another finding, such as that of a wrong free."""
         self.has_freed = False
-        self.filled_bytes: dict[Buffer, int] = {}
-        """How far into each the host's copies and memsets have reached."""
 
     def __contains__(self, buffer: Buffer) -> bool:
         return buffer in self.flags
@@ -25,13 +23,8 @@ class Allocations:
     def add(self, buffer: Buffer, flags: int = 0) -> None:
         self.flags[buffer] = flags
 
-    def note_fill(self, buffer: Buffer, stop: int) -> None:
-        if stop > self.filled_bytes.get(buffer, 0):
-            self.filled_bytes[buffer] = stop
-
     def remove(self, buffer: Buffer) -> None:
         self.flags.pop(buffer, None)
-        self.filled_bytes.pop(buffer, None)
         self.has_freed = True
 
     def leaks(self, has_succeeded: bool) -> Iterator[Finding]:
@@ -45,4 +38,4 @@ class Allocations:
             message = f"Never freed: {plural(len(buffers), 'allocation')} of {format_bytes(size)}"
             access = Access(None, size, "global", Target.of(buffers[0]), 0)
             trace = Trace.on_host(stack)
-            yield Finding("leak", message, trace, severity=severity, occurrences=len(buffers), access=access)
+            yield Finding("leak", message, trace=trace, severity=severity, occurrences=len(buffers), access=access)

@@ -90,6 +90,8 @@ class Buffer:
     freed: bool = False
     allocated_by: Stack = ()
     freed_by: Stack = ()
+    filled_bytes: int = 0
+    """How far into it the host's copies and memsets have reached."""
     is_on_host: bool = field(init=False)
     """Whether host code can touch it."""
     heap_bytes: int = field(init=False)

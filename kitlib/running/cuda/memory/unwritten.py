@@ -5,14 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.findings.facts import Access, Finding, Target
+from kitlib.running.findings.facts import Access, Target, UnwrittenCopy
 from kitlib.running.places import Stack, Trace
-from kitlib.units import plural
 
 
 def check_copy(
     buffer: Buffer, start: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype, stack: Stack
-) -> Finding | None:
+) -> UnwrittenCopy | None:
     """Of an array at the offset `start`. Gaps between its elements, and a record's padding, do not count."""
     if buffer.written is None or not all(shape):
         return None
@@ -25,16 +24,9 @@ def check_copy(
     if not (count := int(np.count_nonzero(unwritten))):
         return None
     offset = start + int(np.dot(np.unravel_index(unwritten.argmax(), shape), strides))
-    amount = plural(count, "byte" if dtype.itemsize == 1 else "element")
-    return Finding(
-        "uninitialized_read",
-        f"A copy to the host reads {amount} of {buffer.description} that nothing has written, "
-        f"the first at offset {offset:,}",
-        Trace.on_host(stack),
-        tool="initcheck",
-        access=Access("read", count * dtype.itemsize, "global", Target.of(buffer), offset),
-        columns={"api": "cuMemcpyDtoH"},
-    )
+    access = Access("read", count * dtype.itemsize, "global", Target.of(buffer), offset)
+    trace = Trace.on_host(stack)
+    return UnwrittenCopy(count=count, element_bytes=dtype.itemsize, api="cuMemcpyDtoH", access=access, trace=trace)
 
 
 def _field_bytes(dtype: np.dtype) -> list[int]:

@@ -1,48 +1,34 @@
 """Findings for operations that nothing orders and that touch the same bytes."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from kitlib.analysis.ownership import is_own_code
-from kitlib.case.reasons import Reason
-from kitlib.case.schema import HOST_STREAM
 from kitlib.running.cuda.streams.footprints import Footprint, Overlap
 from kitlib.running.cuda.streams.order import Operation, Order
-from kitlib.running.findings.facts import Access, Finding, Hazard, Side, Target
+from kitlib.running.findings.facts import Access, Hazard, Side, StreamRace, Target
 from kitlib.running.places import Trace, own_place
 
 
 class StreamRaces:
-    """Makes one finding for each buffer and pair of lines, and under it a hazard for each pair of streams."""
-
     def __init__(self) -> None:
         self.order = Order()
-        self._findings: dict[Any, Finding] = {}
 
-    def check(self, later: Operation, unordered: list[Operation]) -> Iterator[Finding]:
-        """Gives the findings that are new, and counts the others again."""
+    def check(self, later: Operation, unordered: list[Operation]) -> Iterator[StreamRace]:
         for earlier in unordered:
             for conflict in _conflicts(earlier.footprints, later.footprints):
-                yield from self._add(earlier, later, *conflict)
+                yield self._race(earlier, later, *conflict)
 
-    def _add(
+    def _race(
         self, earlier: Operation, later: Operation, one: Footprint, other: Footprint, overlap: Overlap
-    ) -> Iterator[Finding]:
+    ) -> StreamRace:
         first = _side(self.order, earlier, one, overlap.offset)
         second = _side(self.order, later, other, overlap.offset)
         target = Target.of(one.buffer, later.launch or earlier.launch)
         where = Access(other.access, overlap.size, "global", target, overlap.offset)
-        key = one.buffer.allocated_by or one.buffer, frozenset([first.place, second.place])
-        if key not in self._findings:
-            self._findings[key] = _finding(later, first, second, where)
-            yield self._findings[key]
-        finding = self._findings[key]
-        finding.occurrences += 1
-        for hazard in finding.hazards:
-            if (hazard.first.stream, hazard.second.stream) == (first.stream, second.stream):
-                hazard.occurrences += 1
-                return
-        finding.hazards.append(Hazard.in_order(first, second, where, 1))
+        device = (second.place,) if later.launch and second.place else ()
+        trace = Trace(second.place, device, later.stack)
+        hazard = Hazard.in_order(first, second, where)
+        return StreamRace(hazards=(hazard,), access=where, trace=trace, block=second.block)
 
 
 def _conflicts(earlier: list[Footprint], later: list[Footprint]) -> Iterator[tuple[Footprint, Footprint, Overlap]]:
@@ -63,23 +49,3 @@ def _side(order: Order, operation: Operation, footprint: Footprint, offset: int)
         place = own_place(operation.stack) or place
     stream = order.name_of(operation.stream)
     return Side(footprint.access, place, block=block, stream=stream, operation=operation.name, launch=operation.launch)
-
-
-def _finding(later: Operation, first: Side, second: Side, where: Access) -> Finding:
-    def told(side: Side) -> str:
-        stream = "" if side.stream == HOST_STREAM else f" in {side.stream}"
-        line = f" on line {side.place.line}" if side.place else ""
-        return f"the {side.access} by {side.operation}{line}{stream}"
-
-    name = where.target and where.target.name
-    device = (second.place,) if later.launch and second.place else ()
-    return Finding(
-        "race",
-        f"Race on {name}: nothing orders {told(first)} and {told(second)}",
-        Trace(second.place, device, later.stack),
-        tool="racecheck",
-        reason=Reason.UNORDERED_STREAMS,
-        occurrences=0,
-        block=second.block,
-        access=where,
-    )

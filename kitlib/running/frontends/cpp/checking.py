@@ -113,7 +113,7 @@ def _conclude(process: Process, *, is_commands: bool, was_stopped: bool) -> None
 
 
 def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:
-    return Finding("tool_error", message, Trace.on_host(stack), tool="app", reason=reason)
+    return Finding("tool_error", message, trace=Trace.on_host(stack), tool="app", reason=reason)
 
 
 def _case_of(logs: list[Log], tables: LineTables) -> Case:

@@ -76,7 +76,7 @@ def _check_not_freed(end: CopyEnd, size: int, access: str, function: str) -> Non
     where = Access(access, size, "global", Target.of(buffer), end - buffer.address)
     trace = Trace.on_host(context.host_stack())
     columns = {"api": function, "error_name": "CUDA_ERROR_INVALID_VALUE", "error_code": 1}
-    context.report(Finding("api_error", message, trace, reason=Reason.FREED, access=where, columns=columns))
+    context.report(Finding("api_error", message, trace=trace, reason=Reason.FREED, access=where, columns=columns))
     raise error("CUDA_ERROR_INVALID_VALUE", function)
 
 

@@ -24,7 +24,7 @@ from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.run_log import Launched
-from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.facts import Finding, RaisedException
 from kitlib.running.frontends.numba import recipes, recompiling
 from kitlib.running.frontends.numba.kernels import from_numba
 from kitlib.running.places import Trace
@@ -80,13 +80,14 @@ def launch(compiled: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 
         shared=sharedmem,
         stream=context.stream_of(stream),
         shared_limit=limits.DEFAULT_SHARED_BYTES,
+        raises=context.raises and compiled.debug,
     )
     if not noted:
         context.report(_unchecked_note(launched), launched.launch)
     if compiled.debug:
         # Numba waits for the launch, to read what it raised.
         context.synchronize(context.stream_of(stream))
-        if context.raises and launched.result.exception_code:
+        if context.raises and launched.result.raised:
             _raise_exception(launched, compiled)
     for finish in afterwards:
         finish()
@@ -127,7 +128,7 @@ def _unchecked_note(launched: Launched) -> Finding:
         "kitlib, and now compiles to other code, as when a global has changed. Define it again to check them."
     )
     trace = Trace.on_host(launched.launch.stack)
-    return Finding("other", message, trace, severity="info", reason=Reason.INDICES_UNCHECKED)
+    return Finding("other", message, trace=trace, severity="info", reason=Reason.INDICES_UNCHECKED)
 
 
 def _kernel_of(compiled: Any, function: Any) -> Kernel:
@@ -144,9 +145,8 @@ def _kernel_of(compiled: Any, function: Any) -> Kernel:
 def _raise_exception(launched: Launched, compiled: Any) -> None:
     """As Numba would, in place of the finding."""
     finding = launched.result.raised
-    assert finding and finding.thread and finding.block
-    launched.result.findings.remove(finding)
-    error, details, raised_at = compiled.call_helper.get_exception(launched.result.exception_code)
+    assert isinstance(finding, RaisedException) and finding.thread and finding.block
+    error, details, raised_at = compiled.call_helper.get_exception(finding.code)
     place = "In function {!r}, file {}, line {}, ".format(*raised_at) if raised_at else ""
     who = f"{place}tid={list(finding.thread[::-1])} ctaid={list(finding.block[::-1])}"
     raise error(": ".join([who, *map(str, (details or ())[:1])]))

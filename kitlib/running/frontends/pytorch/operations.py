@@ -1,6 +1,5 @@
 """PyTorch's own operations: where their results lie, and what they read and write."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -15,12 +14,12 @@ from kitlib.case.reasons import Reason
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.memory.buffers import reserve
 from kitlib.running.cuda.tensors import Layout
-from kitlib.running.findings.facts import Access, Finding, Target
+from kitlib.running.findings.facts import Access, Target, UnwrittenCopy
 from kitlib.running.frontends.pytorch import storages
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
 from kitlib.running.frontends.pytorch.written import mark_written, written_elements
 from kitlib.running.places import Trace
-from kitlib.units import MIB, plural
+from kitlib.units import MIB
 
 _WANTED: ContextVar[torch.device | None] = ContextVar("wanted", default=None)
 """Where the results belong of the function that Python code has called. In a backward pass there is none."""
@@ -226,20 +225,14 @@ def _reads_everything(operation: Any, name: str) -> bool:
 
 
 def check_written(context: Context, tensor: torch.Tensor, reader: str) -> None:
-    """Reports the elements that nothing has written, once for each buffer and line."""
+    """Reports the elements that nothing has written."""
     flags = written_elements(context, tensor)
     if flags is None:
         return
     buffer = storages.buffer_of(context, tensor)
     trace = Trace.on_host(context.host_stack())
-    if not context.log.is_news((buffer, trace.place)):
-        return
     count = flags.size - int(np.count_nonzero(flags))
     indices = [int(index) for index in np.unravel_index(flags.argmin(), flags.shape)]
     layout = Layout.of(tensor)
-    message = f"{reader} reads {plural(count, 'element')} of {buffer.description} that nothing has written"
-    if math.prod(layout.shape) > 1:
-        message += f", the first at {indices} of the shape {layout.shape}"
     access = Access("read", count * layout.element_bytes, "global", Target.of(buffer), layout.offset_of(indices))
-    columns = layout.columns(indices)
-    context.report(Finding("uninitialized_read", message, trace, "initcheck", access=access, columns=columns))
+    context.report(UnwrittenCopy(count=count, operation=reader, layout=layout, access=access, trace=trace))

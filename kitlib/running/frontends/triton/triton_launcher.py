@@ -173,4 +173,12 @@ def _on_host(context: Context, name: str) -> Finding:
     """The launch goes ahead, so that the kernel is checked too."""
     message = f"{name} is a CPU tensor, which Triton refuses on a card"
     trace = Trace.on_host(context.host_stack())
-    return Finding("other", message, trace, "app", "warning", Reason.HOST_TENSOR, columns={"subject": name})
+    return Finding(
+        "other",
+        message,
+        trace=trace,
+        tool="app",
+        severity="warning",
+        reason=Reason.HOST_TENSOR,
+        columns={"subject": name},
+    )
