@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test test-slow test-floors lint
+.PHONY: lab test test-slow test-floors test-install lint
 
 lab: .venv/installed
 	$(BIN)/python -m kitlib.lab $(LAB_FLAGS)
@@ -21,6 +21,13 @@ FLOOR_TESTS := memcheck_overrun or ncu_raw or torch_fragmented or many_files or 
 test-floors: .venv-floors/installed
 	XDG_CACHE_HOME=$(CURDIR)/.venv-floors/cache .venv-floors/bin/pytest $(addprefix tests/,$(FLOOR_FILES)) \
 		-k '$(FLOOR_TESTS)'
+
+# Beside PyPI's CUDA build of this release.
+TORCH ?= 2.14.1
+
+test-install:
+	PYTHON=$(PYTHON) .ci/beside_pytorch.sh .venv-pytorch $(TORCH)
+	rm -r .venv-pytorch
 
 lint: .venv/installed
 	$(BIN)/ruff check

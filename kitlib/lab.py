@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import hashlib
 import itertools
 import json
 import os
@@ -50,32 +51,48 @@ def prepare(files: Sequence[str | os.PathLike[str]], folder: str | os.PathLike[s
         notebooks = folder / "notebooks"
         if not paths:
             return notebooks / "tour.ipynb"
-        return _earlier_notebook(paths, notebooks) or _new_notebook(paths, notebooks)
+        evidence = _fingerprint(paths, folder)
+        return _earlier_notebook(evidence, notebooks) or _new_notebook(paths, evidence, notebooks)
     except OSError as error:
         raise KitlibError(f"cannot write to {folder}: {error.strerror}") from error
 
 
-def _earlier_notebook(paths: list[Path], folder: Path) -> Path | None:
-    """The notebook that was made for these files, however it has been renamed or edited. Of several, the latest."""
+def _earlier_notebook(evidence: dict[str, str], folder: Path) -> Path | None:
+    """The notebook that was made for this evidence, however it has been renamed or edited. Of several, the latest."""
     for path in sorted(folder.glob("*.ipynb"), key=lambda path: path.stat().st_mtime, reverse=True):
         with contextlib.suppress(ValueError, LookupError, TypeError):
-            if json.loads(path.read_bytes())["metadata"]["kitlib"]["files"] == _listed(paths):
+            if json.loads(path.read_bytes())["metadata"]["kitlib"]["files"] == evidence:
                 return path
     return None
 
 
-def _listed(paths: list[Path]) -> list[str]:
-    return sorted({os.path.realpath(path) for path in paths})
+def _fingerprint(paths: list[Path], own_folder: Path) -> dict[str, str]:
+    """A digest of what each path holds, since the next crash's log often takes the name of the last."""
+    digests = {}
+    for path in paths:
+        matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+        files = [file for match in matches for file in (match, *match.glob("**/[!.]*")) if file.is_file()]
+        # The notebooks are no part of the evidence, though their folder may be inside its folder.
+        evidence = [file for file in files if file == path or not file.is_relative_to(own_folder / "notebooks")]
+        digests[os.path.realpath(path)] = hashlib.sha256(b"".join(sorted(map(_digest, evidence)))).hexdigest()
+    return digests
 
 
-def _new_notebook(paths: list[Path], folder: Path) -> Path:
+def _digest(file: Path) -> bytes:
+    """Empty for a file that cannot be read, which the notebook will report."""
+    with contextlib.suppress(OSError), file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").digest()
+    return b""
+
+
+def _new_notebook(paths: list[Path], evidence: dict[str, str], folder: Path) -> Path:
     notebook = nbformat.read(_EXAMPLES / "notebooks" / "template.ipynb", as_version=4)
     for cell in notebook.cells:
         if cell.cell_type == "code":
             cell.update(outputs=[], execution_count=None)
         if "parameters" in cell.metadata.get("tags", []):
             cell.source = "files = [\n" + "".join(f"    {str(path)!r},\n" for path in paths) + "]"
-    notebook.metadata["kitlib"] = {"files": _listed(paths)}
+    notebook.metadata["kitlib"] = {"files": evidence}
     stem = re.sub(r"[^\w-]+", "_", paths[0].stem)[:60]
     names = (folder / f"case-{stem}{f'-{number}' if number > 1 else ''}.ipynb" for number in itertools.count(1))
     path = next(name for name in names if not name.exists())

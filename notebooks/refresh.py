@@ -16,6 +16,11 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 FINISHED_BAR = {"text/plain": ""}
 
 
+def is_passing(output: nbformat.NotebookNode) -> bool:
+    """A progress bar, or the notice of a redaction, which names a temporary file and may name this machine."""
+    return output.get("data") == FINISHED_BAR or "KitlibWarning: Redaction" in output.get("text", "")
+
+
 def execute(path: Path) -> nbformat.NotebookNode:
     """The notebook with fresh outputs. A widget needs a kernel, so only its line of text is kept."""
     notebook = nbformat.read(path, as_version=4)
@@ -27,7 +32,7 @@ def execute(path: Path) -> nbformat.NotebookNode:
         client.execute(cwd=Path(scratch, "notebooks"))
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [output for output in cell.outputs if output.get("data") != FINISHED_BAR]
+            cell.outputs = [output for output in cell.outputs if not is_passing(output)]
             for output in cell.outputs:
                 output.get("data", {}).pop(WIDGET, None)
     return notebook

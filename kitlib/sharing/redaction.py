@@ -59,7 +59,8 @@ class Redacted:
 
     case: Case
     notes: str = ""
-    removed: tuple[Identity, ...] = ()
+    removed: tuple[Identity, ...] | None = None
+    """None if the case was not redacted."""
     dropped_recordings: int = 0
 
     def tell_what_was_removed(self) -> None:
@@ -68,12 +69,16 @@ class Redacted:
             launches = plural(self.dropped_recordings, "launch")
             message = f"Redaction dropped the recorded code and data of {launches}, so the result cannot be replayed."
             warnings.warn(message, KitlibWarning, stacklevel=3)
-        if not self.removed:
+        if self.removed is None:
             return
         listed = [f"{name} ({placeholder.lower()})" for name, placeholder in self.removed[:_MOST_NAMES_TOLD]]
         if len(self.removed) > len(listed):
             listed.append(f"and {len(self.removed) - len(listed):,} more")
         message = f"Redaction removed these names: {', '.join(listed)}. Read the result for any others."
+        if not listed:
+            message = (
+                "Redaction removed no name of a user or a host. Read the result for any that it did not recognise."
+            )
         warnings.warn(message, KitlibWarning, stacklevel=3)
 
 
@@ -177,12 +182,14 @@ class _Redactor:
 
     def _without_home(self, found: re.Match[str]) -> str:
         owner, doubtful, below = home_of(found, self._identities.certain_users)
+        if not owner:
+            return found[0]
         self._note_removal(owner.rstrip("."))
         if doubtful:
             # Numbered, so that two files stay two files.
             next_name = f"DIR{len(self._doubtful_folders) + 1}"
             below = [self._doubtful_folders.setdefault(doubtful, next_name), *below]
-        return "/".join(["~", *below])
+        return "/".join([f"{found['scratch']}/USER" if found["scratch"] else "~", *below])
 
     def _without_prompt(self, found: re.Match[str]) -> str:
         self._note_removal(found["USER"])

@@ -60,6 +60,8 @@ def redact_text(text):
         ('"x\\nwren@larch:~$ a\\nwren\\n192.0.2.1"', '"x\\nUSER@HOST:~$ a\\nUSER\\nIP"'),
         ("jo@pc proj % ./a", "USER@HOST proj % ./a"),
         ("wren@larch:~$ ping LARCH.lab.example", "USER@HOST:~$ ping HOST"),
+        ("srun: error: gpu[08-10],pine: tasks 0-7\ngpu09 pine", "srun: error: HOST,HOST: tasks 0-7\nHOST HOST"),
+        ("/scratch/wren/a.py and /work/07123/lark/b.py", "/scratch/USER/a.py and /work/USER/b.py"),
         ("GPU-5d0c7e21-93ab-4f60-1c2e-77aa04b9e3d1", "GPU-UUID"),
     ],
 )
@@ -79,6 +81,9 @@ def test_personal_details_go(text, redacted):
         "python3: can't open\ngpu0: 3 GiB\nrank0: RuntimeError: x\nfloat32: ok\nstderr: ValueError: y",
         "[ProcessGroupNCCL.cpp:563] timeout\n[reduce.cu:1234] failed",
         "    scores = query@keys.T > 0\nmalloc@plt () at a.c:3",
+        "/scratch/datasets/a.bin /work/build/a.o /scratch/tmp src/work/queue.cu",
+        "2024-03-11T14:02:17+00:00 WARN trainer: slow\n2024-03-11T14:02:17Z loading model: done",
+        "[rank3]:12345 steps, and master_addr is unset",
         "https://docs.pytorch.org/docs/stable/notes/cuda.html",
     ],
 )
@@ -126,6 +131,27 @@ def test_notes_lose_the_names_that_the_logs_give_away():
         '{"MESSAGE": "x", "_HOSTNAME": "box17"}',
         "box17: RuntimeError: CUDA error: misaligned address",
         "smithy: RuntimeError: CUDA error: misaligned address",
+        "srun: error: box[16-18]: tasks 0-7: Exited with exit code 1\nlost box17",
+        "SLURM_JOB_NODELIST=pine,box[03,17]\nlost box17",
+        "UserId=osmith(1234) BatchHost=box17",
+        "Mar  1 14:02:17 box17 python3: Killed",
+        "2024-03-11T14:02:17.123456+01:00 box17 train.sh: Killed",
+        "[W socket.cpp:697] [c10d] The client socket has failed to connect to [box17.corp]:29500 (errno: 97).",
+        "The client socket has timed out after 600s while trying to connect to (box17, 29500).",
+        "recvValue failed on SocketImpl(fd=3, addr=[::ffff:box17]:41234, remote=[smithy]:29500)",
+        "The node 'box17_4112_0' has failed to send a keep-alive heartbeat",
+        "torchrun --rdzv_endpoint=box17:29400 train.py\n  master_addr : smithy",
+        "kernel driver does not appear to be running on this host (box17): /proc/driver/nvidia/version does not exist",
+        "retrieving CUDA diagnostic information for host: box17",
+        "wandb: Currently logged in as: osmith. Use `wandb login --relogin` to force relogin",
+        "[box17:~/run] osmith% ls",
+        "at /scratch/osmith/a.cu:3",
+        "at /scratch/project_2001/osmith/a.cu:3",
+        "at /lustre/fs1/scratch/osmith/a.cu:3",
+        "at /pscratch/sd/o/osmith/a.cu:3",
+        "at /global/u2/o/osmith/a.cu:3",
+        "at /afs/example.org/user/o/osmith/a.cu:3",
+        "c:\\users\\ola smith\\a.cu(3)",
         "/home/osmith/a.py and then OSmith",
     ],
 )
@@ -159,6 +185,11 @@ def test_the_user_is_told_which_names_were_removed(write, tmp_path):
         write(case, tmp_path / "a.md", redact=True)
     assert told[0].filename == __file__
     assert "wren" not in (tmp_path / "a.md").read_text(errors="replace")
+
+
+def test_the_user_is_told_if_no_name_was_found(tmp_path):
+    with pytest.warns(kitlib.KitlibWarning, match="removed no name"):
+        kitlib.save(kitlib.loads(ERROR), tmp_path / "a.kitcase", redact=True)
 
 
 @pytest.mark.parametrize(

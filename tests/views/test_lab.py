@@ -48,6 +48,17 @@ def test_the_same_files_open_the_user_s_work_again_and_others_do_not(tmp_path):
     assert lab.prepare(logs[:1], tmp_path) == renamed
 
 
+@pytest.mark.parametrize("named", ["crash.log", "*.log", "."])
+def test_a_new_log_under_the_old_name_gets_a_new_notebook(named, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("crash.log").write_text("Monday")
+    first = lab.prepare([named], "work")
+    Path("crash.log").write_text("Tuesday")
+    assert lab.prepare([named], "work") != first
+    Path("crash.log").write_text("Monday")
+    assert lab.prepare([named], "work") == first
+
+
 def test_make_lab_works_on_a_copy_whose_edits_reach_no_later_case(tmp_path, monkeypatch):
     assert "python -m kitlib.lab" in (ROOT / "Makefile").read_text()
     served = []
@@ -80,13 +91,17 @@ def test_the_template_shares_each_crash_under_its_own_name_with_its_repro(tmp_pa
     for log in ("memcheck_wrapped.log", "racecheck_hazards.log"):
         *before, share = nbformat.read(lab.prepare([ROOT / "data" / log], tmp_path), 4).cells
         cells += [*before, new_code_cell(kernel), new_code_cell(launch), share]
+    (load,) = [cell for cell in before if "kitlib.load(" in cell.source]
+    # The load cell is run again, and then the repro is lost as it would be by a restart.
+    cells += map(new_code_cell, [load.source, share.source, "assert has_repro\ndel run", load.source, share.source])
     for number, cell in enumerate(cells):
         cell.id = f"cell-{number}"
 
     NotebookClient(new_notebook(cells=cells), timeout=600).execute(cwd=tmp_path)
 
-    assert len(list(tmp_path.glob("crash-*.html"))) == 2
-    assert [kitlib.load(path).sources.origin.tolist() for path in tmp_path.glob("*.kitcase")] == [["file", "cpu"]] * 2
+    assert len(list(tmp_path.glob("crash-*-repro.html"))) == 2
+    origins = sorted(kitlib.load(path).sources.origin.tolist() for path in tmp_path.glob("*.kitcase"))
+    assert origins == [["file"], ["file", "cpu"], ["file", "cpu"]]
 
 
 def test_a_missing_file_is_named_before_anything_is_copied(tmp_path):
