@@ -17,13 +17,18 @@ class Lab:
         page.goto(f"{server['url']}doc/tree/notebooks/tour.ipynb?token={server['token']}")
         expect(page.locator("#jp-main-statusbar")).to_contain_text("| Idle")
 
-    def run(self, code, raises=False):
-        """Run `code` in a new cell at the end of the notebook, wait for it, and give its output area."""
+    def start(self, code):
+        """Run `code` in a new cell at the end of the notebook, and give the cell."""
         cells = self.page.locator(".jp-CodeCell")
         cell = cells.nth(cells.count())
         self.page.locator(".jp-Notebook-footer").click()
         cell.locator(".cm-content").fill(code)
         self.page.keyboard.press("Control+Enter")
+        return cell
+
+    def run(self, code, raises=False):
+        """Run `code` in a new cell, wait for it, and give its output area."""
+        cell = self.start(code)
         expect(cell.locator(".jp-InputPrompt")).to_have_text(re.compile(r"\[\d+\]"))
         # JupyterLab shows an exception as it shows standard error.
         errors = cell.locator(

@@ -182,3 +182,32 @@ def test_the_html_report_draws_offline_and_keeps_names_as_text(context, tmp_path
     expect(page.locator("#vg-tooltip-element")).to_contain_text("64")
     page.emulate_media(color_scheme="dark")
     assert brightness(page.locator("figure svg.marks").first) < 30
+
+
+SPINS = "__global__ void spin(volatile int* flag) {\nflag[1] = 0;\nwhile (*flag == 0) clock();\n}"
+PROGRAM = f"{SPINS}\nint main() {{ int* p; cudaMalloc(&p, 4); cudaMemset(p, 0, 4); spin<<<1, 1>>>(p); }}"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "%%sanitize --max-steps 1e15\nkitlib.run(spin, 1, 1, np.zeros(1, np.int32))",
+        f"%%cuda_program --max-steps 1e15\n{PROGRAM}",
+    ],
+    ids=["sanitize", "cuda_program"],
+)
+def test_stop_keeps_the_findings_and_stops_the_queued_cells(lab, cell):
+    pytest.importorskip("numba_cuda")
+    lab.run("%load_ext kitlib\nimport kitlib, kitlib.progress, numpy as np\nkitlib.progress._QUIET_SECONDS = 0.5")
+    lab.run(f"%%cuda_kernel\n{SPINS}")
+    output = lab.start(cell).locator(".jp-OutputArea")
+    expect(output).to_contain_text("0/1")
+    lab.start("queued = True")
+    lab.page.locator("[data-command='notebook:interrupt-kernel']").first.click()
+    expect(output.locator(".kitlib-verdict")).to_contain_text("invalid access")
+    expect(output.locator(".kitlib-verdict")).to_contain_text("1 thread running on line 4")
+    error = output.locator("[data-mime-type$='jupyter.stderr'], [data-mime-type$='jupyter.error']")
+    expect(error).to_contain_text("KeyboardInterrupt")
+    assert len(error.inner_text().splitlines()) < 20
+    expect(lab.run("'queued' in globals()")).to_contain_text("False")
