@@ -1,5 +1,6 @@
 import io
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -144,3 +145,44 @@ def test_run_checks_a_script(argument, code, tmp_path):
 def test_run_says_first_that_its_case_would_be_lost(arguments, words, capsys):
     main(["run", *arguments])
     assert words in capsys.readouterr().err.splitlines()[0]
+
+
+def test_save_with_its_name_forgotten_spares_the_script(tmp_path, capsys):
+    (tmp_path / "train.py").write_text("print(1)")
+    assert main(["run", "--save", str(tmp_path / "train.py"), "config.py"]) == 2
+    assert "no case file" in capsys.readouterr().err
+    assert (tmp_path / "train.py").read_text() == "print(1)"
+
+
+def test_a_report_is_not_written_over_its_input(tmp_path):
+    issue = tmp_path / "issue.md"
+    issue.write_text("CUDA error: misaligned address")
+    assert main(["report", str(tmp_path), "-o", str(issue)]) == 2
+    assert issue.read_text() == "CUDA error: misaligned address"
+
+
+@pytest.mark.parametrize("name", ["report.html", "report.md"])
+def test_kitlibs_own_report_is_no_evidence(name, tmp_path, capsys):
+    assert main(["show", str(kitlib.report(OVERRUN, tmp_path / name))]) == 2
+    assert "Load the .kitcase" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+def test_a_run_that_is_told_to_end_gives_its_verdict_and_its_case(name, tmp_path):
+    pytest.importorskip("numba_cuda")
+    (tmp_path / "slow.py").write_text(
+        "import time, kitlib\n"
+        "kitlib.run(kitlib.Kernel.from_cuda('__global__ void k(int* p) { *p = 1; }'), 1, 1, None)\n"
+        "print('ready', flush=True)\ntime.sleep(600)"
+    )
+    number = getattr(signal, name)
+    command = [Path(sys.executable).with_name("kitlib"), "run", "--save", "run.kitcase", "slow.py"]
+    as_in_a_shell = {"preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, **as_in_a_shell) as process:
+        assert process.stdout.readline() == "ready\n"
+        for _ in range(2):
+            process.send_signal(number)
+        assert "invalid access" in process.stdout.read()
+    assert process.returncode == 1
+    assert set(kitlib.load(tmp_path / "run.kitcase").findings["kind"]) == {"invalid_access", "tool_error"}

@@ -13,10 +13,12 @@ from kitlib.case.reasons import Reason
 from kitlib.readers.case_like import CaseLike, as_case
 
 _DESCRIPTION = ["kind", "kernel", "file", "line", "message"]
-_DETAILS = ["error_name", "xid", "tool", "space", "reason"]
+_DETAILS = ["error_name", "xid", "tool", "space", "reason", "source_id", "launch_id"]
 _FATAL = ["invalid_access", "misaligned_access", "device_assert", "hardware_exception"]
 _NOTES_ON_THE_RUN = [Reason.RAN_ON_HOST, Reason.REMOVED_FEATURE]
 """These say how kitlib ran the code, and no change to the code mends them."""
+_NOT_REPLAYED = [Reason.UNORDERED_STREAMS, Reason.WRONG_ELEMENT_TYPE]
+"""Findings about a launch that come of the host code around it."""
 _PAIRINGS = [["function", "base_name", "line"], ["function"], ["base_name", "line"]]
 """What two problems of one kind may have in common, best first. Editing a file moves its lines."""
 
@@ -49,8 +51,8 @@ def compare(before: CaseLike, after: CaseLike) -> pd.DataFrame:
     partner = _pair(old, new)
     remaining = new.loc[partner].set_axis(partner.index)
     gone = old.drop(partner.index)
-    added = new.drop(partner.tolist())
-    outcomes = ["fixed" if _would_show(problem, later) else "not checked" for problem in records(gone)]
+    added = new.drop(partner.unique())
+    outcomes = ["fixed" if _would_show(problem, earlier.case, later) else "not checked" for problem in records(gone)]
     parts = [
         remaining.assign(
             outcome="remaining",
@@ -82,23 +84,37 @@ def _function(kernel: str) -> str:
     return identifier(short_name(kernel)).removesuffix("_")
 
 
-def _would_show(problem: RowValues, after: Analysis) -> bool:
+def _would_show(problem: RowValues, before: Case, after: Analysis) -> bool:
     """Whether `after` would have the problem if it were still there."""
     if not after.is_fully_checked:
         return False
     case = after.case
     runs = case.sources[case.sources["format"] == "run"]
+    source = before.sources[before.sources["source_id"] == problem.source_id]
+    is_from_a_run = bool(source["format"].eq("run").any())
+    if problem.kind == "xid":
+        return bool(case.findings["kind"].eq("xid").any())
+    if case.sources["replayed"].fillna(False).all() and not _is_replayed(problem, before, is_from_a_run):
+        return False
     if problem.kind == "out_of_memory":
         # The CPU engine has no limit of memory unless a card is named.
         return len(runs) < len(case.sources) or bool(len(case.devices))
     if problem.kernel is None and problem.tool not in SANITIZER_TOOLS:
-        return True
+        # A log's error that names no kernel may be of any code, or of the machine, so no run can clear it.
+        return is_from_a_run or len(runs) < len(case.sources)
     if problem.tool in SANITIZER_TOOLS and not _has_check_for(problem, case):
         return False
     if problem.kernel is None or problem.function in map(_function, case.launches["kernel"].dropna().unique()):
         return True
     # A log does not list its launches. It is taken to be of the same program, unless that died on the way.
     return len(runs) < len(case.sources) and not case.findings["kind"].isin(_FATAL).any()
+
+
+def _is_replayed(problem: RowValues, before: Case, is_from_a_run: bool) -> bool:
+    """A replay runs no host code, and only the launches that were recorded. A core dump counts as a recording."""
+    if problem.launch_id is None or problem.reason in _NOT_REPLAYED:
+        return False
+    return problem.launch_id in before.recordings if before.recordings else is_from_a_run
 
 
 def _has_check_for(problem: RowValues, case: Case) -> bool:
@@ -114,7 +130,17 @@ def _has_check_for(problem: RowValues, case: Case) -> bool:
 
 
 def _pair(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
-    """The id in `new` of each problem in `old` that has a counterpart."""
+    """The id in `new` of each problem in `old` that has a counterpart.
+
+    A log and its repro show one bug at two places, so the problems of each source get their own turn.
+    """
+    partner: dict[int, int] = {}
+    for _, problems in old[old["kind"].isin(new["kind"])].groupby("source_id", dropna=False):
+        partner |= _pair_one_to_one(problems, new)
+    return pd.Series(partner, dtype="int64").sort_index()
+
+
+def _pair_one_to_one(old: pd.DataFrame, new: pd.DataFrame) -> dict[int, int]:
     partner: dict[int, int] = {}
     for columns in _PAIRINGS:
         keys = ["kind", "error_name", "xid", *columns]
@@ -122,7 +148,7 @@ def _pair(old: pd.DataFrame, new: pd.DataFrame) -> pd.Series:
         left, right = (side[keys].assign(turn=side.groupby(keys, dropna=False).cumcount()) for side in sides)
         pairs = left.reset_index().merge(right.reset_index(), on=[*keys, "turn"])
         partner |= zip(pairs["problem_id_x"], pairs["problem_id_y"], strict=True)
-    return pd.Series(partner, dtype="int64").sort_index()
+    return partner
 
 
 def _reproduced(before: pd.DataFrame, after: pd.DataFrame, partner: pd.Series) -> pd.Series:

@@ -116,6 +116,7 @@ FRAMES: dict[str, FrameSpec] = {
         architectures=_text("What the program was built for, such as `sm_80 sm_90`, if an error turns on that"),
         ending=_text("The last exception, signal or failed exit in the text, if no finding stands for it"),
         allocator=_text("A snapshot's allocator settings, written as for `PYTORCH_CUDA_ALLOC_CONF`"),
+        replayed=Column(pd.BooleanDtype(), "Whether a run is a replay, which has no host code; NA for a file"),
     ),
     "findings": _frame(
         "reported problem, in order",

@@ -21,6 +21,8 @@ from kitlib.readers.paste import containers
 _COMPRESSION_SUFFIX = re.compile(r"\.(?:gz|xz|bz2)$")
 # A log that was truncated while it was open starts with NULs. So does UTF-16, but it has more in its first letters.
 _LEADING_NULS = re.compile(rb"\0{4,}|\0+(?=[^\0]{4})")
+# As kitlib writes its page and its summary, and as a browser saves the page.
+_OWN_REPORT = re.compile(r"(?is)\s*(?:<!doctype html>.{0,2000}?<title>kitlib: |<!-- A report by kitlib)")
 _BINARY = "it is a binary file of no format that kitlib reads"
 
 
@@ -98,6 +100,8 @@ def _read_text(text: str, name: str, collector: Collector) -> str:
     looks_binary = "\0" in start[:1024] and "\ufffd" in start[:1024]
     if looks_binary and start.count("\ufffd") > len(start) // 4:
         raise ReadError(_BINARY)
+    if _OWN_REPORT.match(start):
+        raise ReadError("it is a report that kitlib wrote, and no evidence. Load the .kitcase or the original logs")
     path = PurePath(_COMPRESSION_SUFFIX.sub("", name))
     if not looks_binary and source_code.is_source(text, path):
         source_code.read(text, str(path), collector)

@@ -45,8 +45,25 @@ def test_fixed_remaining_and_new_are_told_apart():
         (RACE, case_of(checks="racecheck"), case_of()),
         (RACE | {"space": "global"}, run_of("fill"), run_of("fill", origin="gpu", checks="memcheck racecheck")),
         (NO_MEMORY, run_of("fill", devices=["Tesla T4"]), run_of("fill")),
+        ({"kind": "api_error", "tool": "app"}, case_of(), run_of("fill")),
+        ({"kind": "xid", "xid": 79}, case_of({"kind": "xid", "xid": 13}), case_of()),
+        ({"kind": "leak", "tool": "memcheck"}, run_of("fill"), run_of("fill", replayed=True)),
+        (RACE, run_of("fill"), run_of("fill", replayed=True)),
     ],
-    ids=["cut", "no checker", "other tool", "died first", "other kernel", "no racecheck", "global race", "no card"],
+    ids=[
+        "cut",
+        "no checker",
+        "other tool",
+        "died first",
+        "other kernel",
+        "no racecheck",
+        "global race",
+        "no card",
+        "no kernel",
+        "no kernel log",
+        "no host code",
+        "not recorded",
+    ],
 )
 def test_nothing_is_called_fixed_that_did_not_run(problem, shows_it_fixed, could_not_show_it):
     assert kitlib.compare(case_of(problem), shows_it_fixed)["outcome"][0] == "fixed"

@@ -68,9 +68,59 @@ def test_a_mended_kernel_gets_the_same_arguments(sent, last, outcomes):
     assert kitlib.compare(sent, kitlib.replay(sent, walker(last)))["outcome"].tolist() == outcomes
 
 
-def test_a_mended_kernel_must_take_the_same_arguments(sent):
-    with pytest.raises(kitlib.KitlibError, match="takes 4 bytes of parameters, and 16"):
-        kitlib.replay(sent, kitlib.Kernel.from_cuda("__global__ void walk(int n) {}"))
+COUNTED = "__global__ void fill(%s) { if (threadIdx.x < n + first) out[threadIdx.x] = 1; }"
+
+
+@pytest.fixture(scope="module")
+def counted():
+    kernel = kitlib.Kernel.from_cuda(COUNTED % "int first, int n, int* out")
+    return kitlib.run(kernel, 1, 512, -1, 302, np.zeros(300, np.int32), record=True)
+
+
+@pytest.mark.parametrize(
+    "numbers", ["int first, float n", "int first, size_t n", "double first, short n", "long first, unsigned n"]
+)
+def test_a_fixed_kernel_gets_the_same_numbers_in_its_own_types(counted, numbers):
+    again = kitlib.replay(counted, kitlib.Kernel.from_cuda(COUNTED % f"{numbers}, int* out"))
+    assert again.findings["thread_x"].tolist() == [300]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "words"),
+    [
+        ("int first, char n, int* out", "char n cannot take the recorded int 302"),
+        ("int first, int n, double* out", r"double\* out cannot take the recorded int\*"),
+        ("int n, int first, int* out", "first, n, out in that order"),
+        ("int first, int n, int* out, int more", "has 3 arguments, and the fixed kernel takes 4"),
+    ],
+)
+def test_a_fixed_kernel_that_would_get_other_values_is_refused(counted, parameters, words):
+    with pytest.raises(kitlib.KitlibError, match=words):
+        kitlib.replay(counted, kitlib.Kernel.from_cuda(COUNTED % parameters))
+
+
+def test_a_replay_with_nothing_fixed_fixes_nothing_of_a_log(counted):
+    log = kitlib.loads(
+        "NVRM: Xid (PCI:0000:03:00): 79, GPU has fallen off the bus.\nRuntimeError: CUDA error: unknown error\n"
+        "========= Invalid __global__ write of size 4 bytes\n=========     at fill(int, int, int *)+0x70 in a.cu:9\n"
+    )
+    table = kitlib.compare(log + counted, kitlib.replay(counted))
+    assert table.groupby("outcome").size().to_dict() == {"remaining": 2, "not checked": 2}
+
+
+def test_a_replay_is_not_saved_over_its_recording(counted, tmp_path, capsys):
+    path = kitlib.save(counted, tmp_path / "sent.kitcase")
+    assert cli.main(["replay", str(path), "--save", f"{tmp_path}/./sent.kitcase"]) == 2
+    assert "would be lost" in capsys.readouterr().err
+    assert kitlib.load(path).recordings
+
+
+@pytest.mark.parametrize("field", ["chosen_blocks", "stack"])
+def test_a_small_recording_with_a_long_list_is_refused(counted, field):
+    fields = msgspec.msgpack.decode(zlib.decompress(bytes(counted.recordings[0]))) | {field: "@@"}
+    zeros = b"\xdd" + (2 * 10**7).to_bytes(4, "big") + bytes(2 * 10**7)
+    with pytest.raises(kitlib.ReadError, match="lists are longer"):
+        recording.decode(zlib.compress(msgspec.msgpack.encode(fields).replace(b"\xa2@@", zeros)))
 
 
 def test_a_numba_kernel_replays_and_is_mended_in_numba():
@@ -110,6 +160,7 @@ def test_a_launch_past_a_limit_is_named(limit, monkeypatch):
         kitlib.replay(case)
 
 
+@pytest.mark.filterwarnings("ignore:Redaction removed")
 def test_redaction_drops_the_recordings_and_says_so(sent, tmp_path):
     with pytest.warns(kitlib.KitlibWarning, match="dropped the recorded code and data of 1 launch"):
         path = kitlib.save(sent, tmp_path / "sent.kitcase", redact=True)

@@ -62,6 +62,7 @@ class Log:
     """The log of the block around a single launch, which gets every entry too."""
     name: str | None = None
     """What was run, if that is more than its kernels."""
+    is_replay: bool = False
     entries: list[Entry] = field(default_factory=list)
     is_complete: bool = True
     _told: set[object] = field(default_factory=set)

@@ -92,6 +92,7 @@ class _Rows:
             kernels[_KERNELS_NAMED:] = ["…"]
         name = self.log.name or ", ".join(kernels) or "the checked code"
         details = {"origin": self.log.origin, "checks": self.log.checks, "complete": self.is_complete}
+        details["replayed"] = self.log.is_replay
         self._add("sources", name=name, format="run", **details)
         for file, lines in sorted(self.files.listing.items()):
             for line, text in sorted(lines.items()):

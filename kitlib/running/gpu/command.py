@@ -34,7 +34,12 @@ def run_sanitized(words: list[str], tools: Sequence[str] | None, timeout: float 
     cards = workers.cards()
     if not (program := shutil.which(words[0])):
         raise KitlibError(f"{words[0]}: there is no such program")
-    runs = Case.concat(_run([program, *words[1:]], tool, timeout, input, tool == chosen[0]) for tool in chosen)
+    cases = []
+    for tool in chosen:
+        cases.append(_run([program, *words[1:]], tool, timeout, input, tool == chosen[0]))
+        if cases[-1].findings["reason"].eq(Reason.INTERRUPTED).any():
+            break
+    runs = Case.concat(cases)
     if runs.devices.empty:
         return replace(runs, devices=conform("devices", [{"source_id": 0, **card} for card in cards]))
     return runs
@@ -54,10 +59,13 @@ def _run(command: list[str], tool: str, timeout: float | None, input: str | None
                 stdout=file,
                 stderr=file,
             )
+        stop = None
         try:
             ending = group.process.wait(timeout)
         except subprocess.TimeoutExpired:
-            ending = None
+            stop = Reason.TIME_LIMIT, f"The program was stopped at the time limit of {timeout:g} s"
+        except KeyboardInterrupt:
+            stop = Reason.INTERRUPTED, "The program was interrupted"
         finally:
             group.kill()
         report = log.read_text(errors="replace")
@@ -66,9 +74,8 @@ def _run(command: list[str], tool: str, timeout: float | None, input: str | None
     # The banner stands in for the log of a tool that never began, which is then read as having no end.
     case = loads((report or "========= COMPUTE-SANITIZER\n") + printed, f"{Path(command[0]).name} under {tool}")
     case = replace(case, sources=conform("sources", case.sources.assign(origin="gpu", checks=tool)))
-    if ending is None:
-        message = f"The program was stopped at the time limit of {timeout:g} s"
-        return _with_failure(case, tool, Reason.TIME_LIMIT, message)
+    if stop:
+        return _with_failure(case, tool, *stop)
     # A program that dies before its first launch can still get "0 errors".
     if ending and status(case) == "clean":
         return _with_failure(case, tool, Reason.ENDED_EARLY, f"The program exited with status {ending}")

@@ -24,6 +24,8 @@ MAX_LAUNCH_BYTES = GIB
 """Of the pages that one launch can reach."""
 _MAX_UNPACKED_BYTES = MAX_LAUNCH_BYTES + 128 * MIB
 _FASTEST = 1
+_ALLOWED_STRUCTURE_BYTES = 16 * MIB
+_MAX_STRUCTURE_EXPANSION = 100
 
 Size = Annotated[int, Meta(ge=0, le=MAX_BUFFER_BYTES)]
 Address = Annotated[int, Meta(gt=0, lt=(SLOTS << SLOT_SHIFT) - HALF_SLOT)]
@@ -101,6 +103,21 @@ class Recording(Struct):
         return min(holders, key=lambda each: each.stop - each.start, default=None)
 
 
+class _Data(Struct):
+    data: msgspec.Raw
+
+
+class _Contents(Struct):
+    content: _Data
+    written: _Data | None
+
+
+class _Bulk(Struct):
+    """The pages of a recording, with all else skipped."""
+
+    buffers: Annotated[list[_Contents], Meta(max_length=SLOTS)]
+
+
 def encode(recording: Recording) -> bytes:
     return zlib.compress(msgspec.msgpack.encode(recording), _FASTEST)
 
@@ -114,6 +131,15 @@ def decode(data: bytes) -> Recording:
             raise ReadError("it is cut short, or larger than any that kitlib writes")
         if unpacker.unused_data:
             raise ReadError("other bytes follow its end")
+        _check_structure(packed, len(data))
         return msgspec.msgpack.decode(packed, type=Recording)
     except (zlib.error, msgspec.DecodeError, RecursionError, UnicodeDecodeError) as error:
         raise ReadError(str(error)) from error
+
+
+def _check_structure(packed: bytes, stored_bytes: int) -> None:
+    """Pages may be many and compress to nothing. All else becomes Python's objects, so it must be in proportion."""
+    buffers = msgspec.msgpack.decode(packed, type=_Bulk).buffers
+    pages = sum(len(part.data) for buffer in buffers for part in (buffer.content, buffer.written) if part)
+    if len(packed) - pages > max(_ALLOWED_STRUCTURE_BYTES, _MAX_STRUCTURE_EXPANSION * stored_bytes):
+        raise ReadError("its lists are longer than any that kitlib writes")

@@ -16,6 +16,7 @@ from kitlib.running.cuda.run_log import Log
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.findings.rows import case_of
 from kitlib.running.ptx.syntax import pack
+from kitlib.running.replay.conversion import converted
 from kitlib.running.replay.recording import Recording, decode
 from kitlib.running.replay.restoring import restore_buffers, restore_kernel
 from kitlib.units import printable
@@ -65,11 +66,15 @@ def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) 
             "an error or a warning, and save it without redact."
         )
     mended_name = _name_to_replace(case, kernel)
-    log = Log("cpu")
+    log = Log("cpu", is_replay=True)
     engine = _Engine(max_steps)
     for launch_id, data in sorted(case.recordings.items()):
         context = Context(Device(), engine, log, write_output=lambda text: print(printable(text), end=""))
-        _replay_one(launch_id, bytes(data), context, engine, kernel, mended_name)
+        try:
+            _replay_one(launch_id, bytes(data), context, engine, kernel, mended_name)
+        except KeyboardInterrupt:
+            context.end_early("The replay was interrupted, so the rest of it was not checked")
+            break
     return case_of(log)
 
 
@@ -94,12 +99,15 @@ def _replay_one(launch_id: int, data: bytes, context: Context, engine: _Engine, 
     variables = {recorded.variable: buffer for recorded, buffer in pairs if recorded.variable}
     mended = _compiled(kernel, recording) if recording.code.name == name else None
     try:
-        restored = restore_kernel(context.device, recording.code, variables, mended)
+        restored = restore_kernel(context.device, recording.code, variables)
     except CompileError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
-    if (size := pack(restored.entry.parameters)[1]) != len(recording.parameters):
-        whose = "The mended kernel" if mended else f"The recording of launch {launch_id} is damaged: its kernel"
-        raise KitlibError(f"{whose} takes {size} bytes of parameters, and {len(recording.parameters)} were recorded")
+    parameters = _fitting(recording, restored, f"The recording of launch {launch_id} is damaged: its kernel")
+    if mended:
+        # A framework's function is compiled for the recorded types, but C++ declares its own.
+        is_cpp = isinstance(kernel, Kernel)
+        parameters = converted(recording, restored.entry, mended) if is_cpp else _fitting(recording, mended, "The fix")
+        restored = restore_kernel(context.device, recording.code, variables, mended)
     engine.recorded_registers = recording.registers
     engine.is_mended = mended is not None
     context.gpu = recording.card
@@ -114,7 +122,7 @@ def _replay_one(launch_id: int, data: bytes, context: Context, engine: _Engine, 
             restored,
             recording.grid,
             recording.block,
-            recording.parameters,
+            parameters,
             named,
             # Triton's compiler, and not the launch, says how much a kernel needs.
             shared=(mended.recipe if mended else {}).get("shared_bytes", recording.dynamic_shared),
@@ -124,6 +132,12 @@ def _replay_one(launch_id: int, data: bytes, context: Context, engine: _Engine, 
             host_range=recording.host_range,
             runtime_call=recording.runtime_call,
         )
+
+
+def _fitting(recording: Recording, kernel: Kernel, whose: str) -> bytes:
+    if (size := pack(kernel.entry.parameters)[1]) != len(recording.parameters):
+        raise KitlibError(f"{whose} takes {size} bytes of parameters, and {len(recording.parameters)} were recorded")
+    return recording.parameters
 
 
 def _compiled(kernel: Any, recording: Recording) -> Kernel:
