@@ -4,6 +4,9 @@ from .analysis import diagnose as diagnose
 from .analysis import next_steps as next_steps
 from .analysis import problems as problems
 from .analysis import status as status
+from .analysis.memory.questions import compare_memory as compare_memory
+from .analysis.memory.questions import memory_at as memory_at
+from .analysis.memory.questions import what_if as what_if
 from .analysis.scaffold import scaffold as scaffold
 from .case import Case as Case
 from .errors import CompileError as CompileError

@@ -110,6 +110,6 @@ def _problem_ids(reports: pd.DataFrame, places: list[dict[str, Any]]) -> list[in
 @once_per_case
 def own_frames(case: Case) -> pd.DataFrame:
     """By `stack_id`, the innermost frame in the user's own code, on the device if there is one there."""
-    frames = where(case.backtraces, is_own_code(case.backtraces["file"]))
+    frames = where(case.backtraces, is_own_code(case.backtraces["file"]) & (case.backtraces["line"] != 0).fillna(True))
     frames = frames.sort_values(["side", "depth"], ascending=[False, True]).drop_duplicates("stack_id")
     return frames.set_index("stack_id")[["function", "file", "line"]]

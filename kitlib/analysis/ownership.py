@@ -26,6 +26,8 @@ _LIBRARY_FILES = re.compile(
             r"(?:^|/)cuda_(?:runtime|fp\d+|bf16|pipeline|awbarrier)\w*\.h(?:pp)?$",
             # PyTorch, by the paths of the machine that built it.
             r"(?:^|/)(?:aten/src|ATen|c10|torch/csrc)/",
+            # PyTorch's Python, in a checkout or as its profiler shortens the paths.
+            r"(?:^|/)torch/(?:(?:nn|optim|autograd|cuda|amp|utils|distributed|profiler|_\w+)/|(?:_\w+|functional)\.py$)",
         ]
     )
 )

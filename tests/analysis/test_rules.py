@@ -134,6 +134,16 @@ def pooled(**hole):
     )  # fmt: skip
 
 
+def refused(free_gib):
+    """A snapshot in which a request for 1 GiB fails in an empty pool."""
+    return case_of(
+        {"kind": "out_of_memory", "bytes": GIB},
+        source={"format": "torch-snapshot"},
+        memory_events=[{"sequence": 0, "action": "oom", "bytes": GIB}],
+        devices=[{"free_bytes": int(free_gib * GIB)}],
+    )
+
+
 def said(reason, severity="error"):
     return {"kind": "other", "tool": "app", "reason": reason, "severity": severity, "message": "its words"}
 
@@ -230,7 +240,7 @@ EXAMPLES = [
     ("bad_values", assertion("input_val >= zero && input_val <= one"), "input_val", assertion("info == 0 && finance > 0")),
     ("bad_values", assertion("!isnan(x[i])"), "isnan", assertion("idx < n && !isnan(x)")),
     ("empty_launch", case_of(launches=[launch(0, 64)]), "grid is 0", case_of(launches=[launch(1, 2048)])),
-    ("request_exceeds_device", case_of({"kind": "out_of_memory", "bytes": 2**50}), "No card", BARE_FAILURE),
+    ("request_exceeds_device", case_of({"kind": "out_of_memory", "bytes": 2**50}), "No GPU", BARE_FAILURE),
     ("other_process", out_of_memory(0.02, 16, 0.021, 1, 0), "= 14.98 GiB", out_of_memory(0.02, 16, 1, 1, 0)),
     ("working_set_too_large", out_of_memory(0.02, 16, 0.04, 15, 0), "= 15.02 GiB", out_of_memory(0.02, 16, 0.5, 15, 0)),
     ("missing_barrier", race("shared", ("read", 4)), "the read at a.cu:4", race("shared", ("write", 3))),
@@ -257,6 +267,9 @@ EXAMPLES = [
     ("fragmentation", snapshot([4, 4, 4]), "largest piece is 4 MiB", snapshot([4, 4, 4], ("free", 4), ("free", 4))),
     ("working_set_too_large", out_of_memory(1, 24, 0.5, 22.5, 0.2), "= 23.5 GiB", out_of_memory(1, 24, 0.5, 2, 0.5)),
     ("working_set_too_large", out_of_memory(1, 80, 70, 3.5, 0, "4.00 GiB allowed"), "against 4 GiB", out_of_memory(1, 80, 70, 3.5, 0)),
+    ("process_limit", refused(70), "has a cap, between 0 bytes and 1 GiB", refused(0.5)),
+    ("working_set_too_large", refused(0.5), "against 512 MiB", refused(70)),
+    ("damaged_history", history(("alloc", 8, 1), ("alloc", 8, 1)), "0x8, which is still in use", training(keep=False)),
     ("memory_growth", training(keep=True), "ends at 19 MiB", training(keep=False)),
     ("memory_growth", training(keep=True), "1 MiB →", history(*(("alloc", n, 1) for n in range(50)))),
     ("device_order_mismatch", rig("GeForce GTX 1070", "GeForce GTX 1060 6GB"), "(GeForce GTX 1070) is nvidia-smi's 1", rig("GeForce GTX 1060 6GB", "GeForce GTX 1070")),
@@ -272,7 +285,7 @@ EXAMPLES = [
     ("wrong_architecture", no_image("cudaLaunchKernel"), "no build", no_image("cudaFuncGetAttributes")),
     ("launch_exceeds_limit", rounded_up("table"), "227 KiB", rounded_up("ncu")),
     ("launch_exceeds_limit", kitlib.loads("out of resource: threads, Required: 2048, Hardware limit: 1024", "a.log"), "Required: 2048", case_of()),
-    ("fragmentation", out_of_memory(9, 24, 4, 10, 8), "with the card's free 4 GiB", out_of_memory(9, 24, 7, 14, 2.5)),
+    ("fragmentation", out_of_memory(9, 24, 4, 10, 8), "with the GPU's free 4 GiB", out_of_memory(9, 24, 7, 14, 2.5)),
     ("fragmentation", out_of_memory(2, 8, 0, 4, 3), "= 3 GiB", out_of_memory(2, 8, 0, 19, 3)),
     ("working_set_too_large", out_of_memory(0.1, 2, 0, 1.05, 0), "against 2 GiB", out_of_memory(0.1, 2, 0, 0.5, 0)),
     ("working_set_too_large", out_of_memory(2, 80, 1, 30, 0, "this process has 79.00 GiB"), "49 GiB that this process holds", out_of_memory(2, 80, 1, 30, 0, "this process has 31.00 GiB")),

@@ -1,19 +1,29 @@
 """Where a card's memory was when an allocation failed."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, matching, where
 from kitlib.analysis.machines import candidates
+from kitlib.analysis.memory import layout
+from kitlib.analysis.memory.history import Failure, History, history_of
+from kitlib.analysis.memory.lifetimes import UNKNOWN
+from kitlib.analysis.memory.room import HEADROOM, Room, room_at
+from kitlib.analysis.memory.settings import LARGEST_SMALL_BLOCK
 from kitlib.analysis.selection import groups, once_per_case, reported
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
-from kitlib.units import MIB
 
-_LARGEST_SMALL_REQUEST = MIB
-"""PyTorch serves requests up to this size from one pool, and larger ones from another."""
-_LEAST_HEADROOM = 128 * MIB
+
+class Recorded(NamedTuple):
+    """A failure's place in a sound history."""
+
+    history: History
+    failure: Failure
+    room: Room | None
+    """Only a snapshot tells it."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +43,25 @@ class Budget:
     largest_cached: int | None
     set_aside: int
     """Unused memory that is kept for another pool or stream, and so cannot serve the request."""
+    private: int
+    """The part of that which is in private pools."""
     whole_process: int | None
     allowed: int | None
     rows: dict[str, pd.DataFrame]
+    recorded: Recorded | None
+
+    @property
+    def room(self) -> Room | None:
+        return self.recorded and self.recorded.room
+
+    @property
+    def unused(self) -> int:
+        return (self.cached or 0) + self.set_aside
 
     @property
     def reserved(self) -> int:
         """All that the program's allocator holds."""
-        return (self.allocated or 0) + (self.cached or 0) + self.set_aside
+        return (self.allocated or 0) + self.unused
 
     @property
     def others(self) -> int | None:
@@ -55,7 +76,9 @@ class Budget:
 
         An allocator rounds a request up, the driver keeps some memory back, and the figure is read after the failure.
         """
-        headroom = max(_LEAST_HEADROOM, (self.total or 0) // 100)
+        if self.room:
+            return self.room.is_capped
+        headroom = max(HEADROOM, (self.total or 0) // 100)
         return self.free is not None and self.free >= self.request + headroom
 
 
@@ -78,33 +101,56 @@ def budget_of(case: Case, run: pd.DataFrame) -> Budget:
     if len(card) > 1:
         card = card.nlargest(1, "total_bytes")
 
-    blocks = _blocks(case, failure)
-    events = _events_from(case, failure)
-    allocated_since = _change(events, "alloc", "free")
-    reserved_since = _change(events, "segment_alloc", "segment_free")
+    history = history_of(case, failure.source_id, failure.device)
+    recorded = _recorded(history, failure)
+    cited = _blocks(case, failure)[: 0 if history is not None and history.damage else None]
+    rows = {"findings": run, "devices": card, "allocations": cited}
+    blocks, free = cited, first(own_card).free_bytes if len(own_card) else None
+    if recorded:
+        rows["memory_events"] = recorded.history.events.take([recorded.failure.position])
+    if recorded and recorded.room:
+        blocks, free = layout.allocations_at(recorded.history, recorded.failure.position), recorded.failure.free
     unused = matching(blocks, state="cached")
-    usable = _usable(unused, failure, events)["bytes"]
+    usable = _usable(unused, failure.bytes, recorded.failure.stream if recorded else UNKNOWN)["bytes"]
     # PyTorch's message counts the free blocks of private pools as allocated.
     private = failure.private_pool_bytes or 0
-    allocated = None
-    if len(blocks):
-        allocated = max(int(blocks["bytes"][blocks["state"] == "active"].sum()) - allocated_since - private, 0)
-    elif failure.reason == Reason.RESERVED_AT_START:
-        allocated = 0
+    allocated = max(int(matching(blocks, state="active")["bytes"].sum()) - private, 0)
+    cached = int(usable.sum()) if len(usable) else None
+    if recorded and not recorded.room:
+        allocated, cached = _from_levels(recorded, allocated, cached)
+    is_known = recorded or len(blocks) or failure.reason == Reason.RESERVED_AT_START
     return Budget(
         failure=failure,
         request=failure.bytes,
         total=first(card).total_bytes if len(card) else None,
         total_is_measured=is_measured,
-        free=first(own_card).free_bytes if len(own_card) else None,
-        allocated=allocated,
-        cached=int(usable.sum()) - reserved_since + allocated_since if len(usable) else None,
+        free=free,
+        allocated=allocated if is_known else None,
+        cached=cached,
         largest_cached=int(usable.max()) if len(usable) and blocks["address"].notna().all() else None,
         set_aside=private + int(unused["bytes"].sum() - usable.sum()),
+        private=private + int(matching(unused, pool="private")["bytes"].sum()),
         whole_process=failure.process_bytes,
         allowed=failure.limit_bytes,
-        rows={"findings": run, "devices": card, "allocations": blocks},
+        rows=rows,
+        recorded=recorded,
     )
+
+
+def _recorded(history: History | None, finding: RowValues) -> Recorded | None:
+    failure = None if history is None or history.damage else history.failure_of(finding)
+    if history is None or failure is None:
+        return None
+    return Recorded(history, failure, room_at(history, failure) if history.is_snapshot else None)
+
+
+def _from_levels(recorded: Recorded, allocated_at_end: int, cached_at_end: int | None) -> tuple[int, int | None]:
+    """What was allocated and cached at the failure, for a history that has no segments."""
+    history, position = recorded.history, recorded.failure.position
+    allocated = int(history.live[position])
+    if history.reserved is not None:
+        return allocated, max(int(history.reserved[position]) - allocated, 0)
+    return allocated, cached_at_end and max(cached_at_end + allocated_at_end - allocated, 0)
 
 
 def _of_card(frame: pd.DataFrame, failure: RowValues) -> pd.DataFrame:
@@ -128,25 +174,8 @@ def _blocks(case: Case, failure: RowValues) -> pd.DataFrame:
     return named[:-1] if named["bytes"][-1:].eq(failure.bytes).any() else named
 
 
-def _events_from(case: Case, failure: RowValues) -> pd.DataFrame:
-    """The failure in the history, and all that followed it: a snapshot is taken some time later."""
-    events = _of_card(matching(case.memory_events, source_id=failure.source_id), failure)
-    if events.empty:
-        return events
-    moments = matching(events, action="oom", bytes=failure.bytes)["sequence"].dropna()
-    return events[events["sequence"] >= moments.min()].sort_values("sequence") if len(moments) else events[:0]
-
-
-def _change(events: pd.DataFrame, rise: str, fall: str) -> int:
-    if events.empty:
-        return 0
-    sizes = events["bytes"]
-    return int(sizes[events["action"] == rise].sum() - sizes[events["action"] == fall].sum())
-
-
-def _usable(unused: pd.DataFrame, failure: RowValues, events: pd.DataFrame) -> pd.DataFrame:
+def _usable(unused: pd.DataFrame, request: int, stream: int) -> pd.DataFrame:
     """The blocks that are of the request's own pool and stream, as far as the evidence tells."""
-    pool = "small" if failure.bytes <= _LARGEST_SMALL_REQUEST else "large"
+    pool = "small" if request <= LARGEST_SMALL_BLOCK else "large"
     usable = where(unused, unused["pool"].isna() | (unused["pool"] == pool))
-    stream = first(events).stream if len(events) else None
-    return usable if stream is None else where(usable, usable["stream"].fillna(stream) == stream)
+    return usable if stream == UNKNOWN else where(usable, usable["stream"].fillna(stream) == stream)

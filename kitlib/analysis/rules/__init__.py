@@ -12,6 +12,7 @@ from kitlib.analysis.rules import (
     jobs,
     launch_limits,
     machine_setup,
+    memory_leaks,
     ordering,
     out_of_memory,
     sizes,
@@ -57,9 +58,10 @@ CAUSES: dict[Rule, str] = {
     ordering.global_race: "race",
     ordering.read_before_write: "uninitialized_read",
     out_of_memory.request_exceeds_device: "out_of_memory",
-    out_of_memory.memory_growth: "memory_events",
+    memory_leaks.memory_growth: "memory_events",
     out_of_memory.other_process: "out_of_memory",
     out_of_memory.fragmentation: "out_of_memory",
+    out_of_memory.process_limit: "out_of_memory",
     out_of_memory.working_set_too_large: "out_of_memory",
     host_bugs.leak: "leak",
     devices.memory_query_wrong_device: "devices",
@@ -71,5 +73,5 @@ The order is one of precedence: findings that one rule has explained are not exp
 whose findings are all explained no longer counts as there.
 """
 
-CAVEATS: list[Rule] = [doubts.checker_did_not_run, doubts.report_incomplete]
+CAVEATS: list[Rule] = [doubts.checker_did_not_run, doubts.report_incomplete, memory_leaks.damaged_history]
 """Reasons not to trust the absence of findings."""

@@ -13,7 +13,7 @@ from kitlib.readers.collector import Call, Collector
 from kitlib.readers.formats.torch_snapshot import plain_pickle
 from kitlib.readers.line_patterns import Format, Json
 from kitlib.readers.values import Fields
-from kitlib.units import format_bytes
+from kitlib.units import MIB, format_bytes
 
 # A block can be used again only at free_completed, so free_requested is left out.
 _ACTIONS = {
@@ -27,6 +27,7 @@ _ACTIONS = {
     "oom": "oom",
 }
 _POOLS: dict[object, str] = {"small": "small", "large": "large"}
+_NO_LINE = 2**64 - 1
 _FRAME = itemgetter("name", "filename", "line")
 
 
@@ -75,7 +76,10 @@ def _read(snapshot: Any, file_size: int, collector: Collector) -> None:
         raise ReadError("the snapshot expands past the limit of one row for each of its bytes")
     collector.recognise("torch-snapshot")
     collector.source["framework"] = "pytorch"
-    if any(segment.get("is_expandable") for segment in segments):
+    stated = snapshot.get("allocator_settings")
+    if stated:
+        collector.source["allocator"] = _allocator(stated)
+    if (stated or {}).get("expandable_segments") or any(segment.get("is_expandable") for segment in segments):
         collector.source["settings"] = "expandable_segments"
     stacks = _Stacks(collector)
     for segment in segments:
@@ -85,6 +89,27 @@ def _read(snapshot: Any, file_size: int, collector: Collector) -> None:
         if events := [event for event in trace if event["action"] in _ACTIONS]:
             _read_events(events, device, sequence, stacks, collector)
             sequence += len(events)
+
+
+def _allocator(stated: Fields) -> str:
+    """The text is that of the last change alone, so what is in force and not in it is added."""
+    text = stated.get("PYTORCH_CUDA_ALLOC_CONF") or ""
+    divisions = stated.get("roundup_power2_divisions") or {}
+    by_size = ",".join(f"{size}:{count}" for size, count in divisions.items())
+    in_force = {
+        "expandable_segments": stated.get("expandable_segments"),
+        "max_split_size_mb": 0 < stated.get("max_split_size", 0) < 2**62 and stated["max_split_size"] // MIB,
+        "roundup_power2_divisions": any(divisions.values()) and f"[{by_size}]",
+        "garbage_collection_threshold": stated.get("garbage_collection_threshold"),
+    }
+    others = [f"{key}:{value}" for key, value in in_force.items() if value and key not in text]
+    return ",".join(filter(None, [text, *others]))
+
+
+def _pool_id(pair: Any) -> int | None:
+    """A private pool has one of two numbers: the first if a graph made it, and the second if the user did."""
+    by_graph, by_user = pair or (0, 0)
+    return 2 * by_graph - 1 if by_graph else 2 * by_user or None
 
 
 class _Stacks:
@@ -109,12 +134,15 @@ class _Stacks:
     def _read(self, frames: list[Fields]) -> int | None:
         content = tuple(map(_FRAME, frames))
         if content not in self._by_content:
-            self._by_content[content] = self._collector.stack_id(Call("host", *frame) for frame in content)
+            self._by_content[content] = self._collector.stack_id(
+                Call("host", function, file, None if line == _NO_LINE else line) for function, file, line in content
+            )
         return self._by_content[content]
 
 
 def _read_segment(segment: Fields, stacks: _Stacks, collector: Collector) -> None:
     address = segment["address"]
+    pool_id = _pool_id(segment.get("segment_pool_id"))
     for block in segment["blocks"]:
         address = block.get("address", address)
         active = block["state"].startswith("active")
@@ -126,7 +154,8 @@ def _read_segment(segment: Fields, stacks: _Stacks, collector: Collector) -> Non
             "requested_bytes": block.get("requested_size", history.get("real_size")) if active else None,
             "state": "active" if active else "cached",
             "segment_address": segment["address"],
-            "pool": "private" if any(segment.get("segment_pool_id") or ()) else _POOLS.get(segment.get("segment_type")),
+            "pool": "private" if pool_id else _POOLS.get(segment.get("segment_type")),
+            "pool_id": pool_id,
             "stream": segment.get("stream"),
             "stack_id": stacks.id_of(block.get("frames") or history.get("frames")),
         }
@@ -147,6 +176,10 @@ def _read_events(events: list[Fields], device: int, sequence: int, stacks: _Stac
         "stream": [event.get("stream") for event in events],
         "stack_id": [stacks.id_of(event.get("frames")) for event in events],
     }
+    if "pool_id" in events[0]:
+        columns["pool_id"] = [_pool_id(event.get("pool_id")) for event in events]
+    if not collector.source.get("settings") and any(event["action"] == "segment_map" for event in events):
+        collector.source["settings"] = "expandable_segments"
     collector.add_many("memory_events", columns)
     for event in (event for event in events if event["action"] == "oom"):
         message = f"CUDA out of memory. Tried to allocate {format_bytes(event['size'])}"
