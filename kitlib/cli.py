@@ -270,13 +270,14 @@ def _load(files: list[str]) -> "kitlib.Case":
 
 def _print_verdict(case: "kitlib.Case", as_json: bool = False) -> int:
     from kitlib import analysis
+    from kitlib.views import hints, verdict
 
     status = analysis.status(case)
     if as_json:
         tables = {"diagnoses": analysis.diagnose(case), "problems": analysis.problems(case), "sources": case.sources}
         _print(json.dumps({"status": status} | {name: _records(table) for name, table in tables.items()}, indent=1))
     else:
-        _print(repr(case))
+        _print(verdict.as_text(case, hints.IN_A_SHELL))
     return EXIT_CODES[status]
 
 

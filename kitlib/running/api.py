@@ -52,10 +52,15 @@ class Run:
         return other + self.case
 
     def __repr__(self) -> str:
-        return repr(self.case)
+        return repr(self._show())
 
     def _repr_html_(self) -> str:
-        return self.case._repr_html_()
+        return self._show()._repr_html_()
+
+    def _show(self) -> Case:
+        """Keeps the Case, by which the verdict finds the block's variable, and names it in its hints."""
+        self._shown = self.case
+        return self._shown
 
 
 def sanitize(

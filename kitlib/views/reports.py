@@ -70,7 +70,7 @@ def as_markdown(case: Case, notes: str = "") -> str:
 
 
 def as_html(case: Case, notes: str = "") -> str:
-    verdict = replace(verdict_on(case, _MOST_PROBLEMS), frames="")
+    verdict = verdict_on(case, most_problems=_MOST_PROBLEMS)
     drawn = {
         name: {"title": figure.title, "spec": json.dumps(figure._vega), "picture": figure._picture}
         for name, chart in CHARTS.items()

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pandas as pd
+
 from kitlib.analysis import Analysis, analyse
 from kitlib.analysis.frame_rows import RowValues, records
 from kitlib.analysis.languages import kernel_vocabulary
@@ -11,6 +13,7 @@ from kitlib.analysis.steps import Step
 from kitlib.case import Case
 from kitlib.units import plural
 from kitlib.views.detail import meaning
+from kitlib.views.hints import ON_A_PAGE, Hints, in_python
 from kitlib.views.listing import listing
 from kitlib.views.templating import render
 from kitlib.views.words import base_name, one_line
@@ -37,7 +40,7 @@ class ProblemSummary(NamedTuple):
     """The text of its line."""
     first_thread: str
     chart: str
-    """The call that draws its other threads."""
+    """The call that draws its other threads, where the reader can make it."""
     figures: str
     meaning: str
     """What its error or Xid stands for. Like `figures`, it is empty where a cause says more."""
@@ -61,18 +64,18 @@ class Verdict:
     left_out: list[str]
     evidence: str
     frames: str
-    """Which frames have rows. It is for someone who has the Case at hand, so a report leaves it out."""
+    """Which frames have rows. It is only for someone who has the Case at hand."""
 
 
-def as_text(case: Case) -> str:
-    return render("verdict.txt", verdict=verdict_on(case))
+def as_text(case: Case, hints: Hints | None = None) -> str:
+    return render("verdict.txt", verdict=verdict_on(case, hints or in_python(case)))
 
 
-def as_html(case: Case) -> str:
-    return render("verdict.html", verdict=verdict_on(case))
+def as_html(case: Case, hints: Hints | None = None) -> str:
+    return render("verdict.html", verdict=verdict_on(case, hints or in_python(case)))
 
 
-def verdict_on(case: Case, most_problems: int = 10) -> Verdict:
+def verdict_on(case: Case, hints: Hints = ON_A_PAGE, most_problems: int = 10) -> Verdict:
     analysis = analyse(case)
     rows = records(analysis.problems)
     problems = [row for row in rows if row.severity != "info"]
@@ -88,20 +91,37 @@ def verdict_on(case: Case, most_problems: int = 10) -> Verdict:
         status=analysis.status,
         headline=_headline(analysis, problems),
         coverage=_coverage(analysis),
-        causes=records(analysis.causes, MOST_CAUSES),
+        causes=records(_advised(analysis.causes.head(MOST_CAUSES), hints)),
         caveats=records(analysis.caveats, _MOST_CAVEATS),
         endings=analysis.endings[:_MOST_CAVEATS],
-        problems=_summaries(analysis, problems[:most_problems]),
-        notes=_summaries(analysis, notes[:_MOST_NOTES]),
-        steps=analysis.next_steps,
+        problems=_summaries(analysis, problems[:most_problems], hints),
+        notes=_summaries(analysis, notes[:_MOST_NOTES], hints),
+        steps=[hints.step(step) for step in analysis.next_steps],
         problems_left_out=max(len(problems) - most_problems, 0),
-        left_out=[f"{plural(count, noun)} in kitlib.{name}(case)." for count, noun, name in hidden if count > 0],
-        evidence=_evidence(case),
-        frames=_frames(case),
+        left_out=[
+            _left_out(count, noun, hints.call(f"kitlib.{name}(case)")) for count, noun, name in hidden if count > 0
+        ],
+        evidence=" ".join(filter(None, [_evidence(case), _recorded(case, hints)])),
+        frames=_frames(case) if hints.in_python else "",
     )
 
 
-def _summaries(analysis: Analysis, problems: list[RowValues]) -> list[ProblemSummary]:
+def _advised(causes: pd.DataFrame, hints: Hints) -> pd.DataFrame:
+    return causes.assign(advice=[*map(hints.renamed, causes.advice)]) if hints.variable else causes
+
+
+def _left_out(count: int, noun: str, call: str) -> str:
+    return f"{plural(count, noun)} in {call}." if call else f"Not shown: {plural(count, noun)}."
+
+
+def _recorded(case: Case, hints: Hints) -> str:
+    if not case.recordings:
+        return ""
+    call = "kitlib replay" if hints.in_a_shell else hints.call("kitlib.replay(case)")
+    return f"Holds {plural(len(case.recordings), 'recorded launch')}{call and f', for {call}'}."
+
+
+def _summaries(analysis: Analysis, problems: list[RowValues], hints: Hints) -> list[ProblemSummary]:
     case = analysis.case
     summaries: list[ProblemSummary] = []
     for problem in problems:
@@ -122,7 +142,7 @@ def _summaries(analysis: Analysis, problems: list[RowValues]) -> list[ProblemSum
             message=problem.message,
             code=one_line(listing(case, problem.file, finding.source_id).get(problem.line, "").strip(), 120),
             first_thread=_first_thread(case, finding),
-            chart=_chart_of(case, finding),
+            chart=hints.call(_chart_of(case, finding)),
             figures=analysis.figures_of(problem.problem_id),
             meaning="" if is_told else explanation,
         )

@@ -17,7 +17,7 @@ from kitlib.case import Case
 from kitlib.errors import KitlibError
 from kitlib.running.api import sanitize
 from kitlib.running.cuda.limits import GpuChoice
-from kitlib.views import verdict
+from kitlib.views import hints, verdict
 from kitlib.views.charts import CHARTS, fitting_charts
 from kitlib.views.charts.blocks_chart import blocks
 from kitlib.views.words import one_line
@@ -157,7 +157,7 @@ class Explorer(ipywidgets.VBox):
         occurrences = int(self.case.findings.occurrences.sum())
         self._trials.append(values | {"status": analysis.status(self.case), "occurrences": occurrences})
         self._chart.show(CHARTS[fitting_charts(self.case)[0]](self.case))
-        self._verdict.value = verdict.as_html(self.case)
+        self._verdict.value = verdict.as_html(self.case, hints.ON_A_PAGE)
 
 
 def _as_block(printed: str) -> str:

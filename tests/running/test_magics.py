@@ -131,3 +131,10 @@ def test_stop_under_cuda_program_shows_the_verdict_and_raises(shell, capsys, mon
     assert isinstance(result.error_in_exec, KeyboardInterrupt)
     assert shell.user_ns["kept"] is stopped
     assert "was interrupted" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("cell", ["%%sanitize crash\n{}", "with kitlib.sanitize() as crash: {}\ncrash"])
+def test_a_hint_names_the_variable_that_holds_the_case(shell, capsys, cell):
+    shell.run_cell("import kitlib")
+    shell.run_cell(cell.format("fill[1, 12](np.zeros(8))")).raise_error()
+    assert "kitlib.plot.blocks(crash)" in capsys.readouterr().out

@@ -169,6 +169,21 @@ def test_races_between_streams_get_a_lane_each_below_the_host_s():
     assert lanes == ["the host", "the default stream", "stream 2", "stream 10"]
 
 
+def test_a_kernel_s_box_has_the_line_that_launched_it():
+    case = stream_race([("stream 1", "stream 2")])
+    case.hazards["first_launch_file"], case.hazards["first_launch_line"] = "/work/train.py", 41
+    assert re.findall(r">(launch.*?)</text>", vl_convert.vega_to_svg(plot.races(case)._vega)) == ["launch, train.py:41"]
+
+
+def test_an_overrun_s_title_names_only_the_blocks_that_pass_the_end():
+    case = overrun()
+    case.accesses.loc[0, "faults"] = 1
+    assert (
+        plot.accesses(case).title
+        == "Accesses of blocks 6–7 reach 448 bytes past the end of out; 1 other block also faults"
+    )
+
+
 def test_many_races_between_streams_are_counted_and_do_not_hide_one_within_a_kernel():
     many = stream_race([(f"stream {n}", f"stream {n + 1}") for n in range(1000)])
     figure = plot.races(many + race([("RAW", 0, 1, 0, 2)]))

@@ -1,3 +1,5 @@
+import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -5,7 +7,7 @@ from markdown_it import MarkdownIt
 from view_cases import overrun
 
 import kitlib
-from kitlib import Case, KitlibError, KitlibWarning
+from kitlib import Case, KitlibError, KitlibWarning, cli
 from kitlib.views import templating
 
 DATA = Path(__file__).parents[2] / "data"
@@ -46,7 +48,7 @@ def test_the_verdict_says_when_there_is_nothing_to_judge():
 def test_the_verdict_stays_short():
     case = overrun()
     case.findings["line"] = case.findings.finding_id
-    assert "102 more problems in kitlib.problems(case)" in repr(case)
+    assert "102 more problems in kitlib.problems" in repr(case)
     assert len(repr(case).splitlines()) < 80
 
 
@@ -118,3 +120,25 @@ def test_the_cause_of_a_failed_assertion_shows_no_markup_as_text(tmp_path):
 
 def test_the_markdown_report_does_not_speak_of_frames(tmp_path):
     assert "Frames with rows" not in kitlib.report(overrun(), tmp_path / "a.md").read_text()
+
+
+def test_the_markdown_report_quotes_the_faulting_line(tmp_path):
+    assert "`fill.py:6`:\n\n    out[i] = w\n" in kitlib.report(overrun(), tmp_path / "a.md").read_text()
+
+
+def test_only_python_is_told_of_calls_and_only_on_a_variable_that_exists(tmp_path, capsys, monkeypatch):
+    case = overrun()
+    assert "kitlib.plot.blocks shows the rest" in repr(case)
+    monkeypatch.setattr(sys.modules["__main__"], "crash", case, raising=False)
+    assert "kitlib.plot.blocks(crash) shows the rest" in repr(case)
+    assert "kitlib.plot" not in kitlib.report(case, tmp_path / "a.html").read_text()
+    cli.main(["show", str(kitlib.save(case, tmp_path / "a.kitcase"))])
+    printed = capsys.readouterr().out
+    assert "First in thread (16,0,0) of block (6,0,0)." in printed
+    assert "kitlib.plot" not in printed
+
+
+def test_a_verdict_says_that_the_case_holds_a_recording():
+    assert "Holds 1 recorded launch, for kitlib.replay" in " ".join(
+        repr(replace(overrun(), recordings={0: b""})).split()
+    )

@@ -1,5 +1,6 @@
 """Races between streams: a lane for each stream and one for the host, with the two sides of each race joined."""
 
+import math
 import re
 from typing import Any
 
@@ -14,8 +15,8 @@ from kitlib.views.words import one_line, place
 MOST_RACES = 3
 _DEFAULT_STREAM = "the default stream"
 _LABEL_WIDTH = 100
-_LANE_HEIGHT = 54
-_BOX_HEIGHT = 36
+_LANE_HEIGHT = 66
+_BOX_HEIGHT = 50
 _STAGGER = 16
 """How much further right the side that was queued later begins."""
 _CHARACTER = 6.2
@@ -58,8 +59,9 @@ def lanes(hazards: pd.DataFrame) -> Any:
         lane.mark_text(align="left", x=6, color=MUTED).encode(text="stream:N"),
         link.mark_rule(strokeWidth=2, strokeDash=[4, 3]).encode(stroke=outline),
         box.mark_rect(fill="white", height=_BOX_HEIGHT, cornerRadius=3).encode(x2="right:Q", stroke=outline),
-        box.mark_text(**text, dy=-7, fontWeight="bold").encode(text="operation:N"),
-        box.mark_text(**text, dy=8).encode(text="access:N"),
+        box.mark_text(**text, dy=-14, fontWeight="bold").encode(text="operation:N"),
+        box.mark_text(**text).encode(text="access:N"),
+        box.mark_text(**text, dy=14, color=MUTED).encode(text="launch:N"),
     ).properties(width=WIDTH, height=len(streams) * _LANE_HEIGHT)
 
 
@@ -71,17 +73,23 @@ def _lane_order(stream: str) -> tuple[bool, bool, list[int], str]:
 def _box(hazard: pd.Series, side: str, left: float, width: float) -> dict[str, Any]:
     operation = one_line(hazard[f"{side}_operation"], 200)
     access = one_line(hazard[f"{side}_access"])
-    line = hazard[f"{side}_line"]
-    where = place(hazard[f"{side}_file"], line)
+    where = hazard[f"{side}_file"], hazard[f"{side}_line"]
+    launched = hazard[f"{side}_launch_file"], hazard[f"{side}_launch_line"]
+    launch = "launch" if place(*launched) else ""
     room = int((width - 8) / _CHARACTER)
-    # A long file name would push out the line's number.
-    short_where = where if len(f"{access}, {where}") <= room else place(None, line)
     return {
         "left": left,
         "right": left + width,
         "operation": one_line(operation, room),
-        "access": ", ".join(filter(None, [access, short_where])),
+        "access": _placed(access, *where, room),
+        "launch": _placed(launch, *launched, room),
         "stream": one_line(hazard[f"{side}_stream"], 60),
-        "does": ", ".join(filter(None, [operation, access, where])),
+        "does": "; ".join(filter(None, [operation, _placed(access, *where), _placed(launch, *launched)])),
         "type": hazard["type"],
     }
+
+
+def _placed(deed: str, file: Any, line: Any, room: float = math.inf) -> str:
+    """As "write, fill.py:6". A file's name that would push out the line's number is left out."""
+    text = ", ".join(filter(None, [deed, place(file, line)]))
+    return text if len(text) <= room or pd.isna(file) else _placed(deed, None, line)
