@@ -108,6 +108,8 @@ class Reason(StrEnum):
     """A flag or a lock passes between the two sides of a race, with no fence before it is set."""
     MISSING_ACQUIRE = auto()
     """Likewise, with no fence after it is read."""
+    AFTER_RELEASE = auto()
+    """One side comes after its thread has set the flag, or freed the lock, that the other side waited for."""
     NARROW_SCOPE = auto()
     """Both sides are atomic, but they are in different blocks and one has the scope of its block."""
     READ_ONLY_CACHE = auto()
@@ -122,6 +124,8 @@ class Reason(StrEnum):
     """An atomic was made on a thread's local memory."""
     SKIPPED_BARRIER = auto()
     """Some threads went round a barrier, and on with the others' code."""
+    LEFT_BEFORE_BARRIER = auto()
+    """A note: some threads returned before a barrier."""
     SPLIT_BARRIER = auto()
     """The threads of a block wait at different barriers."""
     DEADLOCK = auto()

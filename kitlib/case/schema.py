@@ -169,6 +169,8 @@ FRAMES: dict[str, FrameSpec] = {
         element_bytes=_integer("The size of one of its elements"),
         filled_bytes=_integer("How far into the buffer the host's copies and memsets had reached"),
         axis=_integer("The axis whose index is out of range, or negative"),
+        related_file=_text("The file of `related_line`"),
+        related_line=_integer("Where an undefined value came to matter; or a fence whose scope is too narrow"),
         suppressed=_text("Why it is accepted, if a suppression has made it a note"),
     ),
     "hazards": _frame(

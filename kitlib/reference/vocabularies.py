@@ -62,6 +62,7 @@ class Vocabulary:
         "Put {fence} between the read that sees the flag or takes the lock, and the data. An atomic alone orders "
         "nothing else."
     )
+    widen_fence: str = "Between blocks, use {fence} for {block_fence}, on both sides."
     own_elements: str = "Several threads update one element: use an atomic, or give each thread an element of its own."
     between_blocks: str = (
         "A block's barrier does not order other blocks. Use two launches, a grid-wide barrier, or {fence} before the "
@@ -139,6 +140,7 @@ TRITON = Vocabulary(
         "rest with mask=."
     ),
     device_scope='Leave the atomics at their default, scope="gpu".',
+    widen_fence=_TRITON_ORDERS,
     release=_TRITON_ORDERS,
     acquire=_TRITON_ORDERS,
     own_elements=(

@@ -85,3 +85,18 @@ def test_the_conflicts_of_a_cause_are_those_of_its_problems():
     total = kitlib.problems(case)["occurrences"].sum()
     assert total == case.hazards["occurrences"].sum() > len(case.hazards)
     assert f"{total:,} conflicts in all" in evidence
+
+
+@pytest.mark.parametrize(
+    "fences", [("__threadfence_block();", "__threadfence();"), ("__threadfence();", "__threadfence_block();")]
+)
+def test_a_fence_of_too_narrow_a_scope_is_named(fences):
+    (cause,) = kitlib.diagnose(run(LOCK.format(*(f"\n{fence}\n" for fence in fences)), 4)[0]).itertuples()
+    line = 3 + 2 * fences.index("__threadfence_block();")
+    assert cause.rule == "missing_fence"
+    assert f":{line}) that reaches only its own block" in cause.summary
+
+
+def test_a_shared_array_that_the_optimiser_splits_keeps_its_name():
+    case, _ = run("__shared__ int pair[2]; pair[0] = t; pair[1] = b; __syncthreads(); out[t] = pair[0] + pair[1];")
+    assert set(case.findings["alloc_name"]) == {"pair"}

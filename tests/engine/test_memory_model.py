@@ -117,7 +117,16 @@ ROWS = {
         LOOK_BACK.format("for (int i = 0; i < b; i++) { int v = sums[i]; if (v < 0) break; before += v; }")),
     # Peeks.
     "a peek before atomicMax": ({"peek_before_atomic"}, 1, 64, "if (out[0] < t + 1) atomicMax(out, t + 1);"),
-    "a peek that picks a winner": ({"peek_before_atomic"}, 1, 64, "if (out[0] == 0) atomicAdd(out, 1);"),
+    "a peek that picks a winner": (RACE, 1, 64, "if (out[0] == 0) atomicAdd(out, 1);"),
+    "a peek whose atomic tests again": (
+        {"peek_before_atomic"}, 1, 64, "if (out[0] < 9) { int i = atomicAdd(out, 1); if (i < 9) out[1 + i] = t; }"),
+    "a peek whose atomic only gives an index": (RACE, 1, 64, "if (out[0] < 9) out[1 + atomicAdd(out, 1)] = t;"),
+    "a peek before atomicOr": ({"peek_before_atomic"}, 1, 64, "if (!(out[0] >> t % 8 & 1)) atomicOr(out, 1 << t % 8);"),
+    "a volatile maximum": (RACE, 2, 64, "volatile int* m = out; if (t + 64 * b > *m) *m = t + 64 * b;"),
+    "a volatile word that is set to a constant": (CLEAN, 2, 64, "volatile int* m = out; if (!*m) *m = 1;"),
+    "a store after the unlock": (
+        {"after_release"}, 2, 1, f"while (atomicCAS(out, 0, 1)) {{}} {FENCE} out[2 + b] = out[1]; {FENCE}"
+        "atomicExch(out, 0); if (b == 0) out[1] = 9; atomicAdd(out + 9, 1);"),
     "a read that is data is no peek": (RACE, 1, 64, "int i = out[0]; atomicAdd(out, 1); out[1 + t] = i;"),
     # The read-only cache, and asynchronous copies.
     "__ldg after a write": (

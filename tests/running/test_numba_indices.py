@@ -367,3 +367,13 @@ def test_the_ptx_alone_gives_the_same_findings():
     again = kitlib.run(kitlib.Kernel.from_ptx(ptx), 1, (3, 8), 0, 0, 16, 8, np.zeros((4, 4)), 4, 4, 32, 8)
     columns = ["subject", "indices", "shape", "axis", "offset", "line"]
     assert again.findings[columns].equals(case.findings[columns])
+
+
+def test_faults_that_are_folded_keep_their_axes():
+    @cuda.jit
+    def unguarded(image):
+        x, y = cuda.grid(2)
+        image[y, x] = 1
+
+    findings = kitlib.run(unguarded, (32, 32), (16, 16), np.zeros((500, 500))).findings
+    assert findings.groupby("axis")["occurrences"].sum().to_dict() == {0: 12 * 512, 1: 12 * 500}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import first, group_numbers, matching, where
+from kitlib.analysis.frame_rows import first, group_numbers, having, matching, where
 from kitlib.analysis.languages import kernel_vocabulary
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, groups, hazards_of, line_of, place, reported, spans_blocks, split_by
@@ -13,7 +13,13 @@ from kitlib.case.reasons import Reason
 from kitlib.units import format_bytes, plural
 
 _FENCE_REASONS = (Reason.MISSING_RELEASE, Reason.MISSING_ACQUIRE)
-_NO_BARRIER_FIXES = [Reason.ASYNC_COPY, Reason.NARROW_SCOPE, Reason.READ_ONLY_CACHE, Reason.UNORDERED_STREAMS]
+_NO_BARRIER_FIXES = [
+    Reason.AFTER_RELEASE,
+    Reason.ASYNC_COPY,
+    Reason.NARROW_SCOPE,
+    Reason.READ_ONLY_CACHE,
+    Reason.UNORDERED_STREAMS,
+]
 
 
 def missing_wait(case: Case) -> Iterator[Diagnosis]:
@@ -33,7 +39,7 @@ def missing_wait(case: Case) -> Iterator[Diagnosis]:
 
 
 def missing_fence(case: Case) -> Iterator[Diagnosis]:
-    """Data is handed over by a flag or a lock, with no fence on one side."""
+    """Data is handed over by a flag or a lock with no fence on one side, or with one of too narrow a scope."""
     if reported(case, reasons=_FENCE_REASONS).empty:
         return
     races = reported(case, "race")
@@ -41,14 +47,21 @@ def missing_fence(case: Case) -> Iterator[Diagnosis]:
         unfenced = where(race, race["reason"].isin(_FENCE_REASONS))
         if unfenced.empty:
             continue
-        finding = first(unfenced)
-        # With no release there is nothing to acquire, so a missing acquire does not show until that is fixed.
-        lacks_release = unfenced["reason"].eq(Reason.MISSING_RELEASE).any()
+        narrow = having(unfenced, "related_line")
+        finding = first(narrow if len(narrow) else unfenced)
+        words = kernel_vocabulary(case, finding)
+        if len(narrow):
+            fault = f"a fence ({line_of(finding.related_file, finding.related_line)}) that reaches only its own block"
+            advice = words.advice("widen_fence")
+        else:
+            fault = "no fence"
+            # With no release there is nothing to acquire, so a missing acquire does not show until that is fixed.
+            advice = words.advice("release" if unfenced["reason"].eq(Reason.MISSING_RELEASE).any() else "acquire")
         yield Diagnosis(
             "high",
-            f"{place(finding)} hands {finding.alloc_name or 'data'} over by a flag or a lock with no fence.",
+            f"{place(finding)} hands {finding.alloc_name or 'data'} over by a flag or a lock with {fault}.",
             _describe(case, race, hazards_of(case, unfenced)),
-            kernel_vocabulary(case, finding).advice("release" if lacks_release else "acquire"),
+            advice,
             {"findings": race, "hazards": hazards_of(case, race)},
         )
 
@@ -116,7 +129,8 @@ def missing_barrier(case: Case) -> Iterator[Diagnosis]:
 
 
 def global_race(case: Case) -> Iterator[Diagnosis]:
-    """Threads share global memory with nothing to order them."""
+    """Threads share global memory with nothing to order them, or any memory outside its lock."""
+    yield from _after_release(case)
     races = _races_in(case, "global")
     for race in _by_buffer(where(races, ~races["reason"].isin([Reason.UNORDERED_STREAMS]))):
         hazards = hazards_of(case, race)
@@ -136,6 +150,21 @@ def global_race(case: Case) -> Iterator[Diagnosis]:
             f"{place(finding)} races on {finding.alloc_name or 'a buffer'} in global memory.",
             _describe(case, race, hazards),
             advice,
+            {"findings": race, "hazards": hazards},
+        )
+
+
+def _after_release(case: Case) -> Iterator[Diagnosis]:
+    for race in _by_buffer(reported(case, reasons=(Reason.AFTER_RELEASE,))):
+        hazards = hazards_of(case, race)
+        finding = first(race)
+        late = line_of(first(hazards).first_file, first(hazards).first_line) if len(hazards) else ""
+        yield Diagnosis(
+            "high",
+            f"{finding.kernel or 'A kernel'}{late and f' ({late})'} uses {finding.alloc_name or 'memory'} after it has "
+            "freed the lock or set the flag.",
+            _describe(case, race, hazards),
+            "Move that access before the write that frees the lock or sets the flag. No fence makes up for its place.",
             {"findings": race, "hazards": hazards},
         )
 

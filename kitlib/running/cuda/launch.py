@@ -52,6 +52,8 @@ class Launch:
     """The numbers of the only blocks to run."""
     needs_footprints: bool = False
     """Whether other work may overlap it, so that it matters exactly which bytes it touches."""
+    is_reversed: bool = False
+    """Whether its blocks, and the warps of each, start from the last."""
     is_cooperative: bool = False
     """Whether all its blocks must be resident at once. Otherwise a grid barrier traps."""
     tensors: list[TensorArgument] = field(default_factory=list)

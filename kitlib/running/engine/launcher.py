@@ -180,6 +180,7 @@ def _constants(program: Program, launch: Launch) -> tuple[dict[str, int], dict[s
         "needs_footprints": launch.needs_footprints,
         "block_count": launch.blocks_to_run,
         "thread_count": threads,
+        "is_reversed": launch.is_reversed,
         "max_resident": min(launch.blocks_to_run, _MAX_RESIDENT_BLOCKS, _MAX_RESIDENT_THREADS // threads),
         "block_bits": (1 << site_shift) - (1 << BLOCK_SHIFT),
         "time_bits": -(1 << time_shift),

@@ -22,7 +22,7 @@ from kitlib.running.engine.state.worker import Stop
 from kitlib.running.engine.textures.texture_findings import bad_texture, outside_surface
 from kitlib.running.findings import facts
 from kitlib.running.findings.facts import Access, Fact, Hazard, Side, Target
-from kitlib.running.places import Trace
+from kitlib.running.places import Place, Trace
 from kitlib.running.ptx.accesses import declared_space
 from kitlib.running.ptx.index_checks import Subscript
 
@@ -36,6 +36,7 @@ _RACES: dict[int, tuple[Reason | None, str]] = {
     Violation.RACE: (None, "error"),
     Violation.NO_RELEASE: (Reason.MISSING_RELEASE, "error"),
     Violation.NO_ACQUIRE: (Reason.MISSING_ACQUIRE, "error"),
+    Violation.AFTER_RELEASE: (Reason.AFTER_RELEASE, "error"),
     Violation.NARROW_SCOPE: (Reason.NARROW_SCOPE, "error"),
     Violation.IN_FLIGHT: (Reason.ASYNC_COPY, "error"),
     Violation.READ_ONLY_WRITTEN: (Reason.READ_ONLY_CACHE, "error"),
@@ -243,7 +244,7 @@ class _Reader:
         if last >= 0 and went_round(self.launch.kernel, self.sites[detection.site], self.sites[last]):
             line = self.sites[last].location.line
             return facts.MissedBarrier(line, severity="warning", reason=Reason.SKIPPED_BARRIER, **common)
-        return facts.MissedBarrier(None, severity="info", **common)
+        return facts.MissedBarrier(None, severity="info", reason=Reason.LEFT_BEFORE_BARRIER, **common)
 
     def _race(self, alike: list[Detection]) -> Fact:
         first = alike[0]
@@ -252,7 +253,19 @@ class _Reader:
         common["occurrences"] = sum(hazard.occurrences for hazard in hazards)
         common["is_in_library"] &= not self.sites[self._earlier_site(first)].is_users
         reason, severity = _RACES[first.violation]
-        return facts.Race(reason=reason, severity=severity, hazards=hazards, **common)
+        return facts.Race(
+            reason=reason, severity=severity, hazards=hazards, related=self._narrow_fence(first), **common
+        )
+
+    def _narrow_fence(self, race: Detection) -> Place | None:
+        """The fence that a race between blocks lacks, if it is there with the scope of a block."""
+        first, second = self._sides(race)
+        if race.violation not in (Violation.NO_RELEASE, Violation.NO_ACQUIRE) or first.block == second.block:
+            return None
+        is_release = race.violation == Violation.NO_RELEASE
+        site = self.sites[self._earlier_site(race) if is_release else race.site]
+        fence = self.symbols.roles.narrow_fence(site.instruction, is_release)
+        return self.launch.trace([(site.function, fence)]).place if fence else None
 
     def _earlier_site(self, detection: Detection) -> int:
         return self.outcome.decode(detection.other).site

@@ -110,6 +110,8 @@ class Fact:
     access: Access | None = None
     hazards: tuple[Hazard, ...] = ()
     occurrences: int = 1
+    related: Place | None = None
+    """A second line that it names: where an unwritten value came to matter, or a fence that is too narrow."""
     is_in_library: bool = False
     """Whether no line of the user's takes part."""
     tool: str | None = None

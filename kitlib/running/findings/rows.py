@@ -142,6 +142,8 @@ class _Rows:
         if place:
             row |= (self.files.rename(place, launch) if device else place)._asdict()
             row["stack_id"] = self._stack_id(host, tuple(self.files.rename(frame, launch) for frame in device))
+        if finding.related:
+            row |= {"related_file": self.files.name(finding.related.file, launch), "related_line": finding.related.line}
         if finding.access:
             row |= self._access(finding.access)
         if launch:

@@ -20,14 +20,15 @@ Columns = dict[str, Any]
 _NEAR_NULL = MIB
 _TOOLS = {"uninitialized_read": "initcheck", "barrier": "synccheck", "hang": "synccheck", "race": "racecheck"}
 _VERBS = {"read": "loads", "write": "stores to", "atomic": "updates"}
-_PASSES = ". A flag or a lock passes between them, but no fence of a wide enough scope comes"
+_PASSES = ". A flag or a lock passes between them, but"
 _UNORDERED = "Race on {memory}: nothing orders {sides}"
 
 _RACES: dict[Reason | None, str] = {
     None: _UNORDERED,
     Reason.UNORDERED_STREAMS: _UNORDERED,
-    Reason.MISSING_RELEASE: f"{_UNORDERED}{_PASSES} before it is set",
-    Reason.MISSING_ACQUIRE: f"{_UNORDERED}{_PASSES} after it is read",
+    Reason.MISSING_RELEASE: f"{_UNORDERED}{_PASSES} no fence comes before it is set",
+    Reason.MISSING_ACQUIRE: f"{_UNORDERED}{_PASSES} no fence comes after it is read",
+    Reason.AFTER_RELEASE: f"{_UNORDERED}{_PASSES} the first comes after that is handed over",
     Reason.NARROW_SCOPE: _UNORDERED + ", which are in different {block}s while one is atomic only in its own",
     Reason.SAME_VALUE: f"{_UNORDERED}, but they write the same value",
     Reason.PEEK_BEFORE_ATOMIC: f"{_UNORDERED}, but the read only peeks before an atomic of its own",
@@ -304,7 +305,10 @@ def _race(
     one, other = _side(first, vocabulary) + who(first), _side(second, vocabulary) + who(second)
     line = first.place and first.place.line
     words = {"first": one, "second": other, "sides": f"{one} and {other}", "line": line}
-    return _RACES[fact.reason].format(memory=element or memory, block=vocabulary.block, fence=vocabulary.fence, **words)
+    template = _RACES[fact.reason]
+    if fact.related:
+        template = f"{_UNORDERED}{_PASSES} the fence on line {fact.related.line} reaches only its own {{block}}"
+    return template.format(memory=element or memory, block=vocabulary.block, fence=vocabulary.fence, **words)
 
 
 def _side(side: Side, vocabulary: Vocabulary) -> str:

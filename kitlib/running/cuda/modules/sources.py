@@ -140,7 +140,11 @@ def _functions(text: str) -> list[ast.FunctionDef]:
 
 
 def _innermost_name(symbol: str) -> str:
-    """`_ZZ1kPfE4tile`, the variable `tile` inside `k`, ends in its name after that name's length."""
+    """`_ZZ1kPfE4tile`, the variable `tile` inside `k`, ends in its name after that name's length.
+
+    Where the optimiser has split an array, each part has a suffix.
+    """
+    symbol = re.sub(r"(?:_?\$_?\d+)+$", "", symbol)
     if not symbol.startswith("_Z"):
         return symbol
     for match in re.finditer(r"(?=(\d{1,3})([A-Za-z_]\w*?)(?:E|_\d)?$)", symbol):

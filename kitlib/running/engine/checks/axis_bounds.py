@@ -1,7 +1,7 @@
 """Indices that are past their axis, or negative. ptx/index_checks.py describes marked pointers and subscripts."""
 
 from kitlib.running.cuda.regions import FRAME_SHIFT
-from kitlib.running.engine.native.intrinsics import clear, inlined, native, words
+from kitlib.running.engine.native.intrinsics import Words, clear, inlined, native, words
 from kitlib.running.engine.state.addresses import frame_of, slot_of
 from kitlib.running.engine.state.counts import count_fault
 from kitlib.running.engine.state.reporting import report
@@ -29,14 +29,26 @@ def subscript_of(worker: Worker, thread: Thread, check: int) -> int:
     return block_at(worker.block, 0).subscripts + 8 * worker.launch.subscript_words * row
 
 
+@inlined
+def _unusual_axis(worker: Worker, subscript: Words, violation: int) -> int:
+    """The first whose index is past it or, for a NEGATIVE_INDEX, below zero."""
+    for word in range(2, worker.launch.subscript_words, 2):
+        lowest = 0 if violation == Violation.NEGATIVE_INDEX else -subscript[word + 1]
+        if not lowest <= subscript[word] < subscript[word + 1]:
+            return word // 2 - 1
+    return 0
+
+
 @native
 def _report(worker: Worker, thread: Thread, violation: int, site: int, slot: int, address: int, check: int) -> None:
     """A new Detection has the check's number and the subscript in the same row of `detected_subscripts`."""
     row = worker.detection_count
-    report(worker, thread, violation, site, slot, address, 0)
+    subscript = words(subscript_of(worker, thread, check))
+    # In place of another site, so that only those of one axis are folded together.
+    axis = _unusual_axis(worker, subscript, violation) << worker.launch.site_shift
+    report(worker, thread, violation, site, slot, address, axis)
     if worker.detection_count > row:
         kept = words(worker.detected_subscripts + 8 * row * (1 + worker.launch.subscript_words))
-        subscript = words(subscript_of(worker, thread, check))
         kept[0] = check
         for word in range(worker.launch.subscript_words):
             kept[1 + word] = subscript[word]

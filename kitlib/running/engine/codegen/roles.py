@@ -13,6 +13,8 @@ from kitlib.running.ptx.syntax import Function, Instruction
 
 _LOOKAHEAD = 64  # instructions from a peek to its atomic
 _ATOMICS = ("atom", "red")
+_REPEAT_THE_TEST = {"cas", "min", "max", "and", "or"}
+"""The atomics that do no harm where a stale peek has let them through."""
 _BARRIERS = ("bar", "barrier")
 _FENCES = ("fence", "membar")
 
@@ -60,6 +62,7 @@ class Roles:
     def __init__(self, frames: Mapping[Function, StackFrame], def_use: DefUse) -> None:
         self._flow = ValueFlow(def_use)
         self._frames = frames
+        self._function_of = def_use.function_of
         self._steps = [step for frame in frames.values() for step in frame.body]
         self._has_atomics = any(step.opcode in _ATOMICS for step in self._steps)
 
@@ -96,6 +99,20 @@ class Roles:
             return Role(AccessKind.BLOCK_WAITING_ATOMIC if is_waiting else AccessKind.BLOCK_ATOMIC, traits)
         return Role(AccessKind.WAITING_ATOMIC if is_waiting else AccessKind.ATOMIC, traits)
 
+    def narrow_fence(self, access: Instruction, is_release: bool) -> Instruction | None:
+        """The nearest release after an access, or acquire before it, if that has the scope of a block."""
+        function = self._function_of[access]
+        body = self._frames[function].body
+        if is_release:
+            near, side = control_flow.following(function, access), Trait.RELEASES
+        else:
+            near, side = control_flow.leading_to(function, [access]), Trait.ACQUIRES
+        position = body.index(access)
+        ahead = body[position:] + body[:position]
+        fences = (step for step in ahead[:: 1 if is_release else -1] if step in near and ordering_traits(step) & side)
+        nearest = next(fences, None)
+        return nearest if nearest and ordering_traits(nearest) & Trait.BLOCK_SCOPE else None
+
     def is_only_moved(self, load: Instruction) -> bool:
         """Whether its value goes no further than to parameters and local variables."""
         return self._flow.uses(load).is_idle
@@ -112,12 +129,26 @@ class Roles:
     def _is_flag(self, load: Instruction) -> bool:
         """Of a volatile read. One that starts a compare-and-swap loop is checked by that, as Numba's atomics are."""
         uses = self._flow.uses(load)
+        if uses.is_expected_by_swap or self._is_retried(load):
+            return True
+        if self._is_overwritten(load):
+            return False
         if uses.is_idle:
             # Of an unrolled loop's last test, the compiler may keep only the read.
             twins = (step for step in self._steps if step.location == load.location and step.name == load.name)
             if any(self._flow.uses(twin).only_decides for twin in twins):
                 return True
-        return uses.only_decides or uses.is_expected_by_swap or self._is_retried(load)
+        return uses.only_decides
+
+    def _is_overwritten(self, load: Instruction) -> bool:
+        """Whether its thread goes on to store a value of its own in the word, as one that keeps a maximum does."""
+        stores = [
+            step
+            for step in self._steps
+            if step.opcode == "st" and self._flow.same_word(step) == self._flow.same_word(load)
+        ]
+        computed = {store for store in stores if not self._flow.is_uniform(store.operands[1])}
+        return bool(computed) and not computed.isdisjoint(control_flow.following(self._function_of[load], load))
 
     def _is_retried(self, access: Instruction) -> bool:
         """A loop's first attempt often stands before it, by the author's hand or the compiler's, and counts too."""
@@ -133,8 +164,7 @@ class Roles:
         )
 
     def _is_first_attempt(self, access: Instruction, retry: Instruction) -> bool:
-        function = next(function for function, frame in self._frames.items() if access in frame.body)
-        return retry in control_flow.following(function, access)
+        return retry in control_flow.following(self._function_of[access], access)
 
     @cached_property
     def _retries(self) -> set[Instruction]:
@@ -158,7 +188,7 @@ class Roles:
             if "cas" in later.modifiers and self._flow.uses(load).is_expected_by_swap:
                 return True
             if self._flow.same_word(later) == self._flow.same_word(load):
-                return self._flow.uses(load).only_decides or bool({"cas", "min", "max"} & set(later.modifiers))
+                return bool(_REPEAT_THE_TEST & set(later.modifiers)) or self._flow.is_acted_on(later)
         return False
 
     @cached_property

@@ -124,7 +124,7 @@ def learn(worker: Worker, learner: int, teacher: int) -> None:
     into.counted = join(worker, into.counted, known.counted)
     into.released = join(worker, into.released, known.released)
     into.released_in_block = join(worker, into.released_in_block, known.released_in_block)
-    into.has_waited |= known.has_waited
+    into.awaited = max(into.awaited, known.awaited)
 
 
 @native

@@ -11,6 +11,7 @@ from kitlib.running.engine.races.happens_before import (
     kind_of,
     knows_release_of,
     lane_of,
+    time_of,
 )
 from kitlib.running.engine.races.histories import (
     add_lane,
@@ -35,7 +36,7 @@ from kitlib.running.engine.state.shadow import (
     Shadow,
 )
 from kitlib.running.engine.state.sites import ATOMICS, KINDS, STORES, STRONG_WRITES, AccessKind, SiteRecord, Trait
-from kitlib.running.engine.state.threads import Thread
+from kitlib.running.engine.state.threads import UNKNOWN_SIGNAL, Thread
 from kitlib.running.engine.state.views import block_at, prior_at, thread_at
 from kitlib.running.engine.state.violations import HARMFUL_RACES, Violation
 from kitlib.running.engine.state.worker import Worker
@@ -69,6 +70,16 @@ def _has_signalled_since(worker: Worker, thread: Thread, earlier: int) -> bool:
     return earlier < sender.signalled
 
 
+@inlined
+def _follows_signal(worker: Worker, thread: Thread, earlier: int, awaited: int) -> bool:
+    """Whether the access came after the write that the thread waited for, in its thread or, from afar, its block."""
+    if awaited == UNKNOWN_SIGNAL or time_of(worker, earlier) <= time_of(worker, awaited):
+        return False
+    if is_same_block(worker, earlier, thread.epoch):
+        return is_same_thread(worker, earlier, awaited)
+    return is_same_block(worker, earlier, awaited)
+
+
 @native
 def _violation_with(worker: Worker, thread: Thread, site: SiteRecord, earlier: int, changes: bool) -> int:
     """Between the thread's access and an earlier one of a rival kind."""
@@ -93,9 +104,12 @@ def _violation_with(worker: Worker, thread: Thread, site: SiteRecord, earlier: i
         return Violation.LAST_BLOCK
     if knows_release_of(worker, thread, Level.SEEN, earlier):
         return Violation.NO_ACQUIRE
-    has_waited = thread.has_waited or block_at(worker.block, 0).has_waited
-    if has_waited and not both & ATOMICS and _has_signalled_since(worker, thread, earlier):
-        return Violation.NO_RELEASE
+    awaited = max(thread.awaited, block_at(worker.block, 0).awaited)
+    if awaited and not both & ATOMICS:
+        if _follows_signal(worker, thread, earlier, awaited):
+            return Violation.AFTER_RELEASE
+        if _has_signalled_since(worker, thread, earlier):
+            return Violation.NO_RELEASE
     return Violation.RACE
 
 
@@ -185,20 +199,23 @@ def _observe(worker: Worker, thread: Thread, history: History) -> None:
 
 
 @native
-def _was_signalled(worker: Worker, thread: Thread, history: History) -> bool:
-    """Whether another thread made one of the latest strong writes."""
+def _latest_signal(worker: Worker, thread: Thread, history: History) -> int:
+    """The epoch of the latest strong write, of those kinds whose latest is another thread's; or 0."""
+    latest = 0
     for kind in range(KINDS):
         address = head_of(history, kind) if STRONG_WRITES >> kind & 1 else 0
         if address and not is_same_thread(worker, prior_at(address, 0).epoch, thread.epoch):
-            return True
-    return False
+            latest = max(latest, prior_at(address, 0).epoch)
+    plain = head_of(history, AccessKind.WRITE)
+    return UNKNOWN_SIGNAL if latest and plain and prior_at(plain, 0).epoch > latest else latest
 
 
 @native
 def _record(worker: Worker, thread: Thread, site: SiteRecord, shadow: Shadow, history: History) -> None:
     observes = site.flags & Trait.IS_COMPARED != 0 and history.kinds & STRONG_WRITES != 0
-    if observes and _was_signalled(worker, thread, history):
-        thread.has_waited = 1
+    signal = _latest_signal(worker, thread, history) if observes else 0
+    if signal:
+        thread.awaited = UNKNOWN_SIGNAL if site.flags & Trait.COUNTS else signal
     # Whatever comes after a compared atomic comes after the strong writes before it, so it stands for them all.
     scope_may_matter = worker.launch.has_block_scope and shadow.space != Space.SHARED
     if observes and site.flags & Trait.MODIFIES and not scope_may_matter:

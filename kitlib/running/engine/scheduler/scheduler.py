@@ -72,9 +72,8 @@ def _admit(worker: Worker) -> None:
     clear(block.named, address_of(named_barrier_at(0, NAMED_BARRIERS)))
     clear(address_of(block), _VECTOR_CLOCKS_BYTES)
     clear(block.tallies, 8 * worker.launch.site_count)
-    block.number = (
-        words(worker.launch.chosen_blocks)[worker.admitted] if worker.launch.chosen_blocks else worker.admitted
-    )
+    place = worker.launch.block_count - 1 - worker.admitted if worker.launch.is_reversed else worker.admitted
+    block.number = words(worker.launch.chosen_blocks)[place] if worker.launch.chosen_blocks else place
     block.x = block.number % worker.launch.grid_x
     block.y = block.number // worker.launch.grid_x % worker.launch.grid_y
     block.z = block.number // worker.launch.grid_x // worker.launch.grid_y

@@ -7,6 +7,13 @@ from kitlib.running.engine.state.worker import TIME_SLICE, Stop, Worker
 
 
 @inlined
+def _turn_of(worker: Worker, index: int) -> int:
+    """A thread's place in the round, from its index; and the reverse. Lanes keep their order."""
+    last_warp = worker.launch.thread_count - 1 & -32
+    return last_warp - (index & -32) | index & 31 if worker.launch.is_reversed else index
+
+
+@inlined
 def _end_long_slice(worker: Worker, thread: Thread) -> None:
     """For a time slice after which codegen/slice_loop.py does not go on by itself."""
     if thread.state == State.AT_HOST:
@@ -18,7 +25,7 @@ def _end_long_slice(worker: Worker, thread: Thread) -> None:
         worker.status = worker.status or Stop.PAUSED
     worker.states |= 1 << thread.state
     worker.thread = address_of(thread)
-    worker.next_thread = thread.index + 1
+    worker.next_thread = _turn_of(worker, thread.index) + 1
 
 
 @inlined
@@ -68,12 +75,18 @@ def run_threads(worker: Worker, block: Block) -> bool:
         worker.steps += worker.launch.thread_count
         worker.poller = 0
     worker.budget = TIME_SLICE
-    end = address_of(thread_at(block.threads, worker.launch.thread_count))
-    while worker.next_thread < worker.launch.thread_count:
-        first = address_of(thread_at(block.threads, worker.next_thread))
-        stopped_at = call(worker.launch.run_slices, address_of(worker), first, end, 0)
+    count = worker.launch.thread_count
+    while worker.next_thread < (count + 31 & -32 if worker.launch.is_reversed else count):
+        first = _turn_of(worker, worker.next_thread)
+        stop = min((first | 31) + 1, count) if worker.launch.is_reversed else count
+        end = address_of(thread_at(block.threads, stop))
+        stopped_at = end
+        if first < stop:
+            start = address_of(thread_at(block.threads, first))
+            stopped_at = call(worker.launch.run_slices, address_of(worker), start, end, 0)
         if stopped_at == end:
-            break
+            worker.next_thread = (worker.next_thread | 31) + 1 if worker.launch.is_reversed else count
+            continue
         _end_long_slice(worker, thread_at(stopped_at, 0))
         if worker.status:
             return False

@@ -33,6 +33,7 @@ class LaunchConstants(Record):
     block_count: int  # how many are to run
     chosen_blocks: int  # their numbers; 0 if they are the whole grid
     thread_count: int  # in a block
+    is_reversed: int  # whether the last block starts first, and the last warp of each
     max_resident: int  # how many blocks a worker may hold at once
     dynamic_shared: int  # bytes of shared memory that the launch asked for
     shared_bytes: int  # of each block, in all

@@ -8,6 +8,8 @@ POLLS = 32
 """Fruitless looks at memory after which a thread is taken to be waiting for another."""
 NAMED_BARRIERS = 16
 WHOLE_WARP = (1 << 32) - 1
+UNKNOWN_SIGNAL = 1
+"""In place of the epoch of a write that was awaited: the word is a counter, or has had a plain store since."""
 CONVERGED = -1
 """In place of a mask of lanes: whichever lanes get there."""
 
@@ -64,7 +66,9 @@ class VectorClocks(Record):
     counted: int  # those that it has seen through a counter that picked it
     released: int  # what its strong writes carry to other blocks
     released_in_block: int  # and to its own
-    has_waited: int  # whether it has compared a word that another thread had set
+    awaited: (
+        int  # the epoch of another thread's write to a flag or a lock that it has compared; or UNKNOWN_SIGNAL, or 0
+    )
 
 
 class Thread(VectorClocks, spare_words=8):

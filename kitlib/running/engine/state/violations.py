@@ -23,6 +23,7 @@ class Violation(IntEnum):
     RACE = 11
     NO_RELEASE = 12  # a flag or a lock passed between the two, with no fence that covers the first
     NO_ACQUIRE = 13  # the first was released, and the second's thread saw that, but did not acquire it
+    AFTER_RELEASE = 36  # the first came after its thread had set the flag or freed the lock
     NARROW_SCOPE = 14  # two strong accesses from different blocks, one with the scope of a block
     IN_FLIGHT = 15  # one is a cp.async that was not waited for
     READ_ONLY_WRITTEN = 16
@@ -56,6 +57,7 @@ HARMFUL_RACES = bit_set(
     Violation.RACE,
     Violation.NO_RELEASE,
     Violation.NO_ACQUIRE,
+    Violation.AFTER_RELEASE,
     Violation.NARROW_SCOPE,
     Violation.IN_FLIGHT,
     Violation.READ_ONLY_WRITTEN,

@@ -8,7 +8,7 @@ from typing import Any
 
 from kitlib.running.ptx.analysis import control_flow
 from kitlib.running.ptx.analysis.def_use import DefUse, inputs_of
-from kitlib.running.ptx.syntax import PRED, Function, Instruction, Offset, Variable, leaves
+from kitlib.running.ptx.syntax import PRED, Function, Instruction, Offset, Special, Variable, leaves
 
 _COMPARISONS = ("setp", "set", "slct", "testp")
 _LOADS = ("ld", "ldu")
@@ -77,6 +77,25 @@ class ValueFlow:
             if decided & control_flow.exits_of(function, loop):
                 return True
         return False
+
+    def is_acted_on(self, instruction: Instruction) -> bool:
+        """Whether a comparison of its value decides a branch or a value, and does not merely wrap or check an index."""
+        uses = self.uses(instruction)
+        return any(
+            reader.opcode == "call"
+            or variable in leaves([reader.guard])
+            or (reader.opcode in ("st", "atom", "red") and variable not in leaves(_address_in(reader)))
+            for variable, reader in self._spread(uses.outcomes, uses, past_comparisons=True)
+        )
+
+    def is_uniform(self, operand: Any) -> bool:
+        """Whether it is made of constants and the kernel's parameters alone, and so is the same in every thread."""
+        return not any(map(self._varies, self._def_use.behind(operand)))
+
+    def _varies(self, leaf: Any) -> bool:
+        writers = self._writers.get(leaf, []) if isinstance(leaf, Variable) else []
+        is_loaded = any(_address_in(step) and "param" not in step.modifiers for step in writers)
+        return isinstance(leaf, Special) or is_loaded or len(writers) > 1
 
     def same_word(self, instruction: Instruction) -> tuple[Any, int] | None:
         """Equal for two accesses that name one address in the same way, but for copies and casts."""
