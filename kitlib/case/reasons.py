@@ -160,6 +160,8 @@ class Reason(StrEnum):
     """Host code followed a pointer to the device's memory."""
     WRONG_DIRECTION = auto()
     """A copy's kind says that one of its ends is on the host, and it is on the device."""
+    OVERLAPPING_COPY = auto()
+    """A copy's source and destination share bytes."""
     RANGE_OVERRUN = auto()
     """The range of a copy or a memset does not fit in its memory."""
     DYNAMIC_SHARED = auto()

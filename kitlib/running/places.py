@@ -1,7 +1,12 @@
 """Places in the user's code, on the host and in kernels."""
 
+import ast
+import itertools
+import linecache
 import sys
+from functools import lru_cache
 from pathlib import Path
+from types import FrameType
 from typing import NamedTuple
 
 from kitlib.analysis.ownership import is_own_code
@@ -37,10 +42,39 @@ def own_place(stack: Stack) -> Place | None:
 
 def python_stack() -> Stack:
     """The user's own line of Python that led here."""
-    frame = sys._getframe(1)
+    frame = _own_frame()
+    return (Place(frame.f_code.co_name, python_file_name(frame.f_code.co_filename), frame.f_lineno),)
+
+
+def assigned_variable() -> str | None:
+    """What the user's own code assigns the result of the call that led here to, if anything."""
+    frame = _own_frame()
+    line, _, column, _ = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
+    return _assignments("".join(linecache.getlines(frame.f_code.co_filename))).get((line, column))
+
+
+def _own_frame() -> FrameType:
+    frame = sys._getframe(2)
     while frame.f_back and not is_own_code(frame.f_code.co_filename):
         frame = frame.f_back
-    return (Place(frame.f_code.co_name, python_file_name(frame.f_code.co_filename), frame.f_lineno),)
+    return frame
+
+
+@lru_cache(maxsize=16)
+def _assignments(text: str) -> dict[tuple[int | None, int | None], str]:
+    """The variable that takes each call's result, by the line and column of the call."""
+    try:
+        nodes = list(ast.walk(ast.parse(text)))
+    except SyntaxError:
+        return {}
+    pairs = [(node.targets[0], node.value) for node in nodes if isinstance(node, ast.Assign)]
+    for target, value in pairs:
+        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+            pairs += zip(target.elts, value.elts, strict=False)
+        elif isinstance(value, ast.ListComp):
+            pairs.append((target, value.elt))
+    named = [(target, call) for target, call in pairs if isinstance(target, ast.Name | ast.Attribute)]
+    return {(call.lineno, call.col_offset): ast.unparse(target) for target, call in named if isinstance(call, ast.Call)}
 
 
 def python_file(file: str) -> str:

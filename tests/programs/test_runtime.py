@@ -68,4 +68,4 @@ def test_the_trap_of_a_grid_barrier_names_the_launch_that_it_needs():
 
 def test_a_graphs_own_branch_is_not_called_a_stream_of_the_program():
     hazards = run("unordered.cu", "graph_branches").hazards
-    assert hazards[["first_stream", "second_stream"]].values.tolist() == [["stream 1", "graph branch 1"]]
+    assert hazards[["first_stream", "second_stream"]].values.tolist() == [["stream first", "graph branch 1"]]

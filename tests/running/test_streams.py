@@ -82,11 +82,12 @@ def test_atomics_of_two_streams_do_not_race():
 def test_a_race_has_both_sides():
     with kitlib.sanitize() as run:
         a = cuda.to_device(np.zeros(8))
-        write[1, 8, cuda.stream()](a, 0, 1)
-        a[4:].copy_to_host(stream=cuda.stream())
+        writer, copier = cuda.stream(), cuda.stream()
+        write[1, 8, writer](a, 0, 1)
+        a[4:].copy_to_host(stream=copier)
     (hazard,) = run.case.hazards.itertuples()
-    assert (hazard.first_stream, hazard.first_operation, hazard.first_line) == ("stream 1", "write", 12)
-    assert (hazard.second_stream, hazard.second_operation, hazard.hazard) == ("stream 2", "the copy", "RAW")
+    assert (hazard.first_stream, hazard.first_operation, hazard.first_line) == ("stream writer", "write", 12)
+    assert (hazard.second_stream, hazard.second_operation, hazard.hazard) == ("stream copier", "the copy", "RAW")
     assert run.case.findings[["offset", "bytes"]].values.tolist() == [[32, 32]]
 
 

@@ -1,45 +1,61 @@
 """The table of calls.
 
 A call's function takes the `Process`, and then the call's own parameters. Each is annotated as `int` (any number,
-enum or address), `bytes` (a struct of over 8 bytes, passed by value), or a class with `from_argument`, as those in
-parameters.py. It returns nothing for cudaSuccess, and raises `CallError` to fail.
+enum or address), `bytes` (a struct of over 8 bytes, passed by value), a `Resource` such as `Stream`, or one of the
+types of parameters.py. It returns nothing for success, and raises `CallError` to fail. What it means is in cuda/.
 """
 
 import inspect
+import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
+
+from kitlib.running.abi.parameters import Dim3, Pointer
+from kitlib.running.cuda.handles import Resource
+from kitlib.running.cuda.memory.transfers import Extent
 
 CallFunction = TypeVar("CallFunction", bound=Callable[..., int | None])
 Converter = Callable[[Any, Any, int], Any]
 """From the process, an argument and the size of what it points to."""
 
 
-class RuntimeCall(NamedTuple):
+class Call(NamedTuple):
     function: Callable[..., int | None]
     parameter_count: int
     converters: list[tuple[int, Converter]]
     """Each with the position of its parameter."""
-    needs_context: bool
+    uses_device: bool
 
 
-CALLS: dict[str, RuntimeCall] = {}
+CALLS: dict[str, Call] = {}
+_CONVERTERS: dict[Any, Converter] = {
+    Pointer: Pointer,
+    Dim3: lambda process, data, _: Dim3(*struct.unpack("3I", data)),
+    Extent: lambda process, data, _: Extent(*struct.unpack("3Q", data)),
+}
 
 
-def runtime_call(function: CallFunction) -> CallFunction:
+def call(function: CallFunction) -> CallFunction:
     """Adds a call that uses the device, and so fails after a sticky error."""
     add_call(function.__name__, function, parameter_types(function))
     return function
 
 
-def call_without_context(function: CallFunction) -> CallFunction:
+def call_without_device(function: CallFunction) -> CallFunction:
     """Adds a call that works whatever has become of the device."""
-    add_call(function.__name__, function, parameter_types(function), needs_context=False)
+    add_call(function.__name__, function, parameter_types(function), uses_device=False)
     return function
 
 
-def add_call(name: str, function: Callable[..., int | None], types: list[Any], needs_context: bool = True) -> None:
-    converters = [(position, kind.from_argument) for position, kind in enumerate(types) if kind not in (int, bytes)]
-    CALLS[name] = RuntimeCall(function, len(types), converters, needs_context)
+def add_call(name: str, function: Callable[..., int | None], types: list[Any], uses_device: bool = True) -> None:
+    converters = [(position, _converter(kind)) for position, kind in enumerate(types) if kind not in (int, bytes)]
+    CALLS[name] = Call(function, len(types), converters, uses_device)
+
+
+def _converter(kind: Any) -> Converter:
+    if issubclass(kind, Resource):
+        return lambda process, handle, _: kind.find(process.context, handle)
+    return _CONVERTERS[kind]
 
 
 def parameter_types(function: Callable[..., Any]) -> list[Any]:

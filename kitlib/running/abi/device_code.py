@@ -14,7 +14,7 @@ from kitlib.running.compilers import cache, nvcc
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.module import Kernel, Module
-from kitlib.running.cuda.modules.sources import CudaSource
+from kitlib.running.cuda.modules.sources import CudaSource, target_of
 from kitlib.running.ptx.syntax import Variable
 from kitlib.units import MIB
 
@@ -54,8 +54,6 @@ class DeviceCode:
         self.build_options: Sequence[str] | None = None
         """If kitlib built the program, and so can build its kernels again without optimising them."""
         self.modules: dict[int, Module] = {}
-        self.shared_limits: dict[Kernel, int] = {}
-        """The dynamic shared memory that cudaFuncSetAttribute has allowed."""
 
     def kernel(self, address: int) -> Kernel:
         if address not in self.registry.kernels:
@@ -67,8 +65,8 @@ class DeviceCode:
         if address in self.registry.variables:
             binary, name = self.registry.variables[address]
             return self.module(binary).variables.buffer(self._declaration(self.module(binary), name))
-        managed = self._process.buffer_at(address)
-        if managed and managed.kind is Kind.MANAGED and managed not in self._process.allocations:
+        managed = self._process.context.buffer_at(address)
+        if managed and managed.kind is Kind.MANAGED and managed not in self._process.context.allocations:
             return managed
         raise CallError(
             Error.cudaErrorInvalidSymbol,
@@ -85,12 +83,13 @@ class DeviceCode:
         return self.modules[binary]
 
     def _bind_managed_variables(self, binary: int, module: Module) -> None:
+        context = self._process.context
         for pointer, symbol in self.registry.managed_pointers.items():
             if symbol.binary == binary:
                 variable = self._declaration(module, symbol.name)
-                buffer = self._process.host_memory.allocate(variable.size, Kind.MANAGED)
+                buffer = context.admit(self._process.allocate(context.device.memory, variable.size, Kind.MANAGED))
                 module.variables.bind(variable, buffer)
-                self._process.write(pointer, buffer.address.to_bytes(8, "little"))
+                self._process.set_result(pointer, buffer.address.to_bytes(8, "little"))
 
     def _declaration(self, module: Module, name: str) -> Variable:
         variable = module.symbols.get(name)
@@ -136,12 +135,6 @@ def _source_of(ptx: list[str], options: Sequence[str] | None) -> CudaSource:
     if options is not None:
         source.compile_unoptimised = lambda: [nvcc.compile_ptx(unit, [*options, "-G"]).text for unit in units]
     return source
-
-
-def target_of(ptx: str) -> int:
-    """80 for PTX that was compiled for compute capability 8.0."""
-    target = re.search(r"^\.target \D+(\d+)", ptx, re.MULTILINE)
-    return int(target[1]) if target else 0
 
 
 def _distance_from_preferred_target(ptx: str) -> tuple[bool, int]:

@@ -1,8 +1,8 @@
-"""The types that a runtime call's parameters may be annotated with."""
+"""The types that a call's parameters may be annotated with."""
 
 import ctypes
 import struct
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.errors import CallError, Error
@@ -23,12 +23,12 @@ class Pointer(NamedTuple):
     address: int
     size: int
 
-    @classmethod
-    def from_argument(cls, process: "Process", address: int, pointee_size: int) -> "Pointer":
-        return cls(process, address, pointee_size)
-
     def __bool__(self) -> bool:
         return bool(self.address)
+
+    def at(self, offset: int, size: int) -> "Pointer":
+        """To a member of the struct that it points to."""
+        return Pointer(self.process, self.address and self.address + offset, size)
 
     def read(self, size: int | None = None) -> bytes:
         size = self.size if size is None else size
@@ -65,15 +65,19 @@ class Pointer(NamedTuple):
             value = (value % (1 << 8 * self.size)).to_bytes(self.size, "little")
         elif not isinstance(value, bytes):
             value = ctypes.string_at(value.getPtr(), self.size)
-        if not self.process.write(self.address, value):
+        if not self.process.set_result(self.address, value):
             raise self._unusable()
+
+    def set_text(self, text: str, room: int) -> None:
+        """As much as fits in that many bytes with the NUL after it."""
+        self.set(text.encode()[: max(room - 1, 0)] + b"\0")
 
     def set_if_given(self, value: Any) -> None:
         if self:
             self.set(value)
 
     def _unusable(self) -> CallError:
-        buffer = self.process.buffer_at(self.address)
+        buffer = self.process.context.buffer_at(self.address)
         if buffer and not buffer.is_on_host and 0 <= self.address - buffer.address < buffer.size:
             why = f"it needs the address of a variable on the host, and was given one in {buffer.description}"
             access = Access(None, None, "global", Target.of(buffer), self.address - buffer.address)
@@ -86,38 +90,3 @@ class Dim3(NamedTuple):
     x: int
     y: int
     z: int
-
-    @classmethod
-    def from_argument(cls, process: "Process", data: bytes, pointee_size: int) -> "Dim3":
-        return cls(*struct.unpack("3I", data))
-
-
-class Extent(NamedTuple):
-    """`width` is in bytes, except for a CUDA array."""
-
-    width: int
-    height: int = 1
-    depth: int = 1
-
-    @classmethod
-    def from_argument(cls, process: "Process", data: bytes, pointee_size: int) -> "Extent":
-        return cls(*struct.unpack("3Q", data))
-
-
-class Handle:
-    """Something of kitlib's that the program knows by a number. A call given a wrong number fails."""
-
-    noun: ClassVar[str]
-    wrong_number: ClassVar[Error] = Error.cudaErrorInvalidResourceHandle
-    number = 0
-
-    @classmethod
-    def from_argument(cls, process: "Process", number: int, pointee_size: int) -> Self:
-        return cls.find(process, number)
-
-    @classmethod
-    def find(cls, process: "Process", number: int) -> Self:
-        found = process.handles.get(number)
-        if not isinstance(found, cls):
-            raise CallError(cls.wrong_number, f"{number:#x} is no {cls.noun}: it was never made, or has been destroyed")
-        return found

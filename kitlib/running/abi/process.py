@@ -1,34 +1,31 @@
-"""One checked process: the state that the runtime keeps for it, and the answering of its calls."""
+"""One checked process: the answering of its calls, and what its context asks of it as a host."""
 
-import itertools
-import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from cuda.bindings.runtime import cudaStreamCaptureMode as CaptureMode
-
-from kitlib.errors import KitlibError, NotCheckedError
-from kitlib.running.abi import refusals
+from kitlib.errors import KitlibError
+from kitlib.running.abi import refusals, stream_names
 from kitlib.running.abi.call_table import CALLS
 from kitlib.running.abi.device_code import DeviceCode
-from kitlib.running.abi.parameters import Handle
-from kitlib.running.abi.queues import LEGACY_STREAM, Capture, Queue
-from kitlib.running.abi.transport.channel import Channel, ChannelAction, ProcessEndedError, Request
+from kitlib.running.abi.transport.channel import Channel, Directive, ProcessEndedError, Request
 from kitlib.running.abi.transport.guards import Guards
 from kitlib.running.abi.transport.host_code import HostCode
 from kitlib.running.abi.transport.host_memory import HostMemory
 from kitlib.running.cuda.context import Context
-from kitlib.running.cuda.errors import CallError, Error, QuietCallError
-from kitlib.running.cuda.memory.allocations import Allocations
-from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Stream
-from kitlib.running.findings.facts import Finding
-from kitlib.running.places import Stack, Trace
+from kitlib.running.cuda.errors import CallError, invalid_value
+from kitlib.running.cuda.host import Host
+from kitlib.running.cuda.launch import HostRange, Launch
+from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
+from kitlib.running.cuda.streams import synchronization
+from kitlib.running.cuda.streams.footprints import Footprint
+from kitlib.running.cuda.streams.order import Stream
+from kitlib.running.cuda.streams.work import Work
+from kitlib.running.findings.facts import Fact
+from kitlib.running.findings.wording import message_of
+from kitlib.running.places import Stack
 
-_FIRST_HANDLE = 0x1000
 _STDOUT = 1
 _STDERR = 2
 
@@ -38,30 +35,18 @@ class Fault(NamedTuple):
     stack: Stack
 
 
-@dataclass
-class HostThread:
-    last_error: Error = Error.cudaSuccess
-    queue: Queue | None = None
-    """Its own default stream, once it has used that."""
-    capture_mode: CaptureMode = CaptureMode.cudaStreamCaptureModeGlobal
-    configurations: list[Any] = field(default_factory=list)
-    """What stands between `<<<` and `>>>`, for the launches whose arguments it is working out."""
-    launch_line: tuple[int, ...] = ()
-    """The return addresses at the `<<<` of the launch that it is about to make."""
-
-
-class Process:
+class Process(Host):
+    has_sticky_errors = True
     request: Request
     """The call that is being answered."""
 
-    def __init__(
-        self, channel: Channel, context: Context, host_code: HostCode, others: Mapping[int, "Process"]
-    ) -> None:
+    def __init__(self, channel: Channel, context: Context, code: HostCode, others: Mapping[int, "Process"]) -> None:
         self.channel = channel
         self.context = context
-        context.host_stack = self.stack
-        context.log.name = host_code.program_name()
-        self.host_code = host_code
+        context.host = self
+        context.log.name = code.program_name()
+        self.resources = context.device.resources
+        self.host_code = code
         self.others = others
         """Every process of the run, by its number."""
         self.number = len(others) + 1
@@ -70,29 +55,20 @@ class Process:
         self.device_code = DeviceCode(self)
         self.host_memory = HostMemory(self)
         self.guards = Guards(self)
-        self.allocations = Allocations()
-        self.handles: dict[int, Handle] = {}
-        self.captures: list[Capture] = []
-        self.settings: dict[Any, int] = {}
-        """What the program has set, such as limits and flags, for the calls that ask for it."""
-        self.queried: set[Stream | Event] = set()
-        """Those that the host has been told are not ready."""
-        self.context_error: CallError | None = None
-        """What every call that uses the device now fails with."""
+        self.configurations: dict[int, list[Any]] = defaultdict(list)
+        """By thread, what stands between `<<<` and `>>>`, for the launches whose arguments it is working out."""
+        self.launch_lines: dict[int, tuple[int, ...]] = {}
+        """By thread, the return addresses at the `<<<` of the launch that it is about to make."""
         self.fault: Fault | None = None
         """The last signal that would end the process, unless it has a handler of its own."""
         self.was_dismissed = False
-        self.has_context = False
-        self.is_in_callback = False
+        self.has_used_device = False
         self.exit_status: int | None = None
-        self.last_answered = time.monotonic()
-        self.kernel_output: list[str] = []
-        context.write_output = self.kernel_output.append
-        """What kernels have printed, which a card holds back until the host waits for it."""
-        self._threads: dict[int, HostThread] = defaultdict(HostThread)
-        self._handle_numbers = itertools.count(_FIRST_HANDLE, 16)
+        self._kernel_output = ""
+        """What kernels have printed, which a GPU holds back until the host waits for it."""
+        self._stream_names = stream_names.StreamNames(code)
         self._constants: dict[bytes, int] = {}
-        self.forget_handles()
+        self._mapped_at: Request | None = None
 
     # Answering
 
@@ -105,11 +81,10 @@ class Process:
             if error is not self.context.last_refusal:
                 self.context.refuse(str(error))
             self.was_dismissed = True
-            self.flush_kernel_output()
-            self.channel.send(ChannelAction.DISMISS)
+            self.after_wait()
+            self.channel.send(Directive.DISMISS)
             raise ProcessEndedError from error
-        self.channel.send(ChannelAction.RETURN, result, self.guards.is_any_up)
-        self.last_answered = time.monotonic()
+        self.channel.send(Directive.RETURN, result, self.guards.is_any_up)
 
     def end(self) -> None:
         """Gives its memory back at once: a test suite starts many processes, and its findings keep each one alive."""
@@ -120,141 +95,150 @@ class Process:
         self.host_memory.unmap()
 
     def _answer(self, request: Request) -> int:
+        context = self.context
         signature = request.signature
         call = CALLS.get(signature.name)
         if call is None:
-            raise self.context.refuse(
-                refusals.missing_call(signature.name, self.host_code.files(self.return_addresses))
-            )
+            raise context.refuse(refusals.missing_call(signature.name, self.host_code.files(self.return_addresses)))
         arguments = list(request.arguments)
         try:
-            if call.needs_context:
-                self._use_context()
-            for position, convert in call.converters:
-                arguments[position] = convert(self, arguments[position], signature.pointee_sizes[position])
-            result = call.function(self, *arguments) or 0
+            with context.call(signature.documented_name):
+                if call.uses_device:
+                    context.check_usable()
+                    self.has_used_device = True
+                for position, convert in call.converters:
+                    arguments[position] = convert(self, arguments[position], signature.pointee_sizes[position])
+                result = call.function(self, *arguments) or 0
         except CallError as failure:
-            result = self._fail(failure)
-        if call.needs_context and self.context.device.memory.host_buffers:
+            result = failure.error.as_returned_by(signature.name)[0]
+        if call.uses_device and context.device.memory.host_buffers:
             self.guards.update()
         return result
-
-    def _use_context(self) -> None:
-        if self.is_in_callback:
-            raise CallError(Error.cudaErrorNotPermitted, "a host callback may not call the runtime")
-        if self.context_error:
-            # No work goes on in a context that has failed.
-            self.synchronize()
-            raise self.context_error.with_traceback(None)
-        self.has_context = True
-
-    def _fail(self, failure: CallError) -> int:
-        self.thread.last_error = error = failure.error
-        if not isinstance(failure, QuietCallError):
-            message = f"{self.call_name} fails with {error.name}: {failure.why}"
-            columns = {"error_code": int(error), "error_name": error.name, "api": self.call_name, **failure.columns}
-            details = {"reason": failure.reason, "access": failure.access, "columns": columns}
-            self.report(failure.kind, message, **details)
-        return int(error)
 
     # The call at hand
 
     @property
-    def thread(self) -> HostThread:
-        return self._threads[self.request.thread]
+    def thread(self) -> int:
+        return self.request.thread
 
     @property
-    def call_name(self) -> str:
-        """As the user would look it up."""
-        return self.request.signature.name.removeprefix("__")
+    def has_per_thread_default(self) -> bool:
+        return self.request.signature.has_per_thread_default
 
     def stack(self) -> Stack:
         return self.host_code.stack(self.return_addresses)
 
-    @contextmanager
-    def on_behalf_of(self, return_addresses: tuple[int, ...]) -> Iterator[None]:
-        """Puts findings on the line of an earlier call."""
-        before = self.return_addresses
-        self.return_addresses = return_addresses
-        try:
-            yield
-        finally:
-            self.return_addresses = before
+    def stream_variable(self) -> str | None:
+        return self._stream_names.variable_at(self.return_addresses)
 
-    def report(self, kind: str, message: str, **details: Any) -> None:
-        """A finding on the host's line."""
-        self.context.report(Finding(kind, message, trace=Trace.on_host(self.stack()), **details))
+    # Its memory
 
-    def refuse_feature(self, what: str) -> NotCheckedError:
-        """For a call that kitlib has, but not in this form."""
-        return self.context.refuse(refusals.missing_feature(self.call_name, what))
+    def range_at(self, address: int) -> HostRange | None:
+        if symbol := self.device_code.registry.variables.get(address):
+            return HostRange(address, address + 1, symbol.name)
+        if self._mapped_at is not self.request:
+            self._mapped_at = self.request
+            self.host_code.refresh()
+        mapping = self.host_code.was_mapped(address)
+        return HostRange(mapping.start, mapping.stop) if mapping else None
 
-    # The runtime's state
+    def block_size(self, address: int) -> int:
+        return self.request.block_size(address)
 
-    def add_handle(self, handle: Handle) -> int:
-        handle.number = next(self._handle_numbers)
-        self.handles[handle.number] = handle
-        return handle.number
+    def read_into(self, address: int, data: memoryview) -> int:
+        return self.channel.read_into(address, data)
 
-    def forget_handles(self) -> None:
-        legacy = Queue(DEFAULT_STREAM)
-        legacy.number = LEGACY_STREAM
-        self.handles = {LEGACY_STREAM: legacy}
+    def write(self, address: int, data: memoryview | bytes) -> int:
+        return self.channel.write(address, data)
 
-    def buffer_at(self, address: int) -> Buffer | None:
-        """The buffer, live or freed, that a pointer came from. None for the host's pageable memory."""
-        buffer = self.context.device.memory.owner(address)
+    def buffer_at(self, memory: Memory, address: int) -> Buffer | None:
+        buffer = memory.owner(address)
         if buffer is None or not buffer.is_on_host or self.host_memory.is_in_arena(address):
             return buffer
-        is_registered = buffer in self.host_memory.registered and 0 <= address - buffer.address < buffer.size
-        return buffer if is_registered else None
+        return buffer if not buffer.freed and 0 <= address - buffer.address < buffer.size else None
 
-    def synchronize(self, awaited: Stream | Event | None = None) -> None:
-        self.context.synchronize(awaited)
-        self.flush_kernel_output()
+    def allocate(self, memory: Memory, size: int, kind: Kind) -> Buffer:
+        return self.host_memory.allocate(memory, size, kind)
 
-    # Acting in the program
+    def register(self, memory: Memory, address: int, size: int) -> Buffer:
+        return self.host_memory.register(memory, address, size)
 
-    def order(self, action: ChannelAction, *values: int, text: bytes = b"") -> int:
-        request = self.request
-        with self.on_behalf_of(self.return_addresses):
-            result = self.channel.order(action, *values, text=text, serve=self.serve)
-        self.request = request
-        return result
+    def release(self, buffer: Buffer) -> None:
+        self.guards.forget(buffer)
+        self.host_memory.release(buffer)
 
-    def protect(self, address: int, size: int, protection: int) -> None:
-        """The program does it before it goes on, and answers only if it fails."""
-        self.channel.protect(address, size, protection)
+    def before_read(self, footprint: Footprint) -> None:
+        if footprint.buffer in self.host_memory.registered:
+            self.read_into(footprint.buffer.address + footprint.start, footprint.bytes)
 
-    def write(self, address: int, data: bytes) -> bool:
-        """Sets a result of the call. Says whether the host can reach that address."""
-        if self.host_memory.is_in_arena(address) and (buffer := self.buffer_at(address)):
+    def after_write(self, footprint: Footprint) -> None:
+        if footprint.buffer in self.host_memory.registered:
+            self.write(footprint.buffer.address + footprint.start, footprint.bytes)
+
+    @contextmanager
+    def around_launch(self) -> Iterator[None]:
+        before = {buffer: self.host_memory.fetch(buffer) for buffer in self.host_memory.registered}
+        yield
+        for buffer, data in before.items():
+            self.host_memory.send_changes(buffer, data)
+
+    def set_result(self, address: int, data: bytes) -> bool:
+        """Of the call. Says whether the host can reach that address."""
+        if self.host_memory.is_in_arena(address) and (buffer := self.context.buffer_at(address)):
             start = address - buffer.address
             if not 0 <= start <= len(buffer.view) - len(data):
                 return False
             buffer.view[start : start + len(data)] = data
             return True
-        return self.channel.write(address, data) == len(data)
+        return self.write(address, data) == len(data)
 
     def constant(self, value: str | bytes) -> int:
         """The address of a C string, or of bytes, that last as long as the program."""
         data = value.encode() + b"\0" if isinstance(value, str) else value
         if data not in self._constants:
-            self._constants[data] = self.order(ChannelAction.ALLOCATE, len(data))
-            self.channel.write(self._constants[data], data)
+            self._constants[data] = self.direct(Directive.ALLOCATE, len(data))
+            self.write(self._constants[data], data)
         return self._constants[data]
 
-    def flush_kernel_output(self) -> None:
-        if text := "".join(self.kernel_output):
-            self.kernel_output.clear()
-            self._print(_STDOUT, text)
+    # Acting in the program
 
-    def complain(self, text: str) -> None:
-        self._print(_STDERR, text)
+    def direct(self, directive: Directive, *values: int, text: bytes = b"") -> int:
+        call = self.request, self.return_addresses
+        result = self.channel.direct(directive, *values, text=text, serve=self.serve)
+        self.request, self.return_addresses = call
+        return result
+
+    def submit(self, work: Work) -> None:
+        """For a call that takes no stream."""
+        self.context.submit(Stream.find(self.context), work)
+
+    def callback_work(self, function: int, *arguments: int) -> Work:
+        if not function:
+            raise invalid_value("its function is null")
+
+        def call() -> None:
+            self.guards.update()
+            self.direct(Directive.CALL_BACK, function, *arguments)
+
+        return synchronization.call_back(self.context, call)
+
+    def write_output(self, text: str) -> None:
+        self._kernel_output += text
+
+    def print_assertion(self, failure: Fact, launch: Launch) -> None:
+        if place := failure.trace.place:
+            block, thread = (",".join(map(str, index or ())) for index in (failure.block, failure.thread))
+            where = f"{place.file}:{place.line}: {place.function}: block: [{block}], thread: [{thread}]"
+            self._print(_STDERR, f"{where} {message_of(failure, launch)}\n")
+
+    def after_wait(self) -> None:
+        if text := self._kernel_output:
+            self._kernel_output = ""
+            self._print(_STDOUT, text)
 
     def _print(self, file: int, text: str) -> None:
         """Through the program's own stream, so that the text keeps its place among the program's output."""
         data = text.encode(errors="replace")
         for start in range(0, len(data), Channel.TEXT_BYTES):
             part = data[start : start + Channel.TEXT_BYTES]
-            self.order(ChannelAction.PRINT, file, len(part), text=part)
+            self.direct(Directive.PRINT, file, len(part), text=part)

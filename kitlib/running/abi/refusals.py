@@ -45,10 +45,6 @@ def missing_call(name: str, callers: list[str]) -> str:
     return f"The program calls {name} of the driver API, and kitlib stands in for the runtime API only. {_USE_A_GPU}."
 
 
-def missing_feature(call: str, what: str) -> str:
-    return f"The program gives {call} {what}, which kitlib cannot stand in for. {_USE_A_GPU}."
-
-
 def missing_ptx(file: str) -> str:
     return f"{Path(file).name} holds machine code but no PTX, which is what kitlib runs. {_REBUILD}"
 

@@ -95,7 +95,7 @@ def on_device(context: "Context", values: Sequence[Any]) -> Iterator[list[Any]]:
         copies[key] = arrays.borrow(context.device, host) if can_lend else arrays.upload(context.device, host)
     yield [_replaced(value, copies) for value in values]
     if copies:
-        context.synchronize()
+        context.finish()
     for key, host in hosts.items():
         arrays.download(copies[key], host)
 

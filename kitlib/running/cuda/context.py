@@ -1,34 +1,37 @@
-"""What a CUDA driver does, checked. It knows no framework: each frontend is an adapter onto it."""
+"""The one CUDA context that every frontend stands on. The calls of memory/, streams/ and modules/ work on it."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
-
-import numpy as np
 
 from kitlib.case.reasons import Reason
 from kitlib.errors import NotCheckedError
 from kitlib.reference.gpus import Gpu
-from kitlib.running.cuda import exceptions, grid_axes, limits
+from kitlib.running.cuda import exceptions, grid_axes, launching, limits
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.launch import Launch, block_numbers, dimensions, print_output
-from kitlib.running.cuda.memory import unwritten
-from kitlib.running.cuda.memory.buffers import Buffer, Kind
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError, is_driver_call
+from kitlib.running.cuda.host import Host
+from kitlib.running.cuda.launch import Launch, block_numbers, dimensions
+from kitlib.running.cuda.memory.allocations import Allocations
+from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel, Module
 from kitlib.running.cuda.modules.sources import Source
 from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.run_log import Allocated, Exhausted, Found, Freed, Launched, Log
+from kitlib.running.cuda.settings import DeviceSettings
+from kitlib.running.cuda.streams import capture
+from kitlib.running.cuda.streams.capture import Capture, CaptureMode
 from kitlib.running.cuda.streams.footprints import Footprint, footprints_of
 from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Operation, Stream
 from kitlib.running.cuda.streams.races import StreamRaces
-from kitlib.running.cuda.tensors import TensorArgument
+from kitlib.running.cuda.streams.synchronization import Query
+from kitlib.running.cuda.streams.work import Work
 from kitlib.running.findings.facts import Fact, Finding
-from kitlib.running.places import Stack, Trace, python_stack
+from kitlib.running.places import Stack, Trace
 from kitlib.units import plural
-
-CopyEnd = int | np.ndarray
-"""An end of a copy: an address in a buffer, or the bytes of the host's pageable memory."""
 
 
 class Backend(Protocol):
@@ -47,6 +50,17 @@ class RecordsLaunches(Protocol):
         """Puts a recording in the result, if the launch has faulted."""
 
 
+@dataclass
+class HostThread:
+    """What CUDA keeps for each thread of the host."""
+
+    last_error: Error = Error.cudaSuccess
+    stream: Stream = field(default_factory=lambda: Stream("a thread's default stream"))
+    capture_mode: CaptureMode = CaptureMode.GLOBAL
+    callback_stream: Stream | None = None
+    """Whose callback it is running."""
+
+
 @dataclass(eq=False)
 class Context:
     """Does each piece of work at once, and writes what happened in its log."""
@@ -57,37 +71,89 @@ class Context:
     gpu: Gpu | None = None
     """Whose limits apply."""
     recorder: RecordsLaunches | None = None
-    capacity: limits.Capacity = field(default_factory=limits.Capacity)
-    races: StreamRaces = field(default_factory=StreamRaces)
-    host_stack: Callable[[], Stack] = python_stack
-    """Gives the host code that is calling."""
-    write_output: Callable[[str], object] = print_output
-    """Takes what kernels print."""
+    host: Host = field(default_factory=Host)
     raises: bool = False
     """Whether a kernel's exception is raised on the host, as its framework would. Otherwise it is a finding."""
     blocks: Any = None
     """The only blocks of each launch to run, by number or as (x, y, z)."""
+    capacity: limits.Capacity = field(default_factory=limits.Capacity)
+    allocations: Allocations = field(default_factory=Allocations)
+    races: StreamRaces = field(default_factory=StreamRaces)
+    queries: dict[Stream | Event, Query] = field(default_factory=dict)
+    captures: list[Capture] = field(default_factory=list)
+    settings: DeviceSettings = field(default_factory=DeviceSettings)
+    threads: dict[int, HostThread] = field(default_factory=lambda: defaultdict(HostThread))
+    sticky_error: CallError | None = None
+    """What every call that uses the device now fails with."""
     last_refusal: NotCheckedError | None = None
     """The last such error that it logged."""
+    call_name: str = ""
+    _stack: Stack | None = None
 
     def __post_init__(self) -> None:
         self.order = self.races.order
 
+    # The call at hand
+
+    @contextmanager
+    def call(self, name: str) -> Iterator[None]:
+        """Around each call of CUDA's, by the name that the user would look up. Its failure becomes a finding, and
+        is raised on for the frontend to return or raise in its own way."""
+        with self.device.lock:
+            outer = self.call_name, self._stack
+            self.call_name, self._stack = name, None
+            try:
+                yield
+            except CallError as failure:
+                self._fail(failure)
+                raise
+            finally:
+                self.call_name, self._stack = outer
+
+    def check_usable(self) -> None:
+        """For a call that uses the device."""
+        if self.thread.callback_stream:
+            raise CallError(Error.cudaErrorNotPermitted, "a host callback may not call CUDA")
+        if self.sticky_error:
+            # No work goes on in a context that has failed.
+            self.finish()
+            raise self.sticky_error.with_traceback(None)
+
+    def _fail(self, failure: CallError) -> None:
+        if failure.error != Error.cudaErrorNotReady and not is_driver_call(self.call_name):
+            self.thread.last_error = failure.error
+        if not isinstance(failure, QuietCallError):
+            columns = failure.error.columns(self.call_name) | failure.columns
+            message = f"{self.call_name} fails with {columns['error_name']}: {failure.why}"
+            self.report_on_host(failure.kind, message, reason=failure.reason, access=failure.access, columns=columns)
+
+    @property
+    def thread(self) -> HostThread:
+        return self.threads[self.host.thread]
+
+    def host_stack(self) -> Stack:
+        return self.host.stack() if self._stack is None else self._stack
+
+    @contextmanager
+    def on_behalf_of(self, stack: Stack) -> Iterator[None]:
+        """Puts findings on the line of an earlier call."""
+        outer, self._stack = self._stack, stack
+        try:
+            yield
+        finally:
+            self._stack = outer
+
     # Memory
 
-    def allocate(self, size: int, stream: Stream | None = None, *, is_written: bool = False) -> Buffer:
-        """Device memory. With a `stream`, only work that follows that stream's may use it."""
-        buffer = self.admit(self.device.memory.allocate(size, is_written=is_written))
-        if stream:
-            self.queue("the allocation", stream, [Footprint(buffer, "write", 0, size)])
-        return buffer
+    def buffer_at(self, address: int) -> Buffer | None:
+        """The buffer, live or freed, that a pointer came from. None for the host's pageable memory."""
+        return self.host.buffer_at(self.device.memory, address)
 
-    def map(self, host: np.ndarray, kind: Kind, address: int | None = None) -> Buffer:
-        """Pinned or managed memory, which is these very bytes. A kernel finds them at `address`, if that is given."""
-        return self.admit(self.device.memory.map(host, kind, address))
+    def allocate(self, size: int) -> Buffer:
+        return self.admit(self.device.memory.allocate(size))
 
     def admit(self, buffer: Buffer) -> Buffer:
-        """Counts a buffer against the card. One that does not fit is a finding, but exists, so the rest is checked."""
+        """Counts a buffer against the GPU. One that does not fit is a finding, but exists, so the rest is checked."""
         if buffer.freed or buffer in self.capacity:
             return buffer
         stack = self.host_stack()
@@ -100,74 +166,14 @@ class Context:
         self.log.add(Allocated(buffer))
         return buffer
 
-    def free(self, buffer: Buffer, stream: Stream | None = None) -> None:
-        """With a `stream`, in that stream's order. With none, once all the device's work is done, as cudaFree does."""
-        if stream:
-            self.queue("the free", stream, [Footprint(buffer, "write", 0, buffer.size)])
-        else:
-            self.synchronize()
-        buffer.freed_by = self.host_stack()
-        self.device.memory.free(buffer)
-
     def note_free(self, buffer: Buffer) -> None:
         """For `Memory.on_free`, since the garbage collector frees buffers too."""
         if self.capacity.remove(buffer):
             self.log.add(Freed(buffer))
 
-    def copy(
-        self, target: CopyEnd, source: CopyEnd, size: int, stream: Stream = DEFAULT_STREAM, *, waits: bool = True
-    ) -> None:
-        """Without `waits` it is an Async copy."""
-        if not size:
-            return
-        memory = self.device.memory
-        with self.device.lock:
-            read = self._footprint(source, size, "read")
-            written = self._footprint(target, size, "write")
-            if read and written:
-                memory.copy(written.buffer, written.start, read.buffer, read.start, size)
-            elif written:
-                memory.write(written.buffer, written.start, np.asarray(source)[:size].data)
-            else:
-                np.asarray(target)[:size] = read.bytes if read else np.asarray(source)[:size]
-            self.queue_copy(written, read, stream, waits)
-
-    def queue_copy(self, written: Footprint | None, read: Footprint | None, stream: Stream, waits: bool) -> None:
-        """For a copy whose bytes have been moved. An end in pageable memory is None: the driver is done with it when
-        the call returns. As on a card, the host always waits for a copy into pageable memory, and never for one
-        within device memory."""
-        if read and written:
-            waits = waits and (read.buffer.is_on_host or written.buffer.is_on_host)
-            self.queue("the copy", stream, [read, written], waits)
-        elif written:
-            self.queue("the copy", stream, [written], waits)
-        else:
-            self.queue("the copy", stream, [read] if read else [], waits=True)
-
-    def fill(self, address: int, byte: int, size: int, stream: Stream = DEFAULT_STREAM, *, waits: bool = True) -> None:
-        """A memset."""
-        if not size:
-            return
-        with self.device.lock:
-            buffer, start = self.device.memory.find(address, size)
-            self.device.memory.fill(buffer, start, start + size, bytes([byte & 255]))
-            self.queue_fill(Footprint(buffer, "write", start, start + size), stream, waits)
-
-    def queue_fill(self, written: Footprint, stream: Stream, waits: bool) -> None:
-        """For a memset whose bytes have been set. The host waits only for one of pinned memory."""
-        self.queue("the memset", stream, [written], waits and written.buffer.kind is Kind.PINNED)
-
-    def check_written(self, address: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype) -> None:
-        """Reports the elements that nothing has written, of an array that is copied to the host."""
-        buffer, start = self.device.memory.find(address, 0)
-        if finding := unwritten.check_copy(buffer, start, shape, strides, dtype, self.host_stack()):
-            self.report(finding)
-
-    def _footprint(self, end: CopyEnd, size: int, access: str) -> Footprint | None:
-        if isinstance(end, np.ndarray):
-            return None
-        buffer, start = self.device.memory.find(end, size)
-        return Footprint(buffer, access, start, start + size)
+    def memory_info(self) -> tuple[int, int]:
+        """The GPU's free and total bytes."""
+        return self.capacity.free_bytes(self.gpu), limits.figures_of(self.gpu).total_bytes
 
     # Kernels
 
@@ -175,7 +181,15 @@ class Context:
         """The texts are linked into one module, with variables of its own."""
         return Module(ptx, source, self.device)
 
-    def launch(
+    def launch(self, *arguments: Any, stream: Stream = DEFAULT_STREAM, **options: Any) -> Launched:
+        """Takes what `prepare` does. A launch that is captured has an empty result."""
+        launch = self.prepare(*arguments, **options)
+        with self.device.lock:
+            if self.captures and capture.takes(self, stream, launching.work_of(self, launch)):
+                return Launched(launch, Result())
+            return self.start(launch, stream)
+
+    def prepare(
         self,
         kernel: Kernel,
         grid: Any,
@@ -184,36 +198,39 @@ class Context:
         buffers: Mapping[Buffer, str],
         *,
         shared: int = 0,
-        stream: Stream = DEFAULT_STREAM,
-        shared_limit: int | None = None,
         is_cooperative: bool | None = None,
-        tensors: Sequence[TensorArgument] = (),
         **origin: Any,
-    ) -> Launched:
-        """`parameters` and `buffers` are as `arguments.pack` gives them. `shared_limit` is the shared memory that
-        the kernel has opted in to, by default all that the card allows. By default a launch is cooperative if its
+    ) -> Launch:
+        """`parameters` and `buffers` are as `arguments.pack` gives them. By default a launch is cooperative if its
         kernel has a grid barrier. `origin` has what else a frontend knows of `Launch`'s fields."""
         sizes = dimensions("grid", grid), dimensions("block", block)
         launch = Launch(kernel, *sizes, operator.index(shared), parameters, dict(buffers), self.host_stack(), **origin)
         launch.is_cooperative = kernel.uses_grid_barrier if is_cooperative is None else is_cooperative
-        launch.shared_limit = shared_limit
-        launch.write_output = self.write_output
-        launch.tensors = list(tensors)
+        launch.write_output = self.host.write_output
         if self.blocks is not None:
             launch.chosen_blocks = block_numbers(self.blocks, launch.grid)
-        with self.device.lock:
-            for buffer, name in buffers.items():
-                buffer.name = buffer.name or name or None
-                self.admit(buffer)
-            launch.needs_footprints = self._may_overlap(stream)
+        return launch
+
+    def start(self, launch: Launch, stream: Stream) -> Launched:
+        for buffer, name in launch.buffers.items():
+            buffer.name = buffer.name or name or None
+            self.admit(buffer)
+        launch.may_overlap = self._may_overlap(stream)
+        launch.needs_footprints = launch.may_overlap or self.host.may_add_streams
+        with self.host.around_launch():
             memory = self.recorder.before(launch) if self.recorder else None
-            launched = Launched(launch, self._run(launch))
+            result = self._run(launch)
             if self.recorder:
-                self.recorder.after(launch, launched.result, memory, self.gpu)
-            self.log.add(launched)
-            self._add(Operation(kernel.name, stream, launch.stack, lambda: footprints_of(*launched), launch))
-        if launched.result.interruption:
-            raise launched.result.interruption
+                self.recorder.after(launch, result, memory, self.gpu)
+        self.log.add(launched := Launched(launch, result))
+        if result.has_started:
+            self.settings.launched.add(launch.kernel)
+            self.device.clock.run(launch.blocks_to_run * launch.thread_count)
+            self._add(Operation(launch.kernel.name, stream, launch.stack, lambda: footprints_of(*launched), launch))
+        if result.interruption:
+            raise result.interruption
+        if self.host.has_sticky_errors:
+            launching.note_faults(self, launch, result)
         return launched
 
     def _run(self, launch: Launch) -> Result:
@@ -242,78 +259,74 @@ class Context:
     def _may_overlap(self, stream: Stream) -> bool:
         return stream is not DEFAULT_STREAM or not self.order.is_alone(stream) or bool(self.device.memory.host_buffers)
 
-    # Streams and events
-
-    def create_stream(self, *, is_blocking: bool = True, noun: str = "stream") -> Stream:
-        """Findings call it by the `noun` and a number."""
-        stream = self.device.create_stream(is_blocking)
-        self.order.name_of(stream, noun)
-        return stream
+    # Streams
 
     def stream_of(self, handle: Any) -> Stream:
         """From CUDA's handle, or from a framework's object that has `__cuda_stream__`."""
         if hasattr(handle, "__cuda_stream__"):
             handle = handle.__cuda_stream__()[1]
-        return self.device.stream(int(handle or 0))
+        return Stream.find(self, int(handle or 0))
 
-    def has_finished(self, work: Stream | Event) -> bool:
-        """Whether the host has waited for a stream's work, or for what an event last recorded."""
-        with self.device.lock:
-            return self.order.has_finished(self.order.clock_of(work) if isinstance(work, Stream) else work.clock)
+    def submit(self, stream: Stream, work: Work) -> None:
+        """Does the work, or makes a node of it if the stream is being captured."""
+        if not (self.captures and capture.takes(self, stream, work)):
+            work.run(stream)
 
-    def record(self, event: Event, stream: Stream = DEFAULT_STREAM) -> None:
+    def enqueue(self, name: str, stream: Stream | None, footprints: list[Footprint], waits: bool = False) -> None:
+        """Adds work that has been done, other than a launch, to the stream's order, and reports what it races with.
+        With `waits`, the host then waits for the stream."""
         with self.device.lock:
-            self.order.record(event, stream)
+            if stream:
+                self.device.clock.tick(sum(footprint.stop - footprint.start for footprint in footprints))
+            # If it is alone and awaited, it races with nothing earlier, and is over before anything later starts.
+            if not (waits and stream and self.order.is_alone(stream)):
+                self._add(Operation(name, stream, self.host_stack(), footprints))
+            if waits:
+                self.finish(stream)
 
-    def wait(self, stream: Stream, event: Event) -> None:
-        """The stream's later work follows what the event last recorded."""
+    def finish(self, awaited: Stream | Event | None = None) -> None:
+        """The host has waited for a stream, an event or the whole device."""
         with self.device.lock:
-            self.order.wait(stream, event)
-
-    def synchronize(self, awaited: Stream | Event | None = None) -> None:
-        """The host waits for a stream, an event or the whole device. A query that succeeds does as much."""
-        with self.device.lock:
-            if isinstance(awaited, Event):
-                self.order.finish(awaited.clock)
-            elif awaited is None or self.order.is_alone(awaited):
+            if awaited is None or (isinstance(awaited, Stream) and self.order.is_alone(awaited)):
                 self.order.finish_all()
             else:
-                self.order.finish(self.order.clock_of(awaited))
+                self.order.finish(self.order.awaited_with(awaited))
+        self.host.after_wait()
 
-    def in_use(self, stream: Stream | None = None, after: int = 0) -> list[Footprint]:
-        """The pinned and managed memory that the device may be using while host code, or a stream's callback, runs."""
+    def finish_ahead_of(self, stream: Stream) -> None:
+        """The host has waited for all that the stream's next operation would."""
+        self.order.follow(stream, {})
+        self.finish(stream)
+
+    def in_use(self, after: int = 0) -> list[Footprint]:
+        """The pinned and managed memory that the device may be using while the host's code, or a callback, runs.
+        With `after`, only by the operations after the one of that number."""
         with self.device.lock:
-            if not self.device.memory.host_buffers:
-                return []
-            operations = self.order.pending(self.order.clock_of(stream) if stream else None, after)
+            operations = self.order.pending(self.order.ahead_of(self.thread.callback_stream), after)
             parts = [part for operation in operations for part in operation.footprints]
         return [part for part in parts if part.buffer.is_on_host and not part.buffer.freed]
 
-    def touch_from_host(self, footprint: Footprint, stream: Stream | None = None) -> None:
-        """Host code, or a callback of the `stream`, has accessed pinned or managed memory."""
-        self.queue("the callback" if stream else "host code", stream, [footprint])
-
-    def queue(self, name: str, stream: Stream | None, footprints: list[Footprint], waits: bool = False) -> None:
-        """Adds work other than a launch to the stream's order, and reports what it races with. With `waits`, the host
-        then waits for the stream."""
+    def is_using(self, buffer: Buffer) -> bool:
+        """Whether `in_use` would have any of this buffer."""
         with self.device.lock:
-            if waits and stream and self.order.is_alone(stream):
-                # It races with nothing earlier, and is over before anything later starts.
-                self.order.finish_all()
-                return
-            self._add(Operation(name, stream, self.host_stack(), footprints))
-            if waits:
-                self.synchronize(stream)
+            return self.races.may_race(buffer, self.thread.callback_stream)
+
+    def touch_from_host(self, footprint: Footprint) -> None:
+        """Host code, or a callback, has accessed pinned or managed memory."""
+        stream = self.thread.callback_stream
+        self.enqueue("the callback" if stream else "host code", stream, [footprint])
 
     def _add(self, operation: Operation) -> None:
-        if unordered := self.order.add(operation):
-            for finding in self.races.check(operation, unordered):
-                self.report(finding, operation.launch)
+        for race in self.races.add(operation):
+            self.report(race, operation.launch)
 
     # Findings
 
     def report(self, finding: Fact, launch: Launch | None = None) -> None:
         self.log.add(Found(finding, launch))
+
+    def report_on_host(self, kind: str, message: str, **details: Any) -> None:
+        self.report(Finding(kind, message, trace=Trace.on_host(self.host_stack()), **details))
 
     def end_early(self, message: str) -> None:
         """Notes that some of the checked code failed or got away, so that its work was not checked."""
@@ -331,6 +344,13 @@ class Context:
         self.report(self._refusal(error, self.host_stack()))
         self.log.mark_incomplete()
         return error
+
+    def refuse_feature(self, what: str) -> NotCheckedError:
+        """For a call that kitlib has, but not in this form."""
+        return self.refuse(
+            f"The program gives {self.call_name} {what}, which kitlib cannot stand in for. "
+            "Check it on a GPU with `kitlib run --gpu`."
+        )
 
     def _refusal(self, error: NotCheckedError, stack: Stack) -> Fact:
         self.last_refusal = error

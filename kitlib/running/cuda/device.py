@@ -1,46 +1,29 @@
 """The device that kitlib stands in for."""
 
-import itertools
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache
 
-from kitlib.errors import KitlibError
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.handles import Resources
 from kitlib.running.cuda.memory.buffers import Memory
-from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Stream
-
-# CUDA's own handles for its default streams.
-_NULL_STREAM = 0
-_LEGACY_STREAM = 1
-_PER_THREAD_STREAM = 2
+from kitlib.running.cuda.streams.clock import VirtualClock
 
 
 @dataclass(eq=False)
 class Device:
-    """What lasts from one launch to the next, on either backend."""
+    """What lasts from one run to the next, on either backend."""
 
     memory: Memory = field(default_factory=Memory)
+    resources: Resources = field(default_factory=Resources)
+    clock: VirtualClock = field(default_factory=VirtualClock)
     lock: threading.RLock = field(default_factory=threading.RLock)
-    """Held for each launch or copy, so that host threads take turns."""
-    streams: dict[int, Stream] = field(default_factory=dict)
-    """By handle. To destroy one is to take it out."""
-    _handles: Iterator[int] = field(default_factory=lambda: itertools.count(16))
-    _per_thread: threading.local = field(default_factory=threading.local)
+    """Held for each call, so that host threads take turns."""
 
-    def create_stream(self, is_blocking: bool) -> Stream:
-        stream = Stream(next(self._handles), is_blocking)
-        self.streams[stream.handle] = stream
-        return stream
 
-    def stream(self, handle: int) -> Stream:
-        if handle in (_NULL_STREAM, _LEGACY_STREAM):
-            return DEFAULT_STREAM
-        if handle == _PER_THREAD_STREAM:
-            return vars(self._per_thread).setdefault("stream", Stream(handle))
-        if handle not in self.streams:
-            raise KitlibError(f"{handle:#x} is not a stream that was made under kitlib, or it has been destroyed")
-        return self.streams[handle]
+def check_device(number: int) -> None:
+    if number != 0:
+        raise CallError(Error.cudaErrorInvalidDevice, f"there is no device {number}; kitlib stands in for one GPU")
 
 
 _CREATION = threading.Lock()

@@ -31,6 +31,15 @@ class HostRange(NamedTuple):
     stop: int
     variable: str | None = None
 
+    @property
+    def description(self) -> str:
+        """A clause about an address in it."""
+        if not self.variable:
+            return "it is in the host's own memory"
+        return (
+            f"it is the host's placeholder for the variable {self.variable}, whose address cudaGetSymbolAddress gives"
+        )
+
 
 @dataclass(eq=False)
 class Launch:
@@ -50,13 +59,15 @@ class Launch:
     """The shared memory that the kernel has opted in to; None for all that the card allows."""
     chosen_blocks: list[int] | None = None
     """The numbers of the only blocks to run."""
+    may_overlap: bool = False
+    """Whether a GPU could run other work, or host code that shares its memory, meanwhile."""
     needs_footprints: bool = False
-    """Whether other work may overlap it, so that it matters exactly which bytes it touches."""
+    """Whether that is so or may come to be, so that it matters exactly which bytes it touches."""
     is_reversed: bool = False
     """Whether its blocks, and the warps of each, start from the last."""
     is_cooperative: bool = False
     """Whether all its blocks must be resident at once. Otherwise a grid barrier traps."""
-    tensors: list[TensorArgument] = field(default_factory=list)
+    tensors: Sequence[TensorArgument] = ()
     """Of a Triton kernel, whose findings name their elements."""
     host_range: Callable[[int], HostRange | None] = lambda _: None
     """Says whether an address that is in no buffer is the host's."""

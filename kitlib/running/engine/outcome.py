@@ -233,7 +233,7 @@ class _Reader:
         buffer = self.memory.owner(polled)
         if buffer is self.outcome.program.workspace:  # cooperative groups wait for the grid in a loop of their own
             return facts.Deadlock(is_of_grid=True, **common)
-        if self.outcome.has_read_global and (self.launch.needs_footprints or self.launch.chosen_blocks):
+        if self.outcome.has_read_global and (self.launch.may_overlap or self.launch.chosen_blocks):
             return facts.WaitsForOthers(**common)
         _, target = self._target(buffer.slot if buffer else (polled + HALF_SLOT) >> SLOT_SHIFT)
         return facts.EndlessLoop(polled=target, **common)

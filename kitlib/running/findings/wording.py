@@ -194,7 +194,7 @@ def _access(fact: Fact) -> str:
 def _invalid_access(fact: facts.InvalidAccess) -> str:
     assert fact.access
     if fact.host_range:
-        clause = host_memory(fact.host_range.variable)
+        clause = fact.host_range.description
         return f"Invalid {fact.access.kind} at an address that no kernel can reach: {clause}"
     words = f"Invalid {_access(fact)}"
     if target := fact.access.target:
@@ -212,13 +212,6 @@ def _sanitizer_report(fact: facts.SanitizerReport) -> str:
     if not fact.access or not target or fact.access.offset is None:
         return fact.message
     return f"{fact.message} (offset {fact.access.offset:,} of {target.name}, which has {plural(target.size, 'byte')})"
-
-
-def host_memory(variable: str | None) -> str:
-    """A clause about an address of the host's, which may stand for a `variable` on the device."""
-    if variable:
-        return f"it is the host's placeholder for the variable {variable}, whose address cudaGetSymbolAddress gives"
-    return "it is in the host's own memory"
 
 
 def _unwritten_copy(fact: facts.UnwrittenCopy) -> str:

@@ -175,7 +175,7 @@ def _recording(launch: Launch, result: Result, buffers: list[RecordedBuffer], ca
         stack=launch.stack,
         card=card,
         registers=result.registers,
-        tensors=launch.tensors,
+        tensors=list(launch.tensors),
         host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),
         runtime_call=launch.runtime_call,
     )

@@ -11,6 +11,7 @@ from kitlib.running import frontends, session
 from kitlib.running.cuda import current, limits
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.device import Device
+from kitlib.running.cuda.host import Host
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.run_log import Log
 from kitlib.running.engine.cpu_backend import CpuBackend
@@ -30,6 +31,12 @@ class _Engine(CpuBackend):
 
     def registers(self, kernel: Kernel, card: Gpu | None) -> int | None:
         return super().registers(kernel, card) if self.is_mended else self.recorded_registers
+
+
+class _Host(Host):
+    def write_output(self, text: str) -> None:
+        """It is a stranger's kernel that prints."""
+        super().write_output(printable(text))
 
 
 def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) -> Case:
@@ -69,7 +76,7 @@ def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) 
     log = Log("cpu", is_replay=True)
     engine = _Engine(max_steps)
     for launch_id, data in sorted(case.recordings.items()):
-        context = Context(Device(), engine, log, write_output=lambda text: print(printable(text), end=""))
+        context = Context(Device(), engine, log, host=_Host())
         try:
             _replay_one(launch_id, bytes(data), context, engine, kernel, mended_name)
         except KeyboardInterrupt:
@@ -112,12 +119,11 @@ def _replay_one(launch_id: int, data: bytes, context: Context, engine: _Engine, 
     engine.is_mended = mended is not None
     context.gpu = recording.card
     context.blocks = recording.chosen_blocks
-    context.host_stack = lambda: recording.stack
     if recording.card and not context.log.devices:
         context.log.devices.append(limits.gpu_row(recording.card))
     named = {buffer: recorded.parameter for recorded, buffer in pairs if recorded.parameter is not None}
     # A kernel that the engine refuses is in the log, and the other launches can still be checked.
-    with suppress(NotCheckedError):
+    with suppress(NotCheckedError), context.on_behalf_of(recording.stack):
         context.launch(
             restored,
             recording.grid,

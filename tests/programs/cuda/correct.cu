@@ -150,11 +150,11 @@ SCENARIO(frees_nothing) {
 
 SCENARIO(heap_limit) {
     Values has_room;
-    try_malloc<<<1, 1>>>(12 << 20, has_room.device);
-    EXPECT(!has_room[0]);
     OK(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
     try_malloc<<<1, 1>>>(12 << 20, has_room.device);
     EXPECT(has_room[0]);
+    try_malloc<<<1, 1>>>(48 << 20, has_room.device);
+    EXPECT(!has_room[0]);
 }
 
 SCENARIO(launch_with_attributes) {

@@ -1,139 +1,68 @@
 """Allocating and freeing device, pitched, pinned, managed and stream-ordered memory."""
 
+import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from cuda.bindings import runtime
+from cuda.bindings.runtime import cudaMemLocationType as LocationType
+from cuda.bindings.runtime import cudaMemoryAdvise as Advice
 from cuda.bindings.runtime import cudaMemoryType as MemoryType
-from cuda.bindings.runtime import cudaMemPoolAttr as PoolAttribute
 
-from kitlib.case.reasons import Reason
-from kitlib.running.abi.call_table import runtime_call
-from kitlib.running.abi.parameters import Extent, Handle, Pointer
-from kitlib.running.abi.pointers import locate, recordable, where_freed
+from kitlib.running.abi.call_table import call
+from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Process
-from kitlib.running.abi.properties import PITCH_ALIGNMENT
-from kitlib.running.abi.queues import NO_WORK, NodeType, Queue, Work, refuse_during_capture
-from kitlib.running.abi.runtime.device_calls import check_device
-from kitlib.running.cuda import limits
-from kitlib.running.cuda.errors import CallError, Error, QuietCallError
-from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES, Buffer, Kind
-from kitlib.running.cuda.run_log import Exhausted
-from kitlib.running.cuda.streams.footprints import Footprint
+from kitlib.running.cuda.device import check_device
+from kitlib.running.cuda.errors import CallError
+from kitlib.running.cuda.memory import allocations, pools
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
+from kitlib.running.cuda.memory.pointers import live_buffer_at, locate_kind
+from kitlib.running.cuda.memory.pools import Pool, PoolAttribute
+from kitlib.running.cuda.memory.transfers import Extent
+from kitlib.running.cuda.properties import PITCH_ALIGNMENT
 from kitlib.running.cuda.streams.order import Stream
-from kitlib.running.findings.facts import Access, Target
 from kitlib.running.ptx.syntax import round_up
-from kitlib.units import format_bytes
 
 _NO_DEVICE = -2  # cudaInvalidDeviceId
-_FREED_BY = {Kind.DEVICE: "cudaFree", Kind.MANAGED: "cudaFree", Kind.PINNED: "cudaFreeHost"}
-_POOL_SWITCHES = (
-    PoolAttribute.cudaMemPoolReuseFollowEventDependencies,
-    PoolAttribute.cudaMemPoolReuseAllowOpportunistic,
-    PoolAttribute.cudaMemPoolReuseAllowInternalDependencies,
+_ADVICE_WITH_LOCATION = (
+    Advice.cudaMemAdviseSetPreferredLocation,
+    Advice.cudaMemAdviseSetAccessedBy,
+    Advice.cudaMemAdviseUnsetAccessedBy,
 )
 
 
-def allocate_on_device(process: Process, size: int, stream: Stream | None = None) -> Buffer:
-    """It counts as leaked until it is given to `free`. With no card named, any size that kitlib can hold fits."""
-    context = process.context
-    if size > MAX_BUFFER_BYTES or not context.capacity.has_room(size, context.gpu):
-        _report_out_of_memory(process, size)
-        raise QuietCallError(Error.cudaErrorMemoryAllocation)
-    buffer = context.allocate(size, stream)
-    process.allocations.add(buffer)
-    return buffer
-
-
-def _report_out_of_memory(process: Process, size: int) -> None:
-    context = process.context
-    gpu = limits.figures_of(context.gpu)
-    if not context.log.devices:
-        context.log.devices.append(limits.gpu_row(gpu))
-    free_bytes = context.capacity.free_bytes(context.gpu)
-    context.report(limits.out_of_memory(size, free_bytes, gpu, process.stack(), process.call_name))
-    context.log.add(Exhausted(recordable(size), free_bytes, process.stack()))
-
-
-def free(process: Process, buffer: Buffer, stream: Stream | None = None) -> None:
-    process.context.free(buffer, stream)
-    process.allocations.remove(buffer)
-    if buffer.is_on_host:
-        process.host_memory.release(buffer)
-    if stream is None:
-        process.flush_kernel_output()
-
-
-def _allocate(process: Process, result: Pointer, size: int, make: Callable[[], Buffer]) -> None:
-    if not size:
-        result.set(0)
-        return
+def _give(result: Pointer, allocate: Callable[[], Buffer | None]) -> None:
+    buffer = None
     try:
-        buffer = make()
-    except CallError:
-        result.set(0)
-        raise
-    try:
-        result.set(buffer.address)
-    except CallError:
-        process.allocations.excused.add(buffer)
-        raise
+        buffer = allocate()
+    finally:
+        try:
+            result.set(buffer.address if buffer else 0)
+        except CallError:
+            result.process.context.allocations.excused.update([buffer] if buffer else [])
+            raise
 
 
-def _allocate_on_host(process: Process, result: Pointer, size: int, kind: Kind, flags: int) -> None:
-    def make() -> Buffer:
-        if size > MAX_BUFFER_BYTES:
-            why = f"{format_bytes(size)} is more than the host has"
-            raise CallError(Error.cudaErrorMemoryAllocation, why, kind="out_of_memory", bytes=recordable(size))
-        buffer = process.host_memory.allocate(size, kind)
-        process.allocations.add(buffer, flags)
-        return buffer
-
-    refuse_during_capture(process)
-    _allocate(process, result, size, make)
-
-
-def _to_be_freed(process: Process, address: int, freed_by: str) -> Buffer:
-    """The buffer, if the call `freed_by` may free this address."""
-
-    def failure(why: str, reason: Reason) -> CallError:
-        access = Access(None, None, "global", None, address)
-        if buffer:
-            process.allocations.excused.add(buffer)
-            access = access._replace(target=Target.of(buffer), offset=address - buffer.address)
-        return CallError(Error.cudaErrorInvalidValue, why, kind="invalid_free", reason=reason, access=access)
-
-    buffer = process.buffer_at(address)
-    if buffer is None:
-        raise failure(f"{address:#x} is not an address that the runtime gave out", Reason.NOT_ALLOCATED)
-    if buffer.freed:
-        raise failure(f"{buffer.description} was already freed{where_freed(buffer)}", Reason.FREED)
-    if offset := address - buffer.address:
-        raise failure(f"the pointer is at offset {offset:,} of {buffer.description}", Reason.INNER_POINTER)
-    if buffer not in process.allocations:
-        raise failure(f"{buffer.description} was not allocated by a call on the host", Reason.NOT_ALLOCATED)
-    if _FREED_BY[buffer.kind] != freed_by:
-        what = f"{buffer.description} is {buffer.kind.name.lower()} memory"
-        raise failure(f"{what}, which {_FREED_BY[buffer.kind]} frees", Reason.WRONG_FREE)
-    return buffer
+def _device_of(location: int) -> int | None:
+    """Of a cudaMemLocation that is passed by value; None for the host."""
+    kind, number = struct.unpack("2i", location.to_bytes(8, "little"))
+    return number if kind == LocationType.cudaMemLocationTypeDevice else None
 
 
 # Device memory
 
 
-@runtime_call
+@call
 def cudaMalloc(process: Process, result: Pointer, size: int) -> None:
-    refuse_during_capture(process)
-    _allocate(process, result, size, lambda: allocate_on_device(process, size))
+    _give(result, lambda: allocations.allocate(process.context, size))
 
 
-@runtime_call
+@call
 def cudaMallocPitch(process: Process, result: Pointer, pitch: Pointer, width: int, height: int) -> None:
     pitch.set(round_up(width, PITCH_ALIGNMENT))
     cudaMalloc(process, result, round_up(width, PITCH_ALIGNMENT) * height)
 
 
-@runtime_call
+@call
 def cudaMalloc3D(process: Process, result: Pointer, extent: Extent) -> None:
     pitched = runtime.cudaPitchedPtr()
     pitched.pitch = round_up(extent.width, PITCH_ALIGNMENT) % 2**64
@@ -144,103 +73,76 @@ def cudaMalloc3D(process: Process, result: Pointer, extent: Extent) -> None:
     cudaMalloc(process, first_member, pitched.pitch * extent.height * extent.depth)
 
 
-@runtime_call
+@call
 def cudaFree(process: Process, address: int) -> None:
-    if address:
-        refuse_during_capture(process)
-        free(process, _to_be_freed(process, address, "cudaFree"))
+    allocations.free(process.context, address)
 
 
 # Pinned and managed memory
 
 
-@runtime_call
+@call
 def cudaMallocHost(process: Process, result: Pointer, size: int) -> None:
-    _allocate_on_host(process, result, size, Kind.PINNED, 0)
+    cudaHostAlloc(process, result, size, 0)
 
 
-@runtime_call
+@call
 def cudaHostAlloc(process: Process, result: Pointer, size: int, flags: int) -> None:
-    _allocate_on_host(process, result, size, Kind.PINNED, flags)
+    _give(result, lambda: allocations.allocate_pinned(process.context, size, flags))
 
 
-@runtime_call
+@call
 def cudaMallocManaged(process: Process, result: Pointer, size: int, flags: int) -> None:
-    if flags not in (runtime.cudaMemAttachGlobal, runtime.cudaMemAttachHost):
-        raise CallError(Error.cudaErrorInvalidValue, f"its flags are {flags}")
-    _allocate_on_host(process, result, size, Kind.MANAGED, flags)
+    _give(result, lambda: allocations.allocate_managed(process.context, size, flags))
 
 
-@runtime_call
+@call
 def cudaFreeHost(process: Process, address: int) -> None:
-    if address:
-        refuse_during_capture(process)
-        free(process, _to_be_freed(process, address, "cudaFreeHost"))
+    allocations.free_pinned(process.context, address)
 
 
-@runtime_call
+@call
 def cudaHostRegister(process: Process, address: int, size: int, flags: int) -> None:
-    for other in process.host_memory.registered:
-        if other.address < address + size and address < other.address + other.size:
-            raise CallError(Error.cudaErrorHostMemoryAlreadyRegistered, "the range overlaps one that is registered")
-    process.host_code.refresh()
-    is_mapped = size and process.host_code.was_mapped(address) and process.host_code.was_mapped(address + size - 1)
-    if not is_mapped or size > MAX_BUFFER_BYTES or process.buffer_at(address):
-        raise CallError(Error.cudaErrorInvalidValue, "the range is not the host's own pageable memory")
-    process.host_memory.register(address, size)
+    allocations.register(process.context, address, size, flags)
 
 
-@runtime_call
+@call
 def cudaHostUnregister(process: Process, address: int) -> None:
-    buffer = process.buffer_at(address)
-    if buffer is None or buffer not in process.host_memory.registered or buffer.address != address:
-        raise CallError(Error.cudaErrorHostMemoryNotRegistered, f"no registered range starts at {address:#x}")
-    process.context.free(buffer)
-    process.host_memory.release(buffer)
+    allocations.unregister(process.context, address)
 
 
-@runtime_call
+@call
 def cudaHostGetDevicePointer(process: Process, result: Pointer, address: int, flags: int) -> None:
-    _of_kind(process, address, 0, Kind.PINNED, Kind.MANAGED)
+    locate_kind(process.context, address, 0, Kind.PINNED, Kind.MANAGED)
     result.set(address)
 
 
-@runtime_call
+@call
 def cudaHostGetFlags(process: Process, result: Pointer, address: int) -> None:
-    flags = process.allocations.flags.get(_of_kind(process, address, 0, Kind.PINNED), 0)
-    result.set(flags | runtime.cudaHostAllocMapped)
+    buffer = locate_kind(process.context, address, 0, Kind.PINNED)
+    result.set(process.context.allocations.flags.get(buffer, 0) | allocations.MAPPED)
 
 
-@runtime_call
-def cudaMemPrefetchAsync(process: Process, address: int, size: int, where: int, flags: int, queue: Queue) -> None:
-    """Managed memory has one copy here, so nothing moves."""
-    _of_kind(process, address, size, Kind.MANAGED)
-    queue.put(process, NO_WORK)
+@call
+def cudaMemPrefetchAsync(process: Process, address: int, size: int, where: int, flags: int, stream: Stream) -> None:
+    allocations.prefetch(process.context, address, size, _device_of(where), stream)
 
 
-@runtime_call
+@call
 def cudaMemAdvise(process: Process, address: int, size: int, advice: int, where: int) -> None:
-    _of_kind(process, address, size, Kind.MANAGED)
+    allocations.advise(process.context, address, size, _device_of(where) if advice in _ADVICE_WITH_LOCATION else None)
 
 
-@runtime_call
-def cudaStreamAttachMemAsync(process: Process, queue: Queue, address: int, size: int, flags: int) -> None:
+@call
+def cudaStreamAttachMemAsync(process: Process, stream: Stream, address: int, size: int, flags: int) -> None:
     """The device has concurrent managed access, so attaching memory changes nothing."""
-    _of_kind(process, address, size, Kind.MANAGED)
+    locate_kind(process.context, address, size, Kind.MANAGED)
 
 
-def _of_kind(process: Process, address: int, size: int, *kinds: Kind) -> Buffer:
-    buffer = locate(process, address, size)
-    if buffer is None or buffer.kind not in kinds:
-        raise CallError(Error.cudaErrorInvalidValue, f"{address:#x} is not in {kinds[0].name.lower()} memory")
-    return buffer
-
-
-@runtime_call
+@call
 def cudaPointerGetAttributes(process: Process, result: Pointer, address: int) -> None:
-    buffer = process.buffer_at(address)
     attributes = runtime.cudaPointerAttributes()
-    if buffer and not buffer.freed and 0 <= address - buffer.address < buffer.size:
+    if buffer := live_buffer_at(process.context, address):
         types = {Kind.PINNED: MemoryType.cudaMemoryTypeHost, Kind.MANAGED: MemoryType.cudaMemoryTypeManaged}
         attributes.type = types.get(buffer.kind, MemoryType.cudaMemoryTypeDevice)
         attributes.devicePointer = address
@@ -254,125 +156,80 @@ def cudaPointerGetAttributes(process: Process, result: Pointer, address: int) ->
 # Stream-ordered memory
 
 
-@dataclass(eq=False)
-class Pool(Handle):
-    """It keeps nothing back, since an address that is never used again shows a stale pointer."""
-
-    noun = "memory pool"
-    wrong_number = Error.cudaErrorInvalidValue
-
-    attributes: dict[int, int] = field(default_factory=lambda: dict.fromkeys(_POOL_SWITCHES, 1))
-    buffers: list[Buffer] = field(default_factory=list)
-
-    def count_bytes(self) -> None:
-        self.buffers = [buffer for buffer in self.buffers if not buffer.freed]
-        used = sum(buffer.size for buffer in self.buffers)
-        for current, highest in (
-            (PoolAttribute.cudaMemPoolAttrUsedMemCurrent, PoolAttribute.cudaMemPoolAttrUsedMemHigh),
-            (PoolAttribute.cudaMemPoolAttrReservedMemCurrent, PoolAttribute.cudaMemPoolAttrReservedMemHigh),
-        ):
-            self.attributes[current] = used
-            self.attributes[highest] = max(self.attributes.get(highest, 0), used)
+@call
+def cudaMallocAsync(process: Process, result: Pointer, size: int, stream: Stream) -> None:
+    cudaMallocFromPoolAsync(process, result, size, pools.current_pool(process.context), stream)
 
 
-def _pool(process: Process, role: str) -> Pool:
-    """The device's "default" pool, or its "current" one, which is the default until another is set."""
-    if "default" not in process.settings:
-        process.settings["default"] = process.add_handle(Pool())
-    pool = process.handles.get(process.settings.get(role, 0))
-    return pool if isinstance(pool, Pool) else Pool.find(process, process.settings["default"])
+@call
+def cudaMallocFromPoolAsync(process: Process, result: Pointer, size: int, pool: Pool, stream: Stream) -> None:
+    _give(result, lambda: pools.allocate(process.context, size, pool, stream))
 
 
-@runtime_call
-def cudaMallocAsync(process: Process, result: Pointer, size: int, queue: Queue) -> None:
-    cudaMallocFromPoolAsync(process, result, size, _pool(process, "current"), queue)
+@call
+def cudaFreeAsync(process: Process, address: int, stream: Stream) -> None:
+    pools.free(process.context, address, stream)
 
 
-@runtime_call
-def cudaMallocFromPoolAsync(process: Process, result: Pointer, size: int, pool: Pool, queue: Queue) -> None:
-    def make() -> Buffer:
-        buffer = allocate_on_device(process, size, None if queue.capture else queue.stream)
-        pool.buffers.append(buffer)
-        pool.count_bytes()
-        if queue.capture:
-            queue.put(process, _standing_for(process, buffer, NodeType.cudaGraphNodeTypeMemAlloc))
-        return buffer
-
-    _allocate(process, result, size, make)
-
-
-@runtime_call
-def cudaFreeAsync(process: Process, address: int, queue: Queue) -> None:
-    if not address:
-        return
-    buffer = _to_be_freed(process, address, "cudaFree")
-    if queue.capture:
-        process.allocations.remove(buffer)
-        queue.put(process, _standing_for(process, buffer, NodeType.cudaGraphNodeTypeMemFree))
-    else:
-        free(process, buffer, queue.stream)
-
-
-def _standing_for(process: Process, buffer: Buffer, node_type: NodeType) -> Work:
-    """A graph's memory keeps its address from launch to launch, so its allocation and its free only need ordering."""
-    name = "the free" if node_type == NodeType.cudaGraphNodeTypeMemFree else "the allocation"
-    whole = Footprint(buffer, "write", 0, buffer.size)
-    return Work(node_type, lambda stream: process.context.queue(name, stream, [whole]))
-
-
-@runtime_call
+@call
 def cudaDeviceGetDefaultMemPool(process: Process, result: Pointer, device: int) -> None:
     check_device(device)
-    result.set(_pool(process, "default").number)
+    result.set(pools.default_pool(process.context).handle)
 
 
-@runtime_call
+@call
 def cudaDeviceGetMemPool(process: Process, result: Pointer, device: int) -> None:
     check_device(device)
-    result.set(_pool(process, "current").number)
+    result.set(pools.current_pool(process.context).handle)
 
 
-@runtime_call
+@call
 def cudaDeviceSetMemPool(process: Process, device: int, pool: Pool) -> None:
     check_device(device)
-    process.settings["current"] = pool.number
+    process.context.settings.current_pool = pool
 
 
-@runtime_call
+@call
 def cudaMemPoolCreate(process: Process, result: Pointer, wanted: Pointer) -> None:
-    if wanted.struct(runtime.cudaMemPoolProps).location.type != runtime.cudaMemLocationType.cudaMemLocationTypeDevice:
-        raise process.refuse_feature("a location on the host")
-    result.set(process.add_handle(Pool()))
+    properties = wanted.struct(runtime.cudaMemPoolProps)
+    if properties.location.type != LocationType.cudaMemLocationTypeDevice:
+        raise process.context.refuse_feature("a location on the host")
+    check_device(properties.location.id)
+    result.set(process.resources.add(Pool(properties.maxSize)).handle)
 
 
-@runtime_call
+@call
 def cudaMemPoolDestroy(process: Process, pool: Pool) -> None:
-    if pool is _pool(process, "default"):
-        raise CallError(Error.cudaErrorInvalidValue, "the default pool cannot be destroyed")
-    del process.handles[pool.number]
+    pools.destroy_pool(process.context, pool)
 
 
-@runtime_call
+@call
+def cudaMemPoolSetAccess(process: Process, pool: Pool, accesses: Pointer, count: int) -> None:
+    """The one device can always reach its own pools."""
+    for _, device, _ in struct.iter_unpack("3i", accesses.read(count * accesses.size)):
+        check_device(device)
+
+
+@call
 def cudaMemPoolSetAttribute(process: Process, pool: Pool, attribute: int, value: Pointer) -> None:
     pool.attributes[attribute] = _typed(value, attribute).number()
 
 
-@runtime_call
+@call
 def cudaMemPoolGetAttribute(process: Process, pool: Pool, attribute: int, value: Pointer) -> None:
-    pool.count_bytes()
-    _typed(value, attribute).set(pool.attributes.get(attribute, 0))
+    _typed(value, attribute).set(pool.attribute(attribute))
 
 
 def _typed(value: Pointer, attribute: int) -> Pointer:
-    is_size = PoolAttribute.cudaMemPoolAttrReleaseThreshold <= attribute <= PoolAttribute.cudaMemPoolAttrUsedMemHigh
+    is_size = PoolAttribute.RELEASE_THRESHOLD <= attribute <= PoolAttribute.MOST_USED
     return value._replace(size=8 if is_size else 4)
 
 
-@runtime_call
+@call
 def cudaMemPoolTrimTo(process: Process, pool: Pool, kept_bytes: int) -> None:
     """A pool keeps nothing back, so there is nothing to trim."""
 
 
-@runtime_call
+@call
 def cudaDeviceGraphMemTrim(process: Process, device: int) -> None:
     check_device(device)

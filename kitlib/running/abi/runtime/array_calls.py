@@ -1,63 +1,57 @@
 """Allocating, freeing and copying CUDA arrays."""
 
+import ctypes
+import struct
+from typing import Any
+
 from cuda.bindings import runtime
 
-from kitlib.case.reasons import Reason
-from kitlib.running.abi.call_table import runtime_call
-from kitlib.running.abi.cuda_arrays import (
-    CudaArray,
-    Position,
-    array_geometry,
-    channel_format,
-    copying_2d,
-    copying_run,
-    texel_format,
-)
-from kitlib.running.abi.parameters import Extent, Pointer
+from kitlib.running.abi.call_table import call
+from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Process
-from kitlib.running.abi.queues import Queue, refuse_during_capture
-from kitlib.running.abi.runtime.allocation_calls import allocate_on_device, free
-from kitlib.running.cuda.errors import CallError
-from kitlib.running.cuda.memory.textures import Image
+from kitlib.running.cuda.memory import cuda_arrays
+from kitlib.running.cuda.memory.cuda_arrays import CudaArray, Position, copy_2d, copy_run
+from kitlib.running.cuda.memory.textures import TexelFormat
+from kitlib.running.cuda.memory.transfers import Extent
+from kitlib.running.cuda.streams.order import Stream
 
 
-@runtime_call
+def texel_format(process: Process, channels: Any) -> TexelFormat:
+    """From a cudaChannelFormatDesc, whose binding raises for a kind that is not in its enum."""
+    *bits, kind = (ctypes.c_int * 5).from_address(channels.getPtr())
+    return cuda_arrays.texel_format(process.context, kind, bits)
+
+
+def _channels(format: TexelFormat) -> bytes:
+    bits = [8 * format.channel_bytes * (channel < format.channels) for channel in range(4)]
+    return struct.pack("5i", *bits, format.number)
+
+
+@call
 def cudaMallocArray(process: Process, result: Pointer, channels: Pointer, width: int, height: int, flags: int) -> None:
     cudaMalloc3DArray(process, result, channels, Extent(width, height, 0), flags)
 
 
-@runtime_call
+@call
 def cudaMalloc3DArray(process: Process, result: Pointer, channels: Pointer, extent: Extent, flags: int) -> None:
-    refuse_during_capture(process)
     result.set(0)
     format = texel_format(process, channels.struct(runtime.cudaChannelFormatDesc))
-    image = Image.for_array(array_geometry(process, extent, flags), format, *extent)
-    buffer = allocate_on_device(process, image.size)
-    result.set(process.add_handle(CudaArray(buffer, image._replace(address=buffer.address), extent, flags)))
+    result.set(cuda_arrays.allocate(process.context, format, extent, flags).handle)
 
 
-@runtime_call
-def cudaFreeArray(process: Process, number: int) -> None:
-    if not number:
-        return
-    refuse_during_capture(process)
-    try:
-        array = CudaArray.find(process, number)
-    except CallError as failure:
-        failure.kind = "invalid_free"
-        failure.reason = failure.reason or Reason.NOT_ALLOCATED
-        raise
-    free(process, array.buffer)
+@call
+def cudaFreeArray(process: Process, handle: int) -> None:
+    cuda_arrays.free(process.context, handle)
 
 
-@runtime_call
+@call
 def cudaGetChannelDesc(process: Process, result: Pointer, array: CudaArray) -> None:
-    result.set(channel_format(array.image.format))
+    result.set(_channels(array.image.format))
 
 
-@runtime_call
+@call
 def cudaArrayGetInfo(process: Process, channels: Pointer, extent: Pointer, flags: Pointer, array: CudaArray) -> None:
-    channels.set_if_given(channel_format(array.image.format))
+    channels.set_if_given(_channels(array.image.format))
     extent.set_if_given(runtime.make_cudaExtent(*array.extent))
     flags.set_if_given(array.flags)
 
@@ -65,15 +59,15 @@ def cudaArrayGetInfo(process: Process, channels: Pointer, extent: Pointer, flags
 # Rectangles. Each x and each width is in bytes.
 
 
-@runtime_call
+@call
 def cudaMemcpy2DToArray(
     process: Process, array: CudaArray, x: int, y: int, source: int, pitch: int, width: int, height: int, kind: int
 ) -> None:
-    work = copying_2d(process, (array, Position(x, y)), source, pitch, Extent(width, height), kind, waits=True)
-    Queue.default(process).put(process, work)
+    work = copy_2d(process.context, (array, Position(x, y)), source, pitch, Extent(width, height), kind, waits=True)
+    process.submit(work)
 
 
-@runtime_call
+@call
 def cudaMemcpy2DToArrayAsync(
     process: Process,
     array: CudaArray,
@@ -84,21 +78,21 @@ def cudaMemcpy2DToArrayAsync(
     width: int,
     height: int,
     kind: int,
-    queue: Queue,
+    stream: Stream,
 ) -> None:
-    work = copying_2d(process, (array, Position(x, y)), source, pitch, Extent(width, height), kind, waits=False)
-    queue.put(process, work)
+    work = copy_2d(process.context, (array, Position(x, y)), source, pitch, Extent(width, height), kind, waits=False)
+    process.context.submit(stream, work)
 
 
-@runtime_call
+@call
 def cudaMemcpy2DFromArray(
     process: Process, target: int, pitch: int, array: CudaArray, x: int, y: int, width: int, height: int, kind: int
 ) -> None:
-    work = copying_2d(process, target, (array, Position(x, y)), pitch, Extent(width, height), kind, waits=True)
-    Queue.default(process).put(process, work)
+    work = copy_2d(process.context, target, (array, Position(x, y)), pitch, Extent(width, height), kind, waits=True)
+    process.submit(work)
 
 
-@runtime_call
+@call
 def cudaMemcpy2DFromArrayAsync(
     process: Process,
     target: int,
@@ -109,13 +103,13 @@ def cudaMemcpy2DFromArrayAsync(
     width: int,
     height: int,
     kind: int,
-    queue: Queue,
+    stream: Stream,
 ) -> None:
-    work = copying_2d(process, target, (array, Position(x, y)), pitch, Extent(width, height), kind, waits=False)
-    queue.put(process, work)
+    work = copy_2d(process.context, target, (array, Position(x, y)), pitch, Extent(width, height), kind, waits=False)
+    process.context.submit(stream, work)
 
 
-@runtime_call
+@call
 def cudaMemcpy2DArrayToArray(
     process: Process,
     target: CudaArray,
@@ -129,37 +123,37 @@ def cudaMemcpy2DArrayToArray(
     kind: int,
 ) -> None:
     ends = (target, Position(to_x, to_y)), (source, Position(from_x, from_y))
-    Queue.default(process).put(process, copying_2d(process, *ends, 0, Extent(width, height), kind, waits=True))
+    process.submit(copy_2d(process.context, *ends, 0, Extent(width, height), kind, waits=True))
 
 
 # Runs of bytes. CUDA has deprecated these, but programs still use them.
 
 
-@runtime_call
+@call
 def cudaMemcpyToArray(process: Process, array: CudaArray, x: int, y: int, source: int, size: int, kind: int) -> None:
-    Queue.default(process).put(process, copying_run(process, (array, Position(x, y)), source, size, kind, waits=True))
+    process.submit(copy_run(process.context, (array, Position(x, y)), source, size, kind, waits=True))
 
 
-@runtime_call
+@call
 def cudaMemcpyToArrayAsync(
-    process: Process, array: CudaArray, x: int, y: int, source: int, size: int, kind: int, queue: Queue
+    process: Process, array: CudaArray, x: int, y: int, source: int, size: int, kind: int, stream: Stream
 ) -> None:
-    queue.put(process, copying_run(process, (array, Position(x, y)), source, size, kind, waits=False))
+    process.context.submit(stream, copy_run(process.context, (array, Position(x, y)), source, size, kind, waits=False))
 
 
-@runtime_call
+@call
 def cudaMemcpyFromArray(process: Process, target: int, array: CudaArray, x: int, y: int, size: int, kind: int) -> None:
-    Queue.default(process).put(process, copying_run(process, target, (array, Position(x, y)), size, kind, waits=True))
+    process.submit(copy_run(process.context, target, (array, Position(x, y)), size, kind, waits=True))
 
 
-@runtime_call
+@call
 def cudaMemcpyFromArrayAsync(
-    process: Process, target: int, array: CudaArray, x: int, y: int, size: int, kind: int, queue: Queue
+    process: Process, target: int, array: CudaArray, x: int, y: int, size: int, kind: int, stream: Stream
 ) -> None:
-    queue.put(process, copying_run(process, target, (array, Position(x, y)), size, kind, waits=False))
+    process.context.submit(stream, copy_run(process.context, target, (array, Position(x, y)), size, kind, waits=False))
 
 
-@runtime_call
+@call
 def cudaMemcpyArrayToArray(
     process: Process,
     target: CudaArray,
@@ -172,4 +166,4 @@ def cudaMemcpyArrayToArray(
     kind: int,
 ) -> None:
     ends = (target, Position(to_x, to_y)), (source, Position(from_x, from_y))
-    Queue.default(process).put(process, copying_run(process, *ends, size, kind, waits=True))
+    process.submit(copy_run(process.context, *ends, size, kind, waits=True))

@@ -5,67 +5,69 @@ import struct
 from cuda.bindings import runtime
 
 from kitlib.case.reasons import Reason
-from kitlib.running.abi.call_table import runtime_call
-from kitlib.running.abi.cuda_arrays import copying_3d_with_array
-from kitlib.running.abi.parameters import Extent, Pointer
+from kitlib.running.abi.call_table import call
+from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Process
-from kitlib.running.abi.queues import Queue, Work
-from kitlib.running.abi.runtime.device_calls import check_device
-from kitlib.running.abi.transfers import Direction, Pitched, copying, copying_bytes, filling, filling_bytes
+from kitlib.running.cuda.device import check_device
 from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.memory.cuda_arrays import CudaArray, End3D, Position, copy_3d
+from kitlib.running.cuda.memory.transfers import Direction, Extent, Pitched, copy_batch, copy_bytes, copy_rows, fill
+from kitlib.running.cuda.streams.order import Stream
+from kitlib.running.cuda.streams.work import Work
 
 # Copies
 
 
-@runtime_call
+@call
 def cudaMemcpy(process: Process, target: int, source: int, size: int, kind: int) -> None:
-    Queue.default(process).put(process, copying_bytes(process, target, source, size, kind, waits=True))
+    process.submit(copy_bytes(process.context, target, source, size, kind, waits=True))
 
 
-@runtime_call
-def cudaMemcpyAsync(process: Process, target: int, source: int, size: int, kind: int, queue: Queue) -> None:
-    queue.put(process, copying_bytes(process, target, source, size, kind, waits=False))
+@call
+def cudaMemcpyAsync(process: Process, target: int, source: int, size: int, kind: int, stream: Stream) -> None:
+    process.context.submit(stream, copy_bytes(process.context, target, source, size, kind, waits=False))
 
 
-@runtime_call
+@call
 def cudaMemcpyPeer(process: Process, target: int, to_device: int, source: int, from_device: int, size: int) -> None:
     check_device(to_device or from_device)
     cudaMemcpy(process, target, source, size, Direction.cudaMemcpyDeviceToDevice)
 
 
-@runtime_call
+@call
 def cudaMemcpyPeerAsync(
-    process: Process, target: int, to_device: int, source: int, from_device: int, size: int, queue: Queue
+    process: Process, target: int, to_device: int, source: int, from_device: int, size: int, stream: Stream
 ) -> None:
     check_device(to_device or from_device)
-    cudaMemcpyAsync(process, target, source, size, Direction.cudaMemcpyDeviceToDevice, queue)
+    cudaMemcpyAsync(process, target, source, size, Direction.cudaMemcpyDeviceToDevice, stream)
 
 
-@runtime_call
+@call
 def cudaMemcpyBatchAsync(
     process: Process,
     targets: Pointer,
     sources: Pointer,
     sizes: Pointer,
     count: int,
-    hints: int,
+    hints: Pointer,
     hint_indices: int,
     hint_count: int,
-    queue: Queue,
+    stream: Stream,
 ) -> None:
-    for target, source, size in zip(targets.numbers(count), sources.numbers(count), sizes.numbers(count), strict=True):
-        cudaMemcpyAsync(process, target, source, size, Direction.cudaMemcpyDefault, queue)
+    orders = [hints.at(number * hints.size, 4).number() for number in range(hint_count)]
+    copies = list(zip(targets.numbers(count), sources.numbers(count), sizes.numbers(count), strict=True))
+    copy_batch(process.context, copies, orders, stream)
 
 
-@runtime_call
+@call
 def cudaMemcpy2D(
     process: Process, target: int, target_pitch: int, source: int, source_pitch: int, width: int, height: int, kind: int
 ) -> None:
     ends = Pitched(target, target_pitch), Pitched(source, source_pitch)
-    Queue.default(process).put(process, copying(process, *ends, Extent(width, height), kind, waits=True))
+    process.submit(copy_rows(process.context, *ends, Extent(width, height), kind, waits=True))
 
 
-@runtime_call
+@call
 def cudaMemcpy2DAsync(
     process: Process,
     target: int,
@@ -75,65 +77,71 @@ def cudaMemcpy2DAsync(
     width: int,
     height: int,
     kind: int,
-    queue: Queue,
+    stream: Stream,
 ) -> None:
     ends = Pitched(target, target_pitch), Pitched(source, source_pitch)
-    queue.put(process, copying(process, *ends, Extent(width, height), kind, waits=False))
+    process.context.submit(stream, copy_rows(process.context, *ends, Extent(width, height), kind, waits=False))
 
 
-@runtime_call
+@call
 def cudaMemcpy3D(process: Process, parameters: Pointer) -> None:
-    Queue.default(process).put(process, copying_3d(process, parameters, waits=True))
+    process.submit(copy_3d_work(process, parameters, waits=True))
 
 
-@runtime_call
-def cudaMemcpy3DAsync(process: Process, parameters: Pointer, queue: Queue) -> None:
-    queue.put(process, copying_3d(process, parameters, waits=False))
+@call
+def cudaMemcpy3DAsync(process: Process, parameters: Pointer, stream: Stream) -> None:
+    process.context.submit(stream, copy_3d_work(process, parameters, waits=False))
 
 
-def copying_3d(process: Process, parameters: Pointer, *, waits: bool) -> Work:
+def copy_3d_work(process: Process, parameters: Pointer, *, waits: bool) -> Work:
     copy = parameters.struct(runtime.cudaMemcpy3DParms)
-    if int(copy.srcArray) or int(copy.dstArray):
-        return copying_3d_with_array(process, copy, waits=waits)
+    target = _end(process, int(copy.dstArray), copy.dstPtr, copy.dstPos)
+    source = _end(process, int(copy.srcArray), copy.srcPtr, copy.srcPos)
     extent = Extent(copy.extent.width, copy.extent.height, copy.extent.depth)
-    ends = Pitched.at(copy.dstPtr, copy.dstPos), Pitched.at(copy.srcPtr, copy.srcPos)
-    return copying(process, *ends, extent, copy.kind, waits=waits)
+    return copy_3d(process.context, target, source, extent, copy.kind, waits=waits)
+
+
+def _end(process: Process, handle: int, pitched: runtime.cudaPitchedPtr, at: runtime.cudaPos) -> End3D:
+    array = CudaArray.find(process.context, handle) if handle else None
+    return End3D(array, pitched.ptr, pitched.pitch, pitched.ysize, Position(at.x, at.y, at.z))
 
 
 # Memsets
 
 
-@runtime_call
+@call
 def cudaMemset(process: Process, address: int, value: int, size: int) -> None:
-    Queue.default(process).put(process, filling_bytes(process, address, size, _low_byte(value), waits=True))
+    process.submit(fill(process.context, Pitched(address), Extent(size), _low_byte(value), waits=True))
 
 
-@runtime_call
-def cudaMemsetAsync(process: Process, address: int, value: int, size: int, queue: Queue) -> None:
-    queue.put(process, filling_bytes(process, address, size, _low_byte(value), waits=False))
+@call
+def cudaMemsetAsync(process: Process, address: int, value: int, size: int, stream: Stream) -> None:
+    process.context.submit(stream, fill(process.context, Pitched(address), Extent(size), _low_byte(value), waits=False))
 
 
-@runtime_call
+@call
 def cudaMemset2D(process: Process, address: int, pitch: int, value: int, width: int, height: int) -> None:
-    work = filling(process, Pitched(address, pitch), Extent(width, height), _low_byte(value), waits=True)
-    Queue.default(process).put(process, work)
+    work = fill(process.context, Pitched(address, pitch), Extent(width, height), _low_byte(value), waits=True)
+    process.submit(work)
 
 
-@runtime_call
+@call
 def cudaMemset2DAsync(
-    process: Process, address: int, pitch: int, value: int, width: int, height: int, queue: Queue
+    process: Process, address: int, pitch: int, value: int, width: int, height: int, stream: Stream
 ) -> None:
-    queue.put(process, filling(process, Pitched(address, pitch), Extent(width, height), _low_byte(value), waits=False))
+    process.context.submit(
+        stream, fill(process.context, Pitched(address, pitch), Extent(width, height), _low_byte(value), waits=False)
+    )
 
 
-@runtime_call
+@call
 def cudaMemset3D(process: Process, pitched: bytes, value: int, extent: Extent) -> None:
-    Queue.default(process).put(process, filling(process, _rows_of(pitched), extent, _low_byte(value), waits=True))
+    process.submit(fill(process.context, _rows_of(pitched), extent, _low_byte(value), waits=True))
 
 
-@runtime_call
-def cudaMemset3DAsync(process: Process, pitched: bytes, value: int, extent: Extent, queue: Queue) -> None:
-    queue.put(process, filling(process, _rows_of(pitched), extent, _low_byte(value), waits=False))
+@call
+def cudaMemset3DAsync(process: Process, pitched: bytes, value: int, extent: Extent, stream: Stream) -> None:
+    process.context.submit(stream, fill(process.context, _rows_of(pitched), extent, _low_byte(value), waits=False))
 
 
 def _rows_of(pitched: bytes) -> Pitched:
@@ -148,40 +156,40 @@ def _low_byte(value: int) -> bytes:
 # Symbols
 
 
-@runtime_call
+@call
 def cudaGetSymbolAddress(process: Process, result: Pointer, symbol: int) -> None:
     result.set(process.device_code.variable(symbol).address)
 
 
-@runtime_call
+@call
 def cudaGetSymbolSize(process: Process, result: Pointer, symbol: int) -> None:
     result.set(process.device_code.variable(symbol).size)
 
 
-@runtime_call
+@call
 def cudaMemcpyToSymbol(process: Process, symbol: int, source: int, size: int, offset: int, kind: int) -> None:
     cudaMemcpy(process, _in_symbol(process, symbol, offset, kind, Direction.cudaMemcpyHostToDevice), source, size, kind)
 
 
-@runtime_call
+@call
 def cudaMemcpyToSymbolAsync(
-    process: Process, symbol: int, source: int, size: int, offset: int, kind: int, queue: Queue
+    process: Process, symbol: int, source: int, size: int, offset: int, kind: int, stream: Stream
 ) -> None:
     target = _in_symbol(process, symbol, offset, kind, Direction.cudaMemcpyHostToDevice)
-    cudaMemcpyAsync(process, target, source, size, kind, queue)
+    cudaMemcpyAsync(process, target, source, size, kind, stream)
 
 
-@runtime_call
+@call
 def cudaMemcpyFromSymbol(process: Process, target: int, symbol: int, size: int, offset: int, kind: int) -> None:
     cudaMemcpy(process, target, _in_symbol(process, symbol, offset, kind, Direction.cudaMemcpyDeviceToHost), size, kind)
 
 
-@runtime_call
+@call
 def cudaMemcpyFromSymbolAsync(
-    process: Process, target: int, symbol: int, size: int, offset: int, kind: int, queue: Queue
+    process: Process, target: int, symbol: int, size: int, offset: int, kind: int, stream: Stream
 ) -> None:
     source = _in_symbol(process, symbol, offset, kind, Direction.cudaMemcpyDeviceToHost)
-    cudaMemcpyAsync(process, target, source, size, kind, queue)
+    cudaMemcpyAsync(process, target, source, size, kind, stream)
 
 
 def _in_symbol(process: Process, symbol: int, offset: int, kind: int, usual: Direction) -> int:

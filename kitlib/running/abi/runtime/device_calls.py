@@ -1,59 +1,64 @@
 """Errors, and the device as a whole."""
 
 from collections.abc import Callable
+from typing import Any
 
 from cuda.bindings import runtime
-from cuda.bindings.runtime import cudaLimit as Limit
 
-from kitlib.running.abi import properties
-from kitlib.running.abi.call_table import call_without_context, runtime_call
+from kitlib.reference.gpus import Gpu
+from kitlib.running.abi.call_table import call, call_without_device
 from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Process
-from kitlib.running.abi.queues import refuse_during_capture
-from kitlib.running.cuda import limits
-from kitlib.running.cuda.errors import CallError, Error, QuietCallError
-from kitlib.running.cuda.memory.buffers import DEFAULT_HEAP_BYTES
-from kitlib.units import KIB, MIB
+from kitlib.running.cuda import limits, properties, settings
+from kitlib.running.cuda.device import check_device
+from kitlib.running.cuda.errors import CallError, Error
+from kitlib.running.cuda.streams import synchronization
 
-_VERSION = 13_000
-_DEFAULT_LIMITS = {
-    Limit.cudaLimitStackSize: KIB,
-    Limit.cudaLimitPrintfFifoSize: MIB,
-    Limit.cudaLimitMallocHeapSize: DEFAULT_HEAP_BYTES,
-    Limit.cudaLimitDevRuntimePendingLaunchCount: 2048,
-    Limit.cudaLimitMaxL2FetchGranularity: 64,
-    Limit.cudaLimitPersistingL2CacheSize: 0,
-}
-_BUS_ID = b"0000:00:00.0"
 _FOUR_BYTE_BANKS = 1
-
-
-def check_device(device: int) -> None:
-    if device != 0:
-        raise CallError(Error.cudaErrorInvalidDevice, f"there is no device {device}; kitlib stands in for one card")
+# The properties that are not named as their attributes are.
+_RENAMED = {
+    "major": "ComputeCapabilityMajor",
+    "minor": "ComputeCapabilityMinor",
+    "maxSurface1D": "MaxSurface1DWidth",
+    "maxTexture1D": "MaxTexture1DWidth",
+    "accessPolicyMaxWindowSize": "MaxAccessPolicyWindowSize",
+    "persistingL2CacheMaxSize": "MaxPersistingL2CacheSize",
+    "maxSurfaceCubemap": "MaxSurfaceCubemapWidth",
+    "maxTextureCubemap": "MaxTextureCubemapWidth",
+    "maxTexture1DMipmap": "MaxTexture1DMipmappedWidth",
+    "memPitch": "MaxPitch",
+    "memoryBusWidth": "GlobalMemoryBusWidth",
+    "regsPerBlock": "MaxRegistersPerBlock",
+    "regsPerMultiprocessor": "MaxRegistersPerMultiprocessor",
+    "reservedSharedMemPerBlock": "ReservedSharedMemoryPerBlock",
+    "sharedMemPerBlock": "MaxSharedMemoryPerBlock",
+    "sharedMemPerBlockOptin": "MaxSharedMemoryPerBlockOptin",
+    "sharedMemPerMultiprocessor": "MaxSharedMemoryPerMultiprocessor",
+    "totalConstMem": "TotalConstantMemory",
+}
 
 
 # Errors
 
 
-@call_without_context
+@call_without_device
 def cudaGetLastError(process: Process) -> int:
-    error = process.thread.last_error
-    process.thread.last_error = Error.cudaSuccess
+    error = process.context.thread.last_error
+    process.context.thread.last_error = Error.cudaSuccess
     return error
 
 
-@call_without_context
+@call_without_device
 def cudaPeekAtLastError(process: Process) -> int:
-    return process.thread.last_error
+    return process.context.thread.last_error
 
 
-@call_without_context
+@call_without_device
 def cudaGetErrorName(process: Process, code: int) -> int:
     return process.constant(_describe(runtime.cudaGetErrorName, code))
 
 
-@call_without_context
+@call_without_device
 def cudaGetErrorString(process: Process, code: int) -> int:
     return process.constant(_describe(runtime.cudaGetErrorString, code))
 
@@ -66,144 +71,148 @@ def _describe(ask: Callable[[Error], tuple[Error, bytes]], code: int) -> str:
 # Choosing a device, and asking about it
 
 
-@call_without_context
+@call_without_device
 def cudaDriverGetVersion(process: Process, version: Pointer) -> None:
-    version.set(_VERSION)
+    version.set(process.cuda_version)
 
 
-@call_without_context
+@call_without_device
 def cudaRuntimeGetVersion(process: Process, version: Pointer) -> None:
-    version.set(_VERSION)
+    version.set(process.cuda_version)
 
 
-@call_without_context
+@call_without_device
 def cudaGetDeviceCount(process: Process, count: Pointer) -> None:
     count.set(1)
 
 
-@call_without_context
+@call_without_device
 def cudaGetDevice(process: Process, device: Pointer) -> None:
     device.set(0)
 
 
-@call_without_context
+@call_without_device
 def cudaSetDevice(process: Process, device: int) -> None:
     check_device(device)
 
 
-@call_without_context
+@call_without_device
 def cudaInitDevice(process: Process, device: int, device_flags: int, flags: int) -> None:
     check_device(device)
 
 
-@call_without_context
+@call_without_device
 def cudaChooseDevice(process: Process, device: Pointer, wanted: Pointer) -> None:
     device.set(0)
 
 
-@call_without_context
+@call_without_device
 def cudaGetDeviceProperties(process: Process, result: Pointer, device: int) -> None:
     check_device(device)
-    result.set(properties.device_properties(process.context.gpu))
+    result.set(_device_properties(process.context.gpu))
 
 
-@call_without_context
+def _device_properties(gpu: Gpu | None) -> Any:
+    figures = limits.figures_of(gpu)
+    by_name = {name.lower(): value for name, value in properties.attributes(gpu).items()}
+    result = runtime.cudaDeviceProp()
+    for name in dir(result):
+        if (attribute := _RENAMED.get(name, name).lower()) in by_name:
+            setattr(result, name, by_name[attribute])
+    for name, (_, _, sizes) in properties.EXTENTS.items():
+        setattr(result, name, list(sizes))
+    result.name = figures.name.encode()[:255].ljust(256, b"\0")
+    result.totalGlobalMem = figures.total_bytes
+    result.maxThreadsDim = list(properties.gpu_limits(gpu).block_dim)
+    result.maxGridSize = list(properties.gpu_limits(gpu).grid_dim)
+    return result
+
+
+@call_without_device
 def cudaDeviceGetAttribute(process: Process, value: Pointer, attribute: int, device: int) -> None:
     check_device(device)
-    try:
-        name = runtime.cudaDeviceAttr(attribute).name.removeprefix("cudaDevAttr")
-    except ValueError:
-        raise CallError(Error.cudaErrorInvalidValue, f"there is no attribute {attribute}") from None
-    value.set(properties.attributes(process.context.gpu).get(name, 0))
+    value.set(properties.attribute(process.context.gpu, attribute))
 
 
-@call_without_context
+@call_without_device
 def cudaDeviceGetPCIBusId(process: Process, text: Pointer, length: int, device: int) -> None:
     check_device(device)
-    text.set(_BUS_ID[: max(length - 1, 0)] + b"\0")
+    text.set_text(properties.BUS_ID, length)
 
 
-@call_without_context
+@call_without_device
 def cudaDeviceCanAccessPeer(process: Process, answer: Pointer, device: int, peer: int) -> None:
     check_device(device)
     check_device(peer)
     answer.set(0)
 
 
-@runtime_call
+@call
 def cudaDeviceEnablePeerAccess(process: Process, peer: int, flags: int) -> None:
     check_device(peer)
     raise CallError(Error.cudaErrorPeerAccessUnsupported, "a device cannot be its own peer")
 
 
-@runtime_call
+@call
 def cudaMemGetInfo(process: Process, free: Pointer, total: Pointer) -> None:
-    free.set_if_given(process.context.capacity.free_bytes(process.context.gpu))
-    total.set_if_given(limits.figures_of(process.context.gpu).total_bytes)
+    for result, size in zip((free, total), process.context.memory_info(), strict=True):
+        result.set_if_given(size)
 
 
-# Settings. Except for the heap's size, they change only how fast a card is.
+# Settings
 
 
-@call_without_context
+@call_without_device
 def cudaSetDeviceFlags(process: Process, flags: int) -> None:
-    process.settings["flags"] = flags
+    process.context.settings.set_flags(flags)
 
 
-@call_without_context
+@call_without_device
 def cudaGetDeviceFlags(process: Process, flags: Pointer) -> None:
-    flags.set(process.settings.get("flags", 0) | runtime.cudaDeviceMapHost)
+    flags.set(process.context.settings.flags)
 
 
-@runtime_call
+@call
 def cudaDeviceSetLimit(process: Process, limit: int, value: int) -> None:
-    process.settings[_known_limit(limit)] = value
-    if limit == Limit.cudaLimitMallocHeapSize:
-        process.context.device.memory.heap_limit = value
+    settings.set_limit(process.context, limit, value)
 
 
-@runtime_call
+@call
 def cudaDeviceGetLimit(process: Process, value: Pointer, limit: int) -> None:
-    value.set(process.settings.get(_known_limit(limit), _DEFAULT_LIMITS[Limit(limit)]))
+    value.set(settings.get_limit(process.context, limit))
 
 
-def _known_limit(limit: int) -> Limit:
-    if limit not in _DEFAULT_LIMITS:
-        raise CallError(Error.cudaErrorUnsupportedLimit, f"the device has no limit number {limit}")
-    return Limit(limit)
-
-
-@runtime_call
+@call
 def cudaDeviceSetCacheConfig(process: Process, preference: int) -> None:
-    process.settings["cache"] = preference
+    process.context.settings.cache_preference = preference
 
 
-@runtime_call
+@call
 def cudaDeviceGetCacheConfig(process: Process, preference: Pointer) -> None:
-    preference.set(process.settings.get("cache", 0))
+    preference.set(process.context.settings.cache_preference)
 
 
-@runtime_call
+@call
 def cudaDeviceSetSharedMemConfig(process: Process, preference: int) -> None:
     """As on every card since Maxwell, the banks stay as they are."""
 
 
-@runtime_call
+@call
 def cudaDeviceGetSharedMemConfig(process: Process, size: Pointer) -> None:
     size.set(_FOUR_BYTE_BANKS)
 
 
-@runtime_call
+@call
 def cudaCtxResetPersistingL2Cache(process: Process) -> None:
     """There is no cache to reset."""
 
 
-@runtime_call
+@call
 def cudaProfilerStart(process: Process) -> None:
     """As on a card with no profiler attached, nothing happens."""
 
 
-@runtime_call
+@call
 def cudaProfilerStop(process: Process) -> None:
     """As on a card with no profiler attached, nothing happens."""
 
@@ -211,27 +220,13 @@ def cudaProfilerStop(process: Process) -> None:
 # Waiting and resetting
 
 
-@runtime_call
+@call
 def cudaDeviceSynchronize(process: Process) -> None:
-    refuse_during_capture(process)
-    process.synchronize()
+    synchronization.synchronize(process.context)
 
 
-@call_without_context
+@call_without_device
 def cudaDeviceReset(process: Process) -> None:
-    """What it has to free still counts as leaked, as it does for compute-sanitizer."""
-    process.synchronize()
-    process.guards.update()
-    for buffer in [*process.allocations.flags, *process.host_memory.registered]:
-        process.context.free(buffer)
-        if buffer.is_on_host:
-            process.host_memory.release(buffer)
-    process.allocations.left_to_reset += process.allocations.flags
-    process.allocations.flags.clear()
+    settings.reset(process.context)
     process.device_code.modules.clear()
-    process.context.device.memory.heap_limit = DEFAULT_HEAP_BYTES
-    process.captures.clear()
-    process.settings.clear()
-    process.forget_handles()
-    if process.context_error:
-        process.context_error = QuietCallError(Error.cudaErrorDevicesUnavailable)
+    process.guards.update()

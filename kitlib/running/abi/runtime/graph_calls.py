@@ -5,80 +5,55 @@ from collections.abc import Callable
 from typing import Any
 
 from cuda.bindings import runtime
-from cuda.bindings.runtime import cudaGraphExecUpdateResult as UpdateResult
-from cuda.bindings.runtime import cudaStreamCaptureStatus as CaptureStatus
 
-from kitlib.running.abi.call_table import add_call, call_without_context, parameter_types, runtime_call
-from kitlib.running.abi.launching import Chevrons, launching
-from kitlib.running.abi.parameters import Dim3, Extent, Pointer
+from kitlib.running.abi.call_table import add_call, call, call_without_device, parameter_types
+from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Process
-from kitlib.running.abi.queues import (
-    LEGACY_STREAM,
-    NO_WORK,
-    Capture,
-    CaptureMode,
-    Executable,
-    Graph,
-    GraphNode,
-    Marker,
-    NodeType,
-    Queue,
-    Work,
-)
-from kitlib.running.abi.runtime.copy_calls import copying_3d
-from kitlib.running.abi.runtime.stream_calls import calling_back, recording, waiting
-from kitlib.running.abi.transfers import Pitched, copying_bytes, filling
-from kitlib.running.cuda.errors import CallError, Error, QuietCallError
+from kitlib.running.abi.runtime.copy_calls import copy_3d_work
+from kitlib.running.abi.runtime.launch_calls import kernel_work
+from kitlib.running.cuda import launching
+from kitlib.running.cuda.device import check_device
+from kitlib.running.cuda.errors import Error, QuietCallError, invalid_value
+from kitlib.running.cuda.launching import Configuration
+from kitlib.running.cuda.memory import pools, transfers
+from kitlib.running.cuda.memory.transfers import Extent, Pitched
+from kitlib.running.cuda.streams import capture, synchronization
+from kitlib.running.cuda.streams.capture import CaptureMode
+from kitlib.running.cuda.streams.graphs import Executable, Graph, Node, Update
+from kitlib.running.cuda.streams.order import Event, Stream
+from kitlib.running.cuda.streams.work import NO_WORK, NodeType, Work
+
+_AUTO_FREE = runtime.cudaGraphInstantiateFlags.cudaGraphInstantiateFlagAutoFreeOnLaunch
+_UNION_OFFSET = 16
+"""In a cudaGraphNodeParams. Each member starts as the struct that its own call takes."""
+_COPY_OFFSET = 16
+"""Of the cudaMemcpy3DParms in a cudaMemcpyNodeParams."""
+_ALLOCATION = struct.Struct("8xii72x16xQQ")  # cudaMemAllocNodeParams: its location, its size and its address
+_COPY_BYTES = 160  # of a cudaMemcpy3DParms
 
 # Capture
 
 
-@runtime_call
-def cudaStreamBeginCapture(process: Process, queue: Queue, mode: int) -> None:
-    if queue.number == LEGACY_STREAM:
-        raise CallError(Error.cudaErrorStreamCaptureUnsupported, "the default stream cannot be captured")
-    if queue.capture:
-        raise CallError(Error.cudaErrorIllegalState, "the stream is already being captured")
-    queue.capture = Capture(Graph(), _capture_mode(mode), process.request.thread, [queue])
-    process.add_handle(queue.capture.graph)
-    process.captures.append(queue.capture)
+@call
+def cudaStreamBeginCapture(process: Process, stream: Stream, mode: int) -> None:
+    capture.begin(process.context, stream, CaptureMode.of(mode))
 
 
-@runtime_call
-def cudaStreamEndCapture(process: Process, queue: Queue, result: Pointer) -> None:
-    capture = queue.capture
-    if capture is None:
-        raise CallError(Error.cudaErrorIllegalState, "the stream is not being captured")
-    if queue is not capture.queues[0]:
-        raise capture.invalidate(Error.cudaErrorStreamCaptureUnmatched, "the capture began in another stream")
-    awaited = {node for later in capture.graph.nodes for node in later.dependencies} | set(queue.last_nodes)
-    is_joined = awaited.issuperset(capture.graph.nodes)
-    process.captures.remove(capture)
-    for member in capture.queues:
-        member.capture = None
-        member.last_nodes = []
-    result.set_if_given(capture.graph.number if is_joined and not capture.is_invalidated else 0)
-    if capture.is_invalidated:
-        raise QuietCallError(Error.cudaErrorStreamCaptureInvalidated)
-    if not is_joined:
-        why = "this stream has not waited for the work of another stream that joined the capture"
-        raise CallError(Error.cudaErrorStreamCaptureUnjoined, why)
+@call
+def cudaStreamEndCapture(process: Process, stream: Stream, result: Pointer) -> None:
+    result.set_if_given(0)
+    result.set_if_given(capture.end(process.context, stream).handle)
 
 
-@runtime_call
-def cudaStreamIsCapturing(process: Process, queue: Queue, status: Pointer) -> None:
-    if not queue.capture:
-        status.set(CaptureStatus.cudaStreamCaptureStatusNone)
-    elif queue.capture.is_invalidated:
-        status.set(CaptureStatus.cudaStreamCaptureStatusInvalidated)
-    else:
-        status.set(CaptureStatus.cudaStreamCaptureStatusActive)
+@call
+def cudaStreamIsCapturing(process: Process, stream: Stream, status: Pointer) -> None:
+    status.set(capture.status(process.context, stream))
 
 
-@runtime_call
+@call
 def cudaStreamGetCaptureInfo(
     process: Process,
-    queue: Queue,
+    stream: Stream,
     status: Pointer,
     identifier: Pointer,
     graph: Pointer,
@@ -86,69 +61,60 @@ def cudaStreamGetCaptureInfo(
     edges: Pointer,
     count: Pointer,
 ) -> None:
-    cudaStreamIsCapturing(process, queue, status)
-    if queue.capture:
-        identifier.set_if_given(queue.capture.graph.number)
-        graph.set_if_given(queue.capture.graph.number)
+    cudaStreamIsCapturing(process, stream, status)
+    if ongoing := capture.capture_of(process.context, stream):
+        nodes = ongoing.last_nodes[stream]
+        identifier.set_if_given(ongoing.graph.handle)
+        graph.set_if_given(ongoing.graph.handle)
         if dependencies:
-            dependencies.set(process.constant(_handles(queue.last_nodes)))
+            dependencies.set(process.constant(_handles(nodes)))
         if edges:
-            edges.set(process.constant(bytes(8 * len(queue.last_nodes))))
-        count.set_if_given(len(queue.last_nodes))
+            edges.set(process.constant(bytes(8 * len(nodes))))
+        count.set_if_given(len(nodes))
 
 
-@runtime_call
+@call
 def cudaStreamUpdateCaptureDependencies(
-    process: Process, queue: Queue, nodes: Pointer, edges: int, count: int, replaces: int
+    process: Process, stream: Stream, nodes: Pointer, edges: int, count: int, replaces: int
 ) -> None:
-    if not queue.capture:
-        raise CallError(Error.cudaErrorIllegalState, "the stream is not being captured")
-    queue.last_nodes = ([] if replaces else queue.last_nodes) + _nodes(process, nodes, count)
+    last_nodes = capture.ongoing(process.context, stream).last_nodes
+    last_nodes[stream] = list(dict.fromkeys(([] if replaces else last_nodes[stream]) + _nodes(process, nodes, count)))
 
 
-@call_without_context
+@call_without_device
 def cudaThreadExchangeStreamCaptureMode(process: Process, mode: Pointer) -> None:
-    before = process.thread.capture_mode
-    process.thread.capture_mode = _capture_mode(mode.number())
+    thread = process.context.thread
+    before = thread.capture_mode
+    thread.capture_mode = CaptureMode.of(mode.number())
     mode.set(before)
-
-
-def _capture_mode(number: int) -> CaptureMode:
-    if number not in list(CaptureMode):
-        raise CallError(Error.cudaErrorInvalidValue, f"{number} is not a mode of capture")
-    return CaptureMode(number)
 
 
 # Building
 
 
-@runtime_call
+@call
 def cudaGraphCreate(process: Process, result: Pointer, flags: int) -> None:
-    result.set(process.add_handle(Graph()))
+    result.set(process.resources.add(Graph()).handle)
 
 
-@runtime_call
+@call
 def cudaGraphClone(process: Process, result: Pointer, graph: Graph) -> None:
-    clone = Graph.copy_of(graph)
-    for node in clone.nodes:
-        process.add_handle(node)
-    result.set(process.add_handle(clone))
+    result.set(graph.clone(process.context).handle)
 
 
-@runtime_call
+@call
 def cudaGraphDestroy(process: Process, graph: Graph) -> None:
-    for handle in [graph, *graph.nodes]:
-        process.handles.pop(handle.number, None)
+    graph.destroy(process.context)
 
 
-def _node_call(make_work: Callable[..., Work]) -> None:
+def _node_call(make_work: Callable[..., Work]) -> Callable[..., Work]:
     """Adds a call whose first four parameters say where a node goes. `make_work` takes the others."""
 
     def add_node(process: Process, result: Pointer, graph: Graph, after: Pointer, count: int, *others: Any) -> None:
-        node = graph.add(process, make_work(process, *others), _nodes(process, after, count))
-        result.set(node.number)
+        result.set(graph.add(process.context, make_work(process, *others), _nodes(process, after, count)).handle)
 
     add_call(make_work.__name__, add_node, [Pointer, Graph, Pointer, int, *parameter_types(make_work)])
+    return make_work
 
 
 @_node_call
@@ -158,87 +124,148 @@ def cudaGraphAddEmptyNode(process: Process) -> Work:
 
 @_node_call
 def cudaGraphAddKernelNode(process: Process, parameters: Pointer) -> Work:
-    return _kernel_work(process, parameters)
+    layout = struct.Struct("Q3I3IIQQ")
+    function, *sizes, shared, arguments, extra = layout.unpack(parameters.read(layout.size))
+    if extra:
+        raise process.context.refuse_feature("a kernel node's `extra` arguments")
+    configuration = Configuration(tuple(sizes[:3]), tuple(sizes[3:]), shared)
+    return kernel_work(process, function, configuration, Pointer(process, arguments, 8))
 
 
 @_node_call
 def cudaGraphAddMemcpyNode(process: Process, parameters: Pointer) -> Work:
-    return copying_3d(process, parameters, waits=False)
+    return copy_3d_work(process, parameters, waits=False)
 
 
 @_node_call
 def cudaGraphAddMemcpyNode1D(process: Process, target: int, source: int, size: int, kind: int) -> Work:
-    return copying_bytes(process, target, source, size, kind, waits=False)
+    return transfers.copy_bytes(process.context, target, source, size, kind, waits=False)
 
 
 @_node_call
 def cudaGraphAddMemsetNode(process: Process, parameters: Pointer) -> Work:
-    memset = parameters.struct(runtime.cudaMemsetParams)
-    if memset.elementSize not in (1, 2, 4):
-        raise CallError(Error.cudaErrorInvalidValue, f"an element cannot have {memset.elementSize} bytes")
-    extent = Extent(memset.width * memset.elementSize, memset.height)
-    pattern = memset.value.to_bytes(4, "little")[: memset.elementSize]
-    return filling(process, Pitched(memset.dst, memset.pitch), extent, pattern, waits=False)
+    address, pitch, value, element_bytes, width, height = struct.unpack("QQ4sIQQ", parameters.read(40))
+    if element_bytes not in (1, 2, 4):
+        raise invalid_value(f"an element cannot have {element_bytes} bytes")
+    extent = Extent(width * element_bytes, height)
+    rows = Pitched(address, pitch if height > 1 else 0)
+    return transfers.fill(process.context, rows, extent, value[:element_bytes], waits=False)
 
 
 @_node_call
 def cudaGraphAddHostNode(process: Process, parameters: Pointer) -> Work:
-    function, data = parameters.numbers(2)
-    return calling_back(process, function, data)
+    return process.callback_work(*parameters.numbers(2))
 
 
 @_node_call
 def cudaGraphAddChildGraphNode(process: Process, child: Graph) -> Work:
-    return _graph_work(process, Graph.copy_of(child))
+    return child.as_child(process.context)
 
 
 @_node_call
-def cudaGraphAddEventRecordNode(process: Process, marker: Marker) -> Work:
-    return recording(process, marker)
+def cudaGraphAddEventRecordNode(process: Process, event: Event) -> Work:
+    return synchronization.record_work(process.context, event)
 
 
 @_node_call
-def cudaGraphAddEventWaitNode(process: Process, marker: Marker) -> Work:
-    return waiting(process, marker)
+def cudaGraphAddEventWaitNode(process: Process, event: Event) -> Work:
+    return synchronization.wait_work(process.context, event)
 
 
-@runtime_call
+@_node_call
+def cudaGraphAddMemAllocNode(process: Process, parameters: Pointer) -> Work:
+    kind, device, size, _ = _ALLOCATION.unpack(parameters.read(_ALLOCATION.size))
+    if kind != runtime.cudaMemLocationType.cudaMemLocationTypeDevice or not size:
+        raise invalid_value("it needs a size, and a location on the device")
+    check_device(device)
+    buffer, work = pools.allocation_work(process.context, size)
+    parameters.at(_ALLOCATION.size - 8, 8).set(buffer.address)
+    return work
+
+
+@_node_call
+def cudaGraphAddMemFreeNode(process: Process, address: int) -> Work:
+    return pools.free_work(process.context, address)
+
+
+@call
+def cudaGraphAddNode(
+    process: Process, result: Pointer, graph: Graph, after: Pointer, edges: int, count: int, parameters: Pointer
+) -> None:
+    result.set(graph.add(process.context, _any_work(process, parameters), _nodes(process, after, count)).handle)
+
+
+def _any_work(process: Process, parameters: Pointer) -> Work:
+    """From a cudaGraphNodeParams."""
+    context = process.context
+    member = parameters.at(_UNION_OFFSET, 8)
+    match parameters.at(0, 4).number():
+        case NodeType.KERNEL:
+            return cudaGraphAddKernelNode(process, member)
+        case NodeType.COPY:
+            return cudaGraphAddMemcpyNode(process, member.at(_COPY_OFFSET, _COPY_BYTES))
+        case NodeType.MEMSET:
+            return cudaGraphAddMemsetNode(process, member)
+        case NodeType.HOST:
+            return cudaGraphAddHostNode(process, member)
+        case NodeType.GRAPH:
+            return Graph.find(context, member.number()).as_child(context)
+        case NodeType.EMPTY:
+            return NO_WORK
+        case NodeType.WAIT:
+            return synchronization.wait_work(context, Event.find(context, member.number()))
+        case NodeType.RECORD:
+            return synchronization.record_work(context, Event.find(context, member.number()))
+        case NodeType.ALLOCATION:
+            return cudaGraphAddMemAllocNode(process, member)
+        case NodeType.FREE:
+            return pools.free_work(context, member.number())
+        case other:
+            raise context.refuse_feature(f"a node of type {other}")
+
+
+@call
 def cudaGraphAddDependencies(
     process: Process, graph: Graph, earlier: Pointer, later: Pointer, edges: int, count: int
 ) -> None:
     for dependency, node in zip(_nodes(process, earlier, count), _nodes(process, later, count), strict=True):
-        node.dependencies.append(dependency)
+        graph.add_dependency(dependency, node)
 
 
-@runtime_call
-def cudaGraphKernelNodeSetParams(process: Process, node: GraphNode, parameters: Pointer) -> None:
-    node.work = _kernel_work(process, parameters)
+@call
+def cudaGraphKernelNodeSetParams(process: Process, node: Node, parameters: Pointer) -> None:
+    node.set_work(cudaGraphAddKernelNode(process, parameters))
 
 
-@runtime_call
+@call
+def cudaGraphNodeSetParams(process: Process, node: Node, parameters: Pointer) -> None:
+    node.set_work(_any_work(process, parameters))
+
+
+@call
 def cudaGraphGetNodes(process: Process, graph: Graph, result: Pointer, count: Pointer) -> None:
     _list_nodes(graph.nodes, result, count)
 
 
-@runtime_call
+@call
 def cudaGraphGetRootNodes(process: Process, graph: Graph, result: Pointer, count: Pointer) -> None:
     _list_nodes([node for node in graph.nodes if not node.dependencies], result, count)
 
 
-@runtime_call
-def cudaGraphNodeGetType(process: Process, node: GraphNode, result: Pointer) -> None:
+@call
+def cudaGraphNodeGetType(process: Process, node: Node, result: Pointer) -> None:
     result.set(node.work.type)
 
 
-def _nodes(process: Process, handles: Pointer, count: int) -> list[GraphNode]:
-    return [GraphNode.find(process, number) for number in handles.numbers(count)]
+def _nodes(process: Process, handles: Pointer, count: int) -> list[Node]:
+    return [Node.find(process.context, handle) for handle in handles.numbers(count)]
 
 
-def _handles(nodes: list[GraphNode]) -> bytes:
-    return struct.pack(f"{len(nodes)}Q", *(node.number for node in nodes))
+def _handles(nodes: list[Node]) -> bytes:
+    return struct.pack(f"{len(nodes)}Q", *(node.handle for node in nodes))
 
 
-def _list_nodes(nodes: list[GraphNode], result: Pointer, count: Pointer) -> None:
+def _list_nodes(nodes: list[Node], result: Pointer, count: Pointer) -> None:
     """With no array to fill, the call only counts."""
     if result:
         room = count.number()
@@ -247,79 +274,53 @@ def _list_nodes(nodes: list[GraphNode], result: Pointer, count: Pointer) -> None
     count.set(len(nodes))
 
 
-def _kernel_work(process: Process, parameters: Pointer) -> Work:
-    function, *sizes, shared, arguments, extra = struct.unpack_from("Q3I3IIQQ", parameters.read())
-    if extra:
-        raise process.refuse_feature("a kernel node's `extra` arguments")
-    shape = Chevrons(Dim3(*sizes[:3]), Dim3(*sizes[3:]), shared)
-    return launching(process, function, shape, Pointer(process, arguments, 8))
-
-
-def _graph_work(process: Process, graph: Graph) -> Work:
-    return Work(NodeType.cudaGraphNodeTypeGraph, lambda stream: graph.run(process, stream))
-
-
 # Running
 
 
-@runtime_call
+@call
 def cudaGraphInstantiate(process: Process, result: Pointer, graph: Graph, flags: int) -> None:
-    result.set(process.add_handle(Executable.copy_of(graph)))
+    result.set(Executable.of(process.context, graph, bool(flags & _AUTO_FREE)).handle)
 
 
-@runtime_call
+@call
 def cudaGraphInstantiateWithFlags(process: Process, result: Pointer, graph: Graph, flags: int) -> None:
     cudaGraphInstantiate(process, result, graph, flags)
 
 
-@runtime_call
-def cudaGraphUpload(process: Process, executable: Executable, queue: Queue) -> None:
-    """It only makes a card's first launch faster."""
+@call
+def cudaGraphUpload(process: Process, executable: Executable, stream: Stream) -> None:
+    """It only makes a GPU's first launch faster."""
 
 
-@runtime_call
-def cudaGraphLaunch(process: Process, executable: Executable, queue: Queue) -> None:
-    queue.put(process, _graph_work(process, executable))
+@call
+def cudaGraphLaunch(process: Process, executable: Executable, stream: Stream) -> None:
+    launching.launch_graph(process.context, executable, stream)
 
 
-@runtime_call
+@call
 def cudaGraphExecDestroy(process: Process, executable: Executable) -> None:
-    del process.handles[executable.number]
+    process.resources.destroy(executable)
 
 
-@runtime_call
-def cudaGraphExecKernelNodeSetParams(
-    process: Process, executable: Executable, node: GraphNode, parameters: Pointer
-) -> None:
-    _instance(executable, node).work = _kernel_work(process, parameters)
+@call
+def cudaGraphExecKernelNodeSetParams(process: Process, executable: Executable, node: Node, parameters: Pointer) -> None:
+    cudaGraphKernelNodeSetParams(process, executable.instance_of(node), parameters)
 
 
-@runtime_call
-def cudaGraphNodeSetEnabled(process: Process, executable: Executable, node: GraphNode, is_enabled: int) -> None:
-    _instance(executable, node).is_enabled = bool(is_enabled)
+@call
+def cudaGraphExecNodeSetParams(process: Process, executable: Executable, node: Node, parameters: Pointer) -> None:
+    cudaGraphNodeSetParams(process, executable.instance_of(node), parameters)
 
 
-@runtime_call
+@call
+def cudaGraphNodeSetEnabled(process: Process, executable: Executable, node: Node, is_enabled: int) -> None:
+    executable.instance_of(node).is_enabled = bool(is_enabled)
+
+
+@call
 def cudaGraphExecUpdate(process: Process, executable: Executable, graph: Graph, result: Pointer) -> None:
-    """Programs try it and fall back on instantiating, so a graph of another shape is no finding."""
-    updated = Graph.copy_of(graph)
-    outcome = runtime.cudaGraphExecUpdateResultInfo()
-    if _outline(updated) != _outline(executable):
-        outcome.result = UpdateResult.cudaGraphExecUpdateErrorTopologyChanged
-        result.set_if_given(outcome)
-        raise QuietCallError(Error.cudaErrorGraphExecUpdateFailure)
-    for node, new in zip(executable.nodes, updated.nodes, strict=True):
-        node.work = new.work
-        node.return_addresses = new.return_addresses
+    """Programs try it and fall back on instantiating, so its failure is no finding."""
+    outcome = executable.update(graph)
     result.set_if_given(outcome)
-
-
-def _instance(executable: Executable, node: GraphNode) -> GraphNode:
-    if node not in executable.copies:
-        raise CallError(Error.cudaErrorInvalidValue, "the node is not of the graph that was instantiated")
-    return executable.copies[node]
-
-
-def _outline(graph: Graph) -> list[tuple[NodeType, list[int]]]:
-    positions = {node: position for position, node in enumerate(graph.nodes)}
-    return [(node.work.type, [positions[earlier] for earlier in node.dependencies]) for node in graph.nodes]
+    if outcome != Update.SUCCESS:
+        raise QuietCallError(Error.cudaErrorGraphExecUpdateFailure)

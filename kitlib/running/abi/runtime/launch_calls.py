@@ -4,22 +4,18 @@ import math
 import struct
 
 from cuda.bindings import runtime
-from cuda.bindings.runtime import cudaFuncAttribute as FunctionAttribute
 from cuda.bindings.runtime import cudaLaunchAttributeID as LaunchAttribute
 
-from kitlib.reference import gpus
-from kitlib.running.abi.call_table import call_without_context, runtime_call
-from kitlib.running.abi.device_code import Symbol, target_of
-from kitlib.running.abi.launching import Chevrons, dynamic_shared_limit, launching
+from kitlib.running.abi.call_table import call, call_without_device
+from kitlib.running.abi.device_code import Symbol
 from kitlib.running.abi.parameters import Dim3, Pointer
 from kitlib.running.abi.process import Process
-from kitlib.running.abi.properties import gpu_limits
-from kitlib.running.abi.queues import Queue
-from kitlib.running.cuda import limits
+from kitlib.running.cuda import launching
 from kitlib.running.cuda.errors import CallError, Error
-from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.ptx.syntax import pack
-from kitlib.units import format_bytes
+from kitlib.running.cuda.launching import Configuration
+from kitlib.running.cuda.modules import functions
+from kitlib.running.cuda.streams.order import Stream
+from kitlib.running.cuda.streams.work import Work
 
 _WRAPPER = struct.Struct("iiQQ")  # __fatBinC_Wrapper_t, of fatbinary_section.h
 _LINKED_VERSION = 2
@@ -37,13 +33,11 @@ _HINTS = {
     LaunchAttribute.cudaLaunchAttributePreferredSharedMemoryCarveout,
 }
 """The launch attributes that a card is free to ignore."""
-_USUAL_REGISTERS = 32
-"""A thread's, where no card is named to count them for."""
 
 # What nvcc's code calls before main(). A fat binary's handle is its wrapper's address, and a kernel's its own.
 
 
-@call_without_context
+@call_without_device
 def __cudaRegisterFatBinary(process: Process, wrapper: Pointer) -> int:
     _, version, data, linked = _WRAPPER.unpack(wrapper.read(_WRAPPER.size))
     parts = [data]
@@ -57,32 +51,32 @@ def __cudaRegisterFatBinary(process: Process, wrapper: Pointer) -> int:
     return wrapper.address
 
 
-@call_without_context
+@call_without_device
 def __cudaRegisterFatBinaryEnd(process: Process, binary: int) -> None:
     """A module is loaded only when it is needed."""
 
 
-@call_without_context
+@call_without_device
 def __cudaUnregisterFatBinary(process: Process, binary: int) -> None:
     """The module stays, for the destructors that are yet to run."""
 
 
-@call_without_context
+@call_without_device
 def __cudaRegisterFunction(process: Process, binary: int, address: int, symbol: int, name: Pointer) -> None:
     process.device_code.registry.kernels[address] = Symbol(binary, name.string())
 
 
-@call_without_context
+@call_without_device
 def __cudaRegisterVar(process: Process, binary: int, address: int, symbol: int, name: Pointer) -> None:
     process.device_code.registry.variables[address] = Symbol(binary, name.string())
 
 
-@call_without_context
+@call_without_device
 def __cudaRegisterManagedVar(process: Process, binary: int, pointer: int, symbol: int, name: Pointer) -> None:
     process.device_code.registry.managed_pointers[pointer] = Symbol(binary, name.string())
 
 
-@call_without_context
+@call_without_device
 def __cudaInitModule(process: Process, binary: int) -> int:
     """Called before host code first uses a `__managed__` variable."""
     process.device_code.module(binary)
@@ -92,54 +86,67 @@ def __cudaInitModule(process: Process, binary: int) -> int:
 # Launches
 
 
-@call_without_context
+def kernel_work(process: Process, function: int, configuration: Configuration, addresses: Pointer) -> Work:
+    """`addresses` has one for each argument, whose size only the PTX tells."""
+    kernel = process.device_code.kernel(function)
+    parameters = kernel.entry.parameters
+    values = [
+        Pointer(process, address, parameter.size).read()
+        for parameter, address in zip(parameters, addresses.numbers(len(parameters)), strict=True)
+    ]
+    return launching.kernel_work(process.context, kernel, configuration, values)
+
+
+@call_without_device
 def __cudaPushCallConfiguration(process: Process, grid: bytes, block: bytes, shared: int, stream: int) -> None:
-    process.thread.configurations.append((grid, block, shared, stream, process.return_addresses))
+    process.configurations[process.thread].append((grid, block, shared, stream, process.return_addresses))
 
 
-@call_without_context
+@call_without_device
 def __cudaPopCallConfiguration(
     process: Process, grid: Pointer, block: Pointer, shared: Pointer, stream: Pointer
 ) -> None:
-    if not process.thread.configurations:
+    if not process.configurations[process.thread]:
         raise CallError(Error.cudaErrorMissingConfiguration, "a kernel was called without <<<grid, block>>>")
-    *values, process.thread.launch_line = process.thread.configurations.pop()
+    *values, process.launch_lines[process.thread] = process.configurations[process.thread].pop()
     for result, value in zip((grid, block, shared, stream), values, strict=True):
         result.set(value)
 
 
-@call_without_context
+@call_without_device
 def __cudaGetKernel(process: Process, result: Pointer, function: int) -> None:
     result.set(function)
 
 
-@runtime_call
+@call
 def __cudaLaunchKernel(
     process: Process, function: int, grid: Dim3, block: Dim3, arguments: Pointer, shared: int, stream: int
 ) -> None:
     """nvcc calls it from a stub that claims the kernel's own first line, so the `<<<` gives the stack."""
-    process.return_addresses = process.thread.launch_line or process.return_addresses
-    cudaLaunchKernel(process, function, grid, block, arguments, shared, Queue.find(process, stream))
+    process.return_addresses = process.launch_lines.get(process.thread, process.return_addresses)
+    cudaLaunchKernel(process, function, grid, block, arguments, shared, Stream.find(process.context, stream))
 
 
-@runtime_call
+@call
 def cudaLaunchKernel(
-    process: Process, function: int, grid: Dim3, block: Dim3, arguments: Pointer, shared: int, queue: Queue
+    process: Process, function: int, grid: Dim3, block: Dim3, arguments: Pointer, shared: int, stream: Stream
 ) -> None:
-    queue.put(process, launching(process, function, Chevrons(grid, block, shared), arguments))
+    process.context.submit(stream, kernel_work(process, function, Configuration(grid, block, shared), arguments))
 
 
-@runtime_call
+@call
 def cudaLaunchCooperativeKernel(
-    process: Process, function: int, grid: Dim3, block: Dim3, arguments: Pointer, shared: int, queue: Queue
+    process: Process, function: int, grid: Dim3, block: Dim3, arguments: Pointer, shared: int, stream: Stream
 ) -> None:
-    queue.put(process, launching(process, function, Chevrons(grid, block, shared, is_cooperative=True), arguments))
+    process.context.submit(
+        stream, kernel_work(process, function, Configuration(grid, block, shared, is_cooperative=True), arguments)
+    )
 
 
-@runtime_call
+@call
 def cudaLaunchKernelExC(process: Process, configuration: Pointer, function: int, arguments: Pointer) -> None:
     *sizes, shared, stream, address, count = _LAUNCH_CONFIGURATION.unpack_from(configuration.read())
-    shape = Chevrons(Dim3(*sizes[:3]), Dim3(*sizes[3:]), shared)
+    shape = Configuration(Dim3(*sizes[:3]), Dim3(*sizes[3:]), shared)
     attributes = Pointer(process, address, count * _LAUNCH_ATTRIBUTE.size).read()
     for attribute, *words in _LAUNCH_ATTRIBUTE.iter_unpack(attributes):
         is_lone_block = attribute == LaunchAttribute.cudaLaunchAttributeClusterDimension and math.prod(words) <= 1
@@ -147,105 +154,75 @@ def cudaLaunchKernelExC(process: Process, configuration: Pointer, function: int,
             shape = shape._replace(is_cooperative=bool(words[0]))
         elif attribute not in _HINTS and not is_lone_block:
             name = next((known.name for known in LaunchAttribute if known == attribute), attribute)
-            raise process.refuse_feature(f"the launch attribute {name}")
-    Queue.find(process, stream).put(process, launching(process, function, shape, arguments))
+            raise process.context.refuse_feature(f"the launch attribute {name}")
+    process.context.submit(Stream.find(process.context, stream), kernel_work(process, function, shape, arguments))
 
 
 # Kernels' attributes and occupancy
 
 
-@runtime_call
+@call
 def cudaGetKernel(process: Process, result: Pointer, function: int) -> None:
     process.device_code.kernel(function)
     result.set(function)
 
 
-@runtime_call
+@call
+def cudaGetFuncBySymbol(process: Process, result: Pointer, function: int) -> None:
+    cudaGetKernel(process, result, function)
+
+
+@call
 def cudaFuncGetName(process: Process, result: Pointer, function: int) -> None:
     result.set(process.constant(process.device_code.kernel(function).entry.name))
 
 
-@runtime_call
+@call
 def cudaFuncGetAttributes(process: Process, result: Pointer, function: int) -> None:
-    kernel = process.device_code.kernel(function)
-    registers = _registers(process, kernel)
-    bounds = kernel.entry.bounds.get("maxntid") or kernel.entry.bounds.get("reqntid")
-    largest_block = gpus.largest_block(gpu_limits(process.context.gpu), registers)
     attributes = runtime.cudaFuncAttributes()
-    attributes.numRegs = registers
-    attributes.maxThreadsPerBlock = min(largest_block, math.prod(bounds or [largest_block]))
-    attributes.sharedSizeBytes = kernel.static_shared_bytes
-    attributes.constSizeBytes = pack([each for each in kernel.reach.variables if each.space == "const"])[1]
-    attributes.maxDynamicSharedSizeBytes = dynamic_shared_limit(process, kernel)
-    attributes.preferredShmemCarveout = process.settings.get((kernel, "carveout"), -1)
-    attributes.ptxVersion = target_of(kernel.module.texts[0])
-    attributes.binaryVersion = int(limits.figures_of(process.context.gpu).compute_capability.replace(".", ""))
+    for name, value in functions.attributes(process.context, process.device_code.kernel(function))._asdict().items():
+        setattr(attributes, name, value)
     result.set(attributes)
 
 
-@runtime_call
+@call
 def cudaFuncSetAttribute(process: Process, function: int, attribute: int, value: int) -> None:
-    kernel = process.device_code.kernel(function)
-    if attribute == FunctionAttribute.cudaFuncAttributeMaxDynamicSharedMemorySize:
-        room = gpu_limits(process.context.gpu).shared_bytes - kernel.static_shared_bytes
-        if not 0 <= value <= room:
-            why = f"{value:,} bytes of dynamic shared memory were asked for, and a block can have {format_bytes(room)}"
-            raise CallError(Error.cudaErrorInvalidValue, why)
-        process.device_code.shared_limits[kernel] = value
-    elif attribute == FunctionAttribute.cudaFuncAttributePreferredSharedMemoryCarveout:
-        process.settings[kernel, "carveout"] = value
-    else:
-        raise process.refuse_feature(f"the function attribute number {attribute}")
+    functions.set_attribute(process.context, process.device_code.kernel(function), attribute, value)
 
 
-@runtime_call
+@call
 def cudaKernelSetAttributeForDevice(process: Process, function: int, attribute: int, value: int, device: int) -> None:
     cudaFuncSetAttribute(process, function, attribute, value)
 
 
-@runtime_call
+@call
 def cudaFuncSetCacheConfig(process: Process, function: int, preference: int) -> None:
     """It is only a preference."""
     process.device_code.kernel(function)
 
 
-@runtime_call
+@call
 def cudaFuncSetSharedMemConfig(process: Process, function: int, preference: int) -> None:
     """It is only a preference."""
     process.device_code.kernel(function)
 
 
-@runtime_call
+@call
 def cudaOccupancyMaxActiveBlocksPerMultiprocessor(
     process: Process, result: Pointer, function: int, threads: int, shared: int
 ) -> None:
-    if threads <= 0:
-        raise CallError(Error.cudaErrorInvalidValue, f"a block cannot have {threads} threads")
-    result.set(_resident_blocks(process, process.device_code.kernel(function), threads, shared))
+    result.set(functions.resident_blocks(process.context, process.device_code.kernel(function), threads, shared))
 
 
-@runtime_call
+@call
 def cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
     process: Process, result: Pointer, function: int, threads: int, shared: int, flags: int
 ) -> None:
     cudaOccupancyMaxActiveBlocksPerMultiprocessor(process, result, function, threads, shared)
 
 
-@runtime_call
+@call
 def cudaOccupancyAvailableDynamicSMemPerBlock(
     process: Process, result: Pointer, function: int, blocks: int, threads: int
 ) -> None:
-    kernel = process.device_code.kernel(function)
-    sizes = range(dynamic_shared_limit(process, kernel), -1, -gpu_limits(process.context.gpu).shared_granularity)
-    result.set(next((size for size in sizes if _resident_blocks(process, kernel, threads, size) >= blocks), 0))
-
-
-def _resident_blocks(process: Process, kernel: Kernel, threads: int, shared: int) -> int:
-    if shared > dynamic_shared_limit(process, kernel):
-        return 0
-    most = gpu_limits(process.context.gpu)
-    return gpus.resident_blocks(most, threads, kernel.static_shared_bytes + shared, _registers(process, kernel))
-
-
-def _registers(process: Process, kernel: Kernel) -> int:
-    return process.context.backend.registers(kernel, process.context.gpu) or _USUAL_REGISTERS
+    result.set(functions.available_shared(process.context, process.device_code.kernel(function), blocks, threads))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kitlib.case.reasons import Reason
 from kitlib.running.abi import refusals
-from kitlib.running.abi.call_table import call_without_context
+from kitlib.running.abi.call_table import call_without_device
 from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Fault, Process
 from kitlib.running.abi.transport.host_memory import OPEN
@@ -30,40 +30,44 @@ class _Remedy(IntEnum):
     STEP = 2
 
 
-@call_without_context
-def kitlibStart(process: Process, parents_number: int, scratch_address: int) -> int:
+@call_without_device
+def kitlibStart(
+    process: Process, parents_number: int, scratch_address: int, version: int, may_add_streams: int, pads_blocks: int
+) -> int:
     process.scratch_address = scratch_address
+    process.cuda_version = version
+    process.may_add_streams = bool(may_add_streams)
+    process.host_memory.pads_blocks = bool(pads_blocks)
     for mapping in process.host_code.refresh():
         if _OTHER_RUNTIME.match(Path(mapping.file).name):
             raise process.context.refuse(refusals.other_runtime(mapping.file))
     if parent := process.others.get(parents_number):
         process.device_code.registry = copy.deepcopy(parent.device_code.registry)
-        if parent.has_context:
+        if parent.has_used_device:
             why = "the process was forked from one that had already used the device"
-            process.context_error = CallError(Error.cudaErrorInitializationError, why)
+            process.context.sticky_error = CallError(Error.cudaErrorInitializationError, why)
     return process.number
 
 
-@call_without_context
+@call_without_device
 def kitlibExit(process: Process, status: int) -> None:
     process.exit_status = status & 0xFF
-    process.flush_kernel_output()
+    process.after_wait()
 
 
-@call_without_context
+@call_without_device
 def kitlibCannotProtect(process: Process) -> None:
     raise process.context.refuse("The system refused to change the protection of pinned or managed memory.")
 
 
-@call_without_context
+@call_without_device
 def kitlibTouch(process: Process, address: int, size: int, writes: int) -> None:
     """Input or output is about to use this range."""
-    if (buffer := process.buffer_at(address)) and buffer.is_on_host and size:
-        start = address - buffer.address
-        process.guards.touch(buffer, max(start, 0), min(start + size, buffer.size), "write" if writes else "read")
+    if size:
+        process.guards.touch(address, size, "write" if writes else "read")
 
 
-@call_without_context
+@call_without_device
 def kitlibFault(
     process: Process, number: int, code: int, address: int, writes: int, registers: Pointer, permit: Pointer
 ) -> int:
@@ -75,41 +79,43 @@ def kitlibFault(
     access = "write" if writes else "read"
     if is_bad_access and code == _SI_KERNEL:
         _report_device_pointer(process, values)
-    elif is_bad_access and (buffer := process.buffer_at(address)):
+    elif is_bad_access and (buffer := process.context.buffer_at(address)):
         offset = address - buffer.address
         if buffer.freed or not 0 <= offset < buffer.size:
             _report_host_access(process, buffer, offset, access)
         # A card gives out memory in large pieces, so an overrun lets the program go on to its later bugs.
         if not buffer.freed:
-            return _let_through(process, buffer, offset, access, permit)
+            return _let_through(process, address, access, permit)
+    elif is_bad_access and process.guards.covers(address):
+        return _let_through(process, address, access, permit)
     process.fault = Fault(number, process.stack())
     return _Remedy.NONE
 
 
-def _let_through(process: Process, buffer: Buffer, offset: int, access: str, result: Pointer) -> _Remedy:
+def _let_through(process: Process, address: int, access: str, result: Pointer) -> _Remedy:
     """The size of the access is not known, so only its first byte counts."""
-    if permit := process.guards.permit(buffer, offset, access):
+    if permit := process.guards.permit(address, access):
         result.set(struct.pack("6Q", *permit))
         return _Remedy.STEP
-    process.guards.touch(buffer, offset, offset + 1, access)
+    process.guards.touch(address, 1, access)
     # Whoever protected the page, it must not fault for ever.
-    process.protect((buffer.address + offset) // mmap.PAGESIZE * mmap.PAGESIZE, 1, OPEN)
+    process.channel.protect(address // mmap.PAGESIZE * mmap.PAGESIZE, 1, OPEN)
     return _Remedy.RETRY
 
 
 def _report_device_pointer(process: Process, registers: list[int]) -> None:
     for address in registers:
-        buffer = process.buffer_at(address)
+        buffer = process.context.buffer_at(address)
         if buffer and not buffer.is_on_host and 0 <= address - buffer.address <= buffer.size:
             message = f"Host code follows a pointer to {buffer.description}, which is in the device's memory"
             access = Access(None, None, "global", Target.of(buffer), address - buffer.address)
-            process.report("invalid_access", message, reason=Reason.DEVICE_POINTER, access=access)
+            process.context.report_on_host("invalid_access", message, reason=Reason.DEVICE_POINTER, access=access)
             return
 
 
 def _report_host_access(process: Process, buffer: Buffer, offset: int, access: str) -> None:
     where = "after it was freed" if buffer.freed else f"at offset {offset:,}, outside its {buffer.size:,} bytes"
-    process.report(
+    process.context.report_on_host(
         "invalid_access",
         f"Host code {access}s {buffer.description} {where}",
         reason=Reason.FREED if buffer.freed else None,

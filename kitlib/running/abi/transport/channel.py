@@ -18,13 +18,13 @@ _ARGUMENT = struct.Struct("HHI32xQ")
 _BEFORE_VALUE_BYTES = 8
 _REQUEST_BYTES = _FIRST_ARGUMENT + 12 * _ARGUMENT.size
 _SIGNED_FORMATS = {1: "b", 2: "h", 4: "i", 8: "q"}
-_ORDERS = [struct.Struct(f"3QQ{count}Q{8 * (4 - count)}x") for count in range(5)]
+_DIRECTIVES = [struct.Struct(f"3QQ{count}Q{8 * (4 - count)}x") for count in range(5)]
 _NO_PROTECTION = (0, 0, 0)
 _HOST_ADDRESSES = 1 << 47
 
 
-class ChannelAction(IntEnum):
-    """What the program can be ordered to do."""
+class Directive(IntEnum):
+    """What the program can be told to do."""
 
     RETURN = 0
     DISMISS = 1
@@ -43,6 +43,8 @@ class Signature(NamedTuple):
     """What all the calls of one function have in common."""
 
     name: str
+    documented_name: str
+    """As the user would look it up."""
     has_per_thread_default: bool
     """Whether the program was built with `--default-stream per-thread`."""
     arguments: struct.Struct
@@ -61,7 +63,9 @@ class Signature(NamedTuple):
                 after = _ARGUMENT.size - _BEFORE_VALUE_BYTES - size
                 layout += f"{_BEFORE_VALUE_BYTES}x{_format_of(size, is_signed)}{after}x"
                 pointee_sizes.append(pointee_size)
-        return cls(name, name != symbol, struct.Struct(layout), pointee_sizes)
+        return cls(
+            name, name.removeprefix("__").removesuffix("_v2"), name != symbol, struct.Struct(layout), pointee_sizes
+        )
 
 
 def without_stream_suffix(name: str) -> str:
@@ -98,7 +102,7 @@ class Channel:
     """`wait` returns once the socket has something to read."""
 
     TEXT_BYTES = 1024
-    """The most that one order carries."""
+    """The most that one directive carries."""
 
     def __init__(self, connection: socket.socket, wait: Callable[[socket.socket], None]) -> None:
         self.socket = connection
@@ -134,23 +138,23 @@ class Channel:
         return Request(self._signatures[name], packet)
 
     def protect(self, address: int, size: int, flags: int) -> None:
-        """The change travels with the next order, which saves waking the program twice."""
+        """The change travels with the next directive, which saves waking the program twice."""
         if self._protection != _NO_PROTECTION:
-            self.send(ChannelAction.PROTECT)
+            self.send(Directive.PROTECT)
         self._protection = address, size, flags
 
-    def send(self, action: ChannelAction, *values: int, text: bytes = b"") -> None:
+    def send(self, directive: Directive, *values: int, text: bytes = b"") -> None:
         """`values` are up to four words."""
-        order = _ORDERS[len(values)].pack(*self._protection, action, *values)
+        packet = _DIRECTIVES[len(values)].pack(*self._protection, directive, *values)
         self._protection = _NO_PROTECTION
         try:
-            self.socket.send(order + text)
+            self.socket.send(packet + text)
         except ConnectionError as error:
             raise ProcessEndedError from error
 
-    def order(self, action: ChannelAction, *values: int, text: bytes = b"", serve: Callable[[Request], None]) -> int:
+    def direct(self, directive: Directive, *values: int, text: bytes = b"", serve: Callable[[Request], None]) -> int:
         """Has the program do something, and gives the result. `serve` answers the calls that it makes meanwhile."""
-        self.send(action, *values, text=text)
+        self.send(directive, *values, text=text)
         while True:
             self._wait(self.socket)
             request = self.receive()

@@ -12,6 +12,7 @@ from kitlib.running.compilers import cache
 from kitlib.running.places import Place, Stack
 
 _FIXED_ADDRESS_EXECUTABLE = 2  # ELF's ET_EXEC
+_LARGEST_STACK_GUARD = 1 << 16
 _STAND_IN = "libkitlib.so"
 _STARTUP = re.compile(r"_start|__libc_start\w*|start_thread|_*clone3?")
 
@@ -86,6 +87,21 @@ class HostCode:
             return Path(f"/proc/{self._pid}/exe").readlink().name
         except OSError:
             return f"process {self._pid}"
+
+    def thread_count(self) -> int:
+        return len(list(Path(f"/proc/{self._pid}/task").glob("*")))
+
+    def path_of(self, file: str) -> str:
+        """Of a source file that a place has named."""
+        return self._tables.paths.get(file, file)
+
+    def is_on_a_stack(self, address: int) -> bool:
+        """A thread's stack is the mapping just above a small guard."""
+        self.refresh()
+        mapping = self.was_mapped(address)
+        below = mapping and self.was_mapped(mapping.start - 1)
+        has_guard = below and below.permissions == "---p" and below.stop - below.start <= _LARGEST_STACK_GUARD
+        return bool(mapping and (mapping.file == "[stack]" or (has_guard and not mapping.file)))
 
     def refresh(self) -> list[Mapping]:
         """Reads the mappings again. Those of a process that has ended stay as they were."""

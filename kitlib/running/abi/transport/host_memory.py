@@ -2,16 +2,14 @@
 
 import mmap
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from kitlib.errors import NotCheckedError
-from kitlib.running.abi.transport.channel import ChannelAction
-from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES, Buffer, Kind, OutOfMemoryError
+from kitlib.running.abi.transport.channel import Directive
+from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES, Buffer, Kind, Memory, OutOfMemoryError
 from kitlib.running.cuda.regions import HOST_REACH
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import GIB, KIB, format_bytes
@@ -40,30 +38,44 @@ class HostMemory:
     def __init__(self, process: "Process") -> None:
         self._process = process
         self._used_bytes = 0
-        self.registered: set[Buffer] = set()
-        """Those that cudaHostRegister made of the program's own memory. They cannot be shared, so they are copies."""
+        self.registered: dict[Buffer, bool] = {}
+        """The program's own memory that it has pinned. That cannot be shared, so these are copies. With each,
+        whether it starts a block of the heap."""
+        self.pads_blocks = False
+        """Whether the stand-in gives the heap's blocks pages of their own."""
+        self._on_stacks: set[Buffer] = set()
 
-    def allocate(self, size: int, kind: Kind) -> Buffer:
+    def allocate(self, memory: Memory, size: int, kind: Kind) -> Buffer:
         offset = self._used_bytes + (_WIDE_GAP_BYTES if self._used_bytes < _ARENA_BYTES // 2 else _NARROW_GAP_BYTES)
         if size > MAX_BUFFER_BYTES or offset + size > _ARENA_BYTES:
             raise OutOfMemoryError(f"kitlib has no room for {format_bytes(size)} of pinned or managed memory")
         address = self._arena.address + offset
-        self._process.protect(address, size, OPEN)
+        self._process.channel.protect(address, size, OPEN)
         self._used_bytes = round_up(offset + size, mmap.PAGESIZE)
-        return self._process.context.map(np.frombuffer(self._arena.pages, np.uint8, size, offset), kind, address)
+        return memory.map(np.frombuffer(self._arena.pages, np.uint8, size, offset), kind, address)
 
-    def register(self, address: int, size: int) -> Buffer:
-        buffer = self._process.context.map(np.zeros(size, np.uint8), Kind.PINNED, address)
-        self.registered.add(buffer)
+    def register(self, memory: Memory, address: int, size: int) -> Buffer:
+        buffer = memory.map(np.zeros(size, np.uint8), Kind.PINNED, address)
+        self.registered[buffer] = bool(self._process.block_size(address))
+        if not self.registered[buffer] and self._process.host_code.is_on_a_stack(address):
+            self._on_stacks.add(buffer)
         return buffer
 
+    def can_guard_ends(self, buffer: Buffer) -> bool:
+        """The system fails a call that needs a protected page, where the program's own code would fault. So the
+        partial pages of a registered range must hold no stack, no file's buffer and no lock that a thread waits on."""
+        if buffer not in self.registered or not (buffer.address % mmap.PAGESIZE or buffer.size % mmap.PAGESIZE):
+            return True
+        if not self.pads_blocks or buffer in self._on_stacks:
+            return False
+        return self.registered[buffer] or self._process.host_code.thread_count() == 1
+
     def release(self, buffer: Buffer) -> None:
-        """Of a buffer that the driver has freed."""
-        self._process.guards.forget(buffer)
+        """Of a buffer that has been freed."""
         if buffer in self.registered:
-            self.registered.remove(buffer)
+            del self.registered[buffer]
             return
-        self._process.protect(buffer.address, buffer.size, CLOSED)
+        self._process.channel.protect(buffer.address, buffer.size, CLOSED)
         self._arena.pages.madvise(mmap.MADV_REMOVE, buffer.address - self._arena.address, buffer.size)
 
     def unmap(self) -> None:
@@ -73,26 +85,25 @@ class HostMemory:
     def is_in_arena(self, address: int) -> bool:
         return bool(self._used_bytes) and 0 <= address - self._arena.address < _ARENA_BYTES
 
-    @contextmanager
-    def mirrored(self, buffer: Buffer) -> Iterator[None]:
-        """Around a launch, which may read or write any bytes of a registered buffer."""
-        channel = self._process.channel
+    def fetch(self, buffer: Buffer) -> np.ndarray:
+        """Before a launch, which may read or write any bytes of a registered buffer. Gives a copy of them."""
+        self._process.read_into(buffer.address, buffer.view)
+        return buffer.data.copy()
+
+    def send_changes(self, buffer: Buffer, before: np.ndarray) -> None:
         data = buffer.data
-        channel.read_into(buffer.address, buffer.view)
-        before = data.copy()
-        yield
         is_changed = data != before
         if is_changed.any():
             # Other threads may have written the bytes in between meanwhile.
-            channel.read_into(buffer.address, before.data)
+            self._process.read_into(buffer.address, before.data)
             first = int(is_changed.argmax())
             last = len(data) - int(is_changed[::-1].argmax())
-            channel.write(buffer.address + first, np.where(is_changed, data, before)[first:last].data)
+            self._process.write(buffer.address + first, np.where(is_changed, data, before)[first:last].data)
 
     @cached_property
     def _arena(self) -> _Arena:
         process = self._process
-        address = process.order(ChannelAction.MAP, _ARENA_BYTES, process.scratch_address)
+        address = process.direct(Directive.MAP, _ARENA_BYTES, process.scratch_address)
         if address == 2**64 - 1:
             raise OutOfMemoryError("The program's limits leave no address space for pinned or managed memory")
         number = int.from_bytes(process.channel.read(process.scratch_address, 4), "little")

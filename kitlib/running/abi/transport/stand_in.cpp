@@ -1,10 +1,12 @@
 // Preloaded into a checked program in place of the CUDA runtime. It decides nothing: each call and each fault goes to
-// kitlib's process, which may order a few things done here before it answers. channel.py is the other end, and
+// kitlib's process, which may have a few things done here before it answers. channel.py is the other end, and
 // stand_in.py appends one line to this file for each function of the runtime.
 
 #include <dlfcn.h>
 #include <errno.h>
 #include <execinfo.h>
+#include <link.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdint.h>
@@ -17,6 +19,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <initializer_list>
 #include <tuple>
 #include <type_traits>
 
@@ -50,7 +53,7 @@ struct Protection {
     uint64_t address, size, flags;
 };
 
-struct Order {
+struct Directive {
     Protection protection;  // made before the action
     Action action;
     uint64_t values[4];
@@ -85,18 +88,58 @@ template <typename T, typename = void> constexpr uint32_t pointee_size = 0;
 template <typename T>
 constexpr uint32_t pointee_size<T *, std::enable_if_t<std::is_object_v<T> && sizeof(T) != 0>> = sizeof(T);
 
+// ---- What the program may come to call.
+
+// Whether the program, or a library of its own, names a function that has this in its name.
+bool mentions(const char *part) {
+    return dl_iterate_phdr([](dl_phdr_info *file, size_t, void *part) {
+        for (const char *library : {"/libkitlib.so", "/libcudart.so", "/libcuda.so"})
+            if (strstr(file->dlpi_name, library)) return 0;
+        uint64_t names = 0, size = 0;
+        for (const auto *header = file->dlpi_phdr; header < file->dlpi_phdr + file->dlpi_phnum; ++header) {
+            if (header->p_type != PT_DYNAMIC) continue;
+            for (auto *entry = (ElfW(Dyn) *)(file->dlpi_addr + header->p_vaddr); entry->d_tag; ++entry) {
+                if (entry->d_tag == DT_STRTAB) names = entry->d_un.d_ptr;
+                if (entry->d_tag == DT_STRSZ) size = entry->d_un.d_val;
+            }
+        }
+        if (names < file->dlpi_addr) names += file->dlpi_addr;  // the loader leaves a read-only table as it is
+        return (int)(size && memmem((void *)names, size, part, strlen((char *)part)));
+    }, (void *)part);
+}
+
+bool may_add_nonblocking_streams() {
+    for (const char *part : {"cudaStreamCreateWith", "cuStreamCreate", "GetProcAddress", "GetDriverEntryPoint"})
+        if (mentions(part)) return true;
+    return false;
+}
+
+// A program that registers memory gets blocks with pages of their own, so that all of a range can be guarded.
+bool pads_blocks;
+std::atomic<int> small_blocks_to_pad{1 << 14};
+__attribute__((constructor)) void decide_on_padding() { pads_blocks = mentions("HostRegister"); }
+
+bool is_padded(size_t size) {
+    constexpr size_t ALWAYS_MAPPED_ALONE = 32 << 20, FILES_SMALLEST_BUFFER = 1024;
+    if (!pads_blocks || !size || size > ALWAYS_MAPPED_ALONE) return false;
+    return size >= FILES_SMALLEST_BUFFER || (small_blocks_to_pad > 0 && small_blocks_to_pad-- > 0);
+}
+
+void *own_pages(size_t size) { return memalign(PAGE_BYTES, (size + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES); }
+
 // ---- The sizes of the host's blocks, by which kitlib can tell that a copy overruns one.
 
-// An address's low bits choose its entry, which holds the rest of it above the size. So an entry is one word and needs
-// no lock. A block whose entry has been taken by a later one is only unknown.
+// An address's high bits are its tag, and with the others choose its entry. That holds the tag above the size, so it
+// is one word and needs no lock. A block whose entry has been taken by a later one is only unknown.
 constexpr int ALIGNMENT_BITS = 4, INDEX_BITS = 16, SIZE_BITS = 37;
 std::atomic<uint64_t> blocks[1 << INDEX_BITS];
 
+uint64_t tag_of(const void *block) { return (uint64_t)block >> (ALIGNMENT_BITS + INDEX_BITS); }
+
 std::atomic<uint64_t> &entry_of(const void *block) {
-    return blocks[((uint64_t)block >> ALIGNMENT_BITS) % (1 << INDEX_BITS)];
+    return blocks[((uint64_t)block >> ALIGNMENT_BITS ^ tag_of(block)) % (1 << INDEX_BITS)];
 }
 
-uint64_t tag_of(const void *block) { return (uint64_t)block >> (ALIGNMENT_BITS + INDEX_BITS); }
 bool can_have_entry(const void *block) { return block && (uint64_t)block % (1 << ALIGNMENT_BITS) == 0; }
 
 uint64_t size_of_block(const void *block) {
@@ -142,15 +185,15 @@ size_t print(const char *text, size_t size, FILE *stream) {
     return size;
 }
 
-uint64_t obey(const Order &order) {
-    auto [first, second, third, fourth] = order.values;
-    switch (order.action) {
+uint64_t obey(const Directive &directive) {
+    auto [first, second, third, fourth] = directive.values;
+    switch (directive.action) {
     case Action::MAP: {  // `first` bytes to share with kitlib, in a file whose number goes to `second`
         int file = *(int *)second = memfd_create("kitlib", MFD_CLOEXEC);
         return ftruncate(file, first) ? -1 : (uint64_t)mmap(nullptr, first, PROT_NONE, MAP_SHARED, file, 0);
     }
     case Action::PRINT:
-        return print(order.text, second, first == STDERR_FILENO ? stderr : stdout);
+        return print(directive.text, second, first == STDERR_FILENO ? stderr : stdout);
     case Action::CALL_BACK:
         ((void (*)(uint64_t, uint64_t, uint64_t))first)(second, third, fourth);
         return 0;
@@ -177,17 +220,17 @@ uint64_t exchange(const Request &request) {
     tell(request);
     bool are_protected = true;
     for (;;) {
-        Order order;
-        if (recv(connection, &order, sizeof order, 0) <= 0) give_up("the connection was lost");
-        are_protected &= protect(order.protection);
-        if (order.action == Action::PROTECT) continue;  // kitlib does not wait for these
-        if (order.action != Action::RETURN) {
-            tell({"done", 0, 0, {}, {pack(obey(order))}});
+        Directive directive;
+        if (recv(connection, &directive, sizeof directive, 0) <= 0) give_up("the connection was lost");
+        are_protected &= protect(directive.protection);
+        if (directive.action == Action::PROTECT) continue;  // kitlib does not wait for these
+        if (directive.action != Action::RETURN) {
+            tell({"done", 0, 0, {}, {pack(obey(directive))}});
         } else if (!are_protected) {
             tell({"kitlibCannotProtect"});
         } else {
-            has_guarded_pages = order.values[1];
-            return order.values[0];
+            has_guarded_pages = directive.values[1];
+            return directive.values[0];
         }
     }
 }
@@ -241,13 +284,14 @@ void connect_to_kitlib() {
         on_exit(report_exit, nullptr);
         catch_faults();
     }
-    static uint64_t scratch[8];  // where kitlib has results of its orders put
-    process_number = call("kitlibStart", process_number, scratch);
+    static uint64_t scratch[8];  // where kitlib has results of its directives put
+    process_number = call("kitlibStart", process_number, scratch, CUDART_VERSION, may_add_nonblocking_streams(),
+                          pads_blocks);
 }
 
 // ---- Faults: a crash, or a touch of a page that kitlib guards while the device may be using it.
 
-// Lets one instruction through. The turn is held until the trap that follows it, so no order comes in between.
+// Lets one instruction through. The turn is held until the trap that follows it, so no directive comes in between.
 void start_step(greg_t *registers) {
     pthread_mutex_lock(&turn);
     steps[step_depth++] = permit;
@@ -332,10 +376,16 @@ static bool find_heap() {
 
 extern "C" {
 
-void *malloc(size_t size) noexcept { return find_heap() ? remember(heap.malloc(size), size) : nullptr; }
+void *malloc(size_t size) noexcept {
+    return find_heap() ? remember(is_padded(size) ? own_pages(size) : heap.malloc(size), size) : nullptr;
+}
 
 void *calloc(size_t count, size_t size) noexcept {
-    return find_heap() ? remember(heap.calloc(count, size), count * size) : nullptr;
+    size_t bytes;
+    if (!find_heap()) return nullptr;
+    if (__builtin_mul_overflow(count, size, &bytes) || !is_padded(bytes)) return remember(heap.calloc(count, size), bytes);
+    void *block = own_pages(bytes);
+    return block ? remember(memset(block, 0, bytes), bytes) : nullptr;
 }
 
 void *realloc(void *block, size_t size) noexcept {

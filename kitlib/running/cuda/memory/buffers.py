@@ -92,6 +92,8 @@ class Buffer:
     freed_by: Stack = ()
     filled_bytes: int = 0
     """How far into it the host's copies and memsets have reached."""
+    is_of_graph: bool = False
+    """Whether a graph's node allocates it. Its address is then kept for the next launch."""
     is_on_host: bool = field(init=False)
     """Whether host code can touch it."""
     heap_bytes: int = field(init=False)
@@ -203,6 +205,21 @@ class Memory:
         written = None if is_written else reserve(host.nbytes // 8 + 8)
         return self._add(Buffer(0, address or 0, host.nbytes, Space.GLOBAL, kind, None, host, written))
 
+    def reserve_for_graph(self, size: int) -> Buffer:
+        """An address, held by a buffer that counts as freed."""
+        buffer = self.allocate(size)
+        buffer.is_of_graph = True
+        self.free(buffer)
+        return buffer
+
+    def allocate_again(self, freed: Buffer) -> Buffer:
+        """A new buffer at the address of a graph's."""
+        with self.lock:
+            del self.buffers[freed.slot]
+            buffer = self.allocate(freed.size, address=freed.address)
+        buffer.is_of_graph = True
+        return buffer
+
     def _add(self, buffer: Buffer) -> Buffer:
         with self.lock:
             buffer.slot = _slot_of(buffer.address)
@@ -273,7 +290,8 @@ class Memory:
         self.live_bytes -= buffer.size
         self.heap_bytes -= buffer.heap_bytes
         self.host_buffers.discard(buffer)
-        self._freed.append(buffer.slot)
+        if not buffer.is_of_graph:
+            self._freed.append(buffer.slot)
         for listener in list(self.on_free):
             listener(buffer)
 
@@ -357,7 +375,26 @@ class Memory:
             self.write(target, start, source.view[source_start:source_stop])
         else:
             target.view[start : start + size] = source.view[source_start:source_stop]
-            target.set_written_flags(start, source.written_flags(source_start, source_stop))
+            self.set_written_flags(target, start, source.written_flags(source_start, source_stop))
+
+    def copy_marks(self, target: Buffer, source: Buffer) -> None:
+        """To a new buffer that takes the other's place, with another size."""
+        kept = min(source.size, target.size)
+        if source.written is None:
+            self.mark_written(target, 0, kept)
+        elif target.written is not None:
+            target.written[: (kept + 7) // 8] = source.written[: (kept + 7) // 8]
+
+    def set_written_flags(self, buffer: Buffer, start: int, flags: np.ndarray) -> None:
+        """Bytes that were written may become unwritten, except where the host's own writes would not be seen."""
+        if flags.all():
+            self.mark_written(buffer, start, start + len(flags))
+            return
+        if buffer.written is None and buffer.space == Space.GLOBAL and not buffer.is_on_host:
+            with self.lock:
+                buffer.written = np.full(buffer.size // 8 + 8, 255, np.uint8)
+                self._region_words[buffer.slot * _REGION_WORDS + _WORD_OF["written"]] = buffer.written.ctypes.data
+        buffer.set_written_flags(start, flags)
 
     def mark_written(self, buffer: Buffer, start: int, stop: int) -> None:
         """A buffer that is written whole needs no bitmap any more, which makes its checks faster."""

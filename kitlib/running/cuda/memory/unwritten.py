@@ -1,32 +1,113 @@
-"""Copies to the host of memory that nothing has written."""
+"""Which elements of an array in a buffer have been written, and reads by the host's calls of those that have not."""
 
+import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer, Memory
+from kitlib.running.cuda.streams.footprints import Footprint, span_of, strided
 from kitlib.running.findings.facts import Access, Target, UnwrittenCopy
-from kitlib.running.places import Stack, Trace
+from kitlib.running.places import Trace
+
+if TYPE_CHECKING:
+    from kitlib.running.cuda.context import Context
+
+_WIDEST_PADDING_BYTES = 15
+
+Sizes = Sequence[int]
+"""An array's shape, or its strides in bytes, of which none is negative."""
 
 
-def check_copy(
-    buffer: Buffer, start: int, shape: Sequence[int], strides: Sequence[int], dtype: np.dtype, stack: Stack
-) -> UnwrittenCopy | None:
-    """Of an array at the offset `start`. Gaps between its elements, and a record's padding, do not count."""
+def written_elements(buffer: Buffer, start: int, shape: Sizes, strides: Sizes, dtype: np.dtype) -> np.ndarray | None:
+    """Booleans in the array's shape, or None if all would be true. A record's padding does not count."""
     if buffer.written is None or not all(shape):
         return None
-    extent = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True)) + dtype.itemsize
-    flags = buffer.written_flags(start, start + extent)
-    if flags.all():
-        return None
-    elements = np.lib.stride_tricks.as_strided(flags, (*shape, dtype.itemsize), (*strides, 1))
-    unwritten = ~elements[..., _field_bytes(dtype)].all(axis=-1)
-    if not (count := int(np.count_nonzero(unwritten))):
-        return None
-    offset = start + int(np.dot(np.unravel_index(unwritten.argmax(), shape), strides))
-    access = Access("read", count * dtype.itemsize, "global", Target.of(buffer), offset)
-    trace = Trace.on_host(stack)
-    return UnwrittenCopy(count=count, element_bytes=dtype.itemsize, api="cuMemcpyDtoH", access=access, trace=trace)
+    if _is_sparse(shape, strides, dtype):
+        positions, masks = _bits_of(start, shape, strides, dtype)
+        elements = buffer.written[positions] & masks
+    else:
+        of_bytes = buffer.written_flags(start, start + span_of(shape, strides, dtype.itemsize))
+        if of_bytes.all():
+            return None
+        elements = as_strided(of_bytes, (*shape, dtype.itemsize), (*strides, 1))
+    flags = (elements[..., _field_bytes(dtype)] if dtype.fields else elements).all(axis=-1)
+    return None if flags.all() else np.asarray(flags)
+
+
+def set_written(
+    memory: Memory, buffer: Buffer, start: int, shape: Sizes, strides: Sizes, dtype: np.dtype, flags: np.ndarray | None
+) -> None:
+    """`flags` says of each element whether it now counts as written; None says that all do."""
+    if not all(shape):
+        return
+    whole = strided(buffer, "write", start, shape, strides, dtype.itemsize)
+    if flags is None and type(whole) is Footprint:
+        memory.mark_written(buffer, start, whole.stop)
+    elif buffer.written is not None and _is_sparse(shape, strides, dtype):
+        positions, masks = _bits_of(start, shape, strides, dtype)
+        chosen = np.broadcast_to(True if flags is None else flags, shape)
+        np.bitwise_and.at(buffer.written, positions[~chosen], ~masks[~chosen])
+        np.bitwise_or.at(buffer.written, positions[chosen], masks[chosen])
+    else:
+        of_bytes = buffer.written_flags(start, whole.stop)
+        as_strided(of_bytes, (*shape, dtype.itemsize), (*strides, 1))[...] = True if flags is None else flags[..., None]
+        memory.set_written_flags(buffer, start, of_bytes)
+
+
+def _is_sparse(shape: Sizes, strides: Sizes, dtype: np.dtype) -> bool:
+    """Whether its own bytes are so few that to list them costs less than a flag for each byte between them."""
+    return span_of(shape, strides) > 16 * math.prod(shape) * dtype.itemsize
+
+
+def _bits_of(start: int, shape: Sizes, strides: Sizes, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """For each byte of each element, a byte of the bitmap and its bit there."""
+    axes = [np.arange(length) * stride for length, stride in zip(shape, strides, strict=True)]
+    offsets = np.asarray(sum(np.ix_(*axes, np.arange(dtype.itemsize)), start))
+    return offsets >> 3, (1 << (offsets & 7)).astype(np.uint8)
+
+
+def check_array(
+    context: "Context", buffer: Buffer, start: int, shape: Sizes, strides: Sizes, dtype: np.dtype, **reader: Any
+) -> None:
+    """Of an array that is copied to the host, or that `reader` names another reader of, as `UnwrittenCopy` does."""
+    if (flags := written_elements(buffer, start, shape, strides, dtype)) is not None:
+        _report(context, buffer, start, strides, flags, dtype.itemsize, "error", reader)
+
+
+def check_bytes(context: "Context", buffer: Buffer, start: int, shape: Sizes, strides: Sizes) -> None:
+    """Of a copy to the host that knows no types. Programs often copy a whole buffer of which they use a part, and
+    short gaps may be a struct's padding."""
+    flags = written_elements(buffer, start, shape, strides, np.dtype(np.uint8))
+    if flags is None or (flags.any() and bytes(_WIDEST_PADDING_BYTES + 1) not in flags.tobytes()):
+        return
+    _report(context, buffer, start, strides, flags, 1, "info" if flags.any() else "warning", {})
+
+
+def _report(
+    context: "Context",
+    buffer: Buffer,
+    start: int,
+    strides: Sizes,
+    flags: np.ndarray,
+    item_bytes: int,
+    severity: str,
+    reader: dict[str, Any],
+) -> None:
+    count = flags.size - int(np.count_nonzero(flags))
+    offset = start + int(np.dot(np.unravel_index(flags.argmin(), flags.shape), strides))
+    context.report(
+        UnwrittenCopy(
+            count=count,
+            element_bytes=item_bytes,
+            severity=severity,
+            access=Access("read", count * item_bytes, "global", Target.of(buffer), offset),
+            trace=Trace.on_host(context.host_stack()),
+            **reader or {"api": context.call_name},
+        )
+    )
 
 
 def _field_bytes(dtype: np.dtype) -> list[int]:

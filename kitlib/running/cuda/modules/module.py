@@ -19,7 +19,7 @@ from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.device import Device, default_device
 from kitlib.running.cuda.exceptions import Exceptions
 from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.cuda.modules.sources import PTX_FILE, CudaSource, Listing, Source, TextSource
+from kitlib.running.cuda.modules.sources import PTX_FILE, CudaSource, Listing, Source, TextSource, target_of
 from kitlib.running.cuda.modules.variables import SPACES, Variables
 from kitlib.running.ptx.parser import parse
 from kitlib.running.ptx.reach import address_taken, reach_of
@@ -104,6 +104,11 @@ class Module:
             warnings.warn("The PTX ends in a NUL byte, which was left out.", KitlibWarning, stacklevel=2)
         text = text.lstrip("\ufeff").rstrip("\0 \t\r\n")
         return cls([text], TextSource({PTX_FILE: text}), default_device())
+
+    @property
+    def target(self) -> int:
+        """80 if it was compiled for compute capability 8.0."""
+        return target_of(self.texts[0])
 
     def write(self, name: str, values: ArrayLike) -> None:
         """Sets a `__device__` or `__constant__` variable, or the start of one.

@@ -111,6 +111,12 @@ class PythonSource(Source):
         return listing
 
 
+def target_of(ptx: str) -> int:
+    """80 for PTX that was compiled for compute capability 8.0."""
+    target = re.search(r"^\.target \D+(\d+)", ptx, re.MULTILINE)
+    return int(target[1]) if target else 0
+
+
 def enclosing_function(file: str, line: int) -> ast.FunctionDef | None:
     """The innermost Python function that holds this line."""
     functions = _functions("".join(linecache.getlines(python_file(file))))

@@ -1,13 +1,16 @@
 """Which bytes a launch or a copy touches."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
-from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer, reserve
 from kitlib.running.cuda.results import Counts, Result, Touched
 from kitlib.running.places import Place
 from kitlib.units import MIB
@@ -43,9 +46,17 @@ class Footprint:
         """The line and the block of a kernel that touched this byte."""
         return None
 
-    def conflict(self, other: "Footprint") -> Overlap | None:
+    def bits(self) -> tuple[slice, np.ndarray]:
+        """Its flags, packed, and which bytes of a bitmap of the whole buffer they are."""
+        flags = np.concatenate([np.zeros(self.start % 8, bool), self.flags(self.start, self.stop)])
+        return slice(self.start // 8, (self.stop + 7) // 8), np.packbits(flags)
+
+    def commutes_with(self, other: "Footprint") -> bool:
         """Reads do not conflict with reads, nor atomics with atomics."""
-        if self.access == other.access and self.access != "write":
+        return self.access == other.access != "write"
+
+    def conflict(self, other: "Footprint") -> Overlap | None:
+        if self.commutes_with(other):
             return None
         first = None
         size = 0
@@ -57,6 +68,52 @@ class Footprint:
             if size and first is None:
                 first = start + int(both.argmax())
         return None if first is None else Overlap(first, size)
+
+
+@dataclass(eq=False)
+class Scattered(Footprint):
+    touched: np.ndarray
+    """A flag for each byte from `start` to `stop`."""
+
+    def flags(self, start: int, stop: int) -> np.ndarray:
+        return self.touched[start - self.start : stop - self.start]
+
+
+@dataclass(eq=False)
+class _Strided(Footprint):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+    def flags(self, start: int, stop: int) -> np.ndarray:
+        return _pattern(self.shape, self.strides)[start - self.start : stop - self.start]
+
+
+@lru_cache(maxsize=4)
+def _pattern(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+    flags = reserve(span_of(shape, strides)).view(bool)
+    as_strided(flags, shape, strides)[...] = True
+    return flags
+
+
+def strided(
+    buffer: Buffer, access: str, start: int, shape: Sequence[int], strides: Sequence[int], item_bytes: int = 1
+) -> Footprint:
+    """Of an array that has elements, such as a tensor or a matrix. Its strides are in bytes, and none is negative."""
+    stop = start + span_of(shape, strides, item_bytes)
+    axes = sorted((stride, length) for stride, length in zip(strides, shape, strict=True) if stride and length > 1)
+    together = item_bytes
+    while axes and axes[0][0] <= together:
+        stride, length = axes.pop(0)
+        together += stride * (length - 1)
+    if not axes:
+        return Footprint(buffer, access, start, stop)
+    steps, lengths = zip(*reversed(axes), strict=True)
+    return _Strided(buffer, access, start, stop, (*lengths, together), (*steps, 1))
+
+
+def span_of(shape: Sequence[int], strides: Sequence[int], item_bytes: int = 1) -> int:
+    """The bytes from an array's first to its last."""
+    return sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True)) + item_bytes
 
 
 class KernelFootprint(Footprint):

@@ -5,36 +5,64 @@ two pieces of pending work race if nothing orders them and they touch the same b
 """
 
 import itertools
-import time
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from kitlib.case.schema import HOST_STREAM
+from kitlib.running.cuda.handles import Resource
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.streams.footprints import Footprint
 from kitlib.running.places import Stack
 
+if TYPE_CHECKING:
+    from kitlib.running.cuda.context import Context
+    from kitlib.running.cuda.streams.capture import Capture
+    from kitlib.running.cuda.streams.graphs import Node
+
+# CUDA's own handles for its default streams.
+_NULL_STREAM = 0
+_LEGACY_STREAM = 1
+_PER_THREAD_STREAM = 2
+
 
 @dataclass(eq=False)
-class Stream:
-    handle: int
+class Stream(Resource):
+    noun = "stream"
+
+    name: str
     is_blocking: bool = True
     """Whether it waits for the default stream, and that for it."""
+    priority: int = 0
+    attributes: dict[int, bytes] = field(default_factory=dict)
+    """They are all hints for speed."""
+
+    @classmethod
+    def find(cls, context: "Context", handle: int = _NULL_STREAM) -> "Stream":
+        if handle == _PER_THREAD_STREAM or (handle == _NULL_STREAM and context.host.has_per_thread_default):
+            return context.thread.stream
+        return DEFAULT_STREAM if handle in (_NULL_STREAM, _LEGACY_STREAM) else super().find(context, handle)
 
 
-DEFAULT_STREAM = Stream(0)
+DEFAULT_STREAM = Stream("the default stream")
 
-Clock = dict[Stream, int]
+VectorClock = dict[Stream, int]
 """For each stream, the number of its last operation that is known to be done."""
 
 
 @dataclass(eq=False)
-class Event:
-    clock: Clock = field(default_factory=dict)
-    seconds: float | None = None
+class Event(Resource):
+    noun = "event"
+
+    is_timed: bool = True
+    clock: VectorClock = field(default_factory=dict)
+    nanoseconds: int | None = None
     """When it was last recorded."""
+    capture: "Capture | None" = None
+    """The one in which it was last recorded, where it stands for these `nodes`."""
+    nodes: list["Node"] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
@@ -43,7 +71,7 @@ class Operation:
 
     name: str
     stream: Stream | None
-    """None for host code that no stream called."""
+    """None for what the host does by itself."""
     stack: Stack
     touches: list[Footprint] | Callable[[], list[Footprint]]
     """A launch's take time to work out, so that is left until other work may overlap it."""
@@ -58,75 +86,96 @@ class Operation:
         return self.touches
 
 
-class Order:
+class StreamOrder:
     """The pending operations, and what each stream has waited for."""
 
     def __init__(self) -> None:
         self._pending: dict[Stream, list[Operation]] = {}
-        self._clocks: dict[Stream, Clock] = {}
-        self._names = {DEFAULT_STREAM: "the default stream"}
+        self._clocks: dict[Stream, VectorClock] = {}
+        self._names: dict[Stream, str] = {}
         self._name_counts: Counter[str] = Counter()
+        self._told: VectorClock = {}
+        """What callbacks have followed. They can tell host code so, in ways that kitlib cannot see."""
         self.last_number = 0
-        """That of the operation that was queued last."""
+        """That of the operation that was added last."""
         self.wait_count = 0
-        """How often the host has waited. While it stays the same, operations are only added."""
+        """How often the host has learnt that work is done. While it stays the same, operations are only added."""
 
-    def name_of(self, stream: Stream | None, noun: str = "stream") -> str:
-        """Streams are numbered as the run meets them, so that the same run gives the same names."""
+    def name_of(self, stream: Stream | None) -> str:
+        """Streams of one name are numbered as the run meets them, so that the same run gives the same names."""
         if stream is None:
             return HOST_STREAM
         if stream not in self._names:
-            self._name_counts[noun] += 1
-            self._names[stream] = f"{noun} {self._name_counts[noun]}"
+            self._name_counts[stream.name] += 1
+            count = self._name_counts[stream.name]
+            self._names[stream] = stream.name if count == 1 else f"{stream.name} #{count}"
         return self._names[stream]
 
     def is_alone(self, stream: Stream) -> bool:
         """Whether no other stream has pending work."""
         return not self._pending or (len(self._pending) == 1 and stream in self._pending)
 
-    def add(self, operation: Operation) -> list[Operation]:
-        """Queues it on its stream, and gives the pending operations that it does not wait for."""
+    def add(self, operation: Operation) -> VectorClock:
+        """Puts it in its stream, and gives what it follows."""
         stream = operation.stream
         if stream is None:
-            return list(self.pending())
+            return self._told
         self.last_number = operation.number
         clock = self._advance(stream)
         clock[stream] = operation.number
         self._pending.setdefault(stream, []).append(operation)
-        return list(self.pending(clock)) if len(self._pending) > 1 else []
+        return clock
 
-    def pending(self, beyond: Clock | None = None, after: int = 0) -> Iterator[Operation]:
-        """The operations that the host has not waited for, nor the owner of the clock `beyond`.
+    def pending(self, beyond: VectorClock, after: int = 0) -> Iterator[Operation]:
+        """The operations that the host has not waited for, nor the owner of the clock.
 
-        With `after`, only those that were queued after the operation of that number.
+        With `after`, only those that were added after the operation of that number.
         """
         for stream, operations in self._pending.items():
-            done = max((beyond or {}).get(stream, 0), after)
+            done = max(beyond.get(stream, 0), after)
             for operation in reversed(operations):
                 if operation.number <= done:
                     break
                 yield operation
 
-    def clock_of(self, stream: Stream) -> Clock:
-        """What the stream's next operation would wait for."""
+    def is_pending(self, operation: Operation) -> bool:
+        operations = operation.stream and self._pending.get(operation.stream)
+        return bool(operations and operation.number >= operations[0].number)
+
+    def ahead_of(self, stream: Stream | None) -> VectorClock:
+        """What the stream's next operation would follow; with None, what host code does."""
+        if stream is None:
+            return self._told
         clock = dict(self._clocks.get(stream, {}))
         self._add_implicit_waits(clock, stream)
         return clock
 
-    def record(self, event: Event, stream: Stream) -> None:
-        event.clock = dict(self._advance(stream))
-        event.seconds = time.perf_counter()
+    def awaited_with(self, work: Stream | Event) -> VectorClock:
+        """What is done once the host has waited for it. A blocking stream waits for the default one only when it is
+        given work, so to wait for an idle one is to wait for nothing."""
+        if isinstance(work, Event):
+            return work.clock
+        return self.ahead_of(work) if work is DEFAULT_STREAM else dict(self._clocks.get(work, {}))
 
-    def wait(self, stream: Stream, event: Event) -> None:
-        _merge(self._advance(stream), event.clock)
+    def mark(self, stream: Stream) -> VectorClock:
+        """All that comes before this point of the stream."""
+        return dict(self._advance(stream))
+
+    def follow(self, stream: Stream, clock: VectorClock) -> None:
+        _merge(self._advance(stream), clock)
+
+    def tell_host(self, stream: Stream) -> None:
+        _merge(self._told, self._advance(stream))
+        self.wait_count += 1
 
     def finish_all(self) -> None:
         """The host has waited for everything."""
         self._pending.clear()
         self._clocks.clear()
+        self._told.clear()
         self.wait_count += 1
 
-    def finish(self, clock: Clock) -> None:
+    def finish(self, clock: VectorClock) -> None:
         """The host has waited for what the clock knows of."""
         for stream, operations in list(self._pending.items()):
             del operations[: bisect_right(operations, clock.get(stream, 0), key=lambda operation: operation.number)]
@@ -137,17 +186,17 @@ class Order:
             if not known.keys() & self._pending.keys():
                 del self._clocks[stream]
 
-    def has_finished(self, clock: Clock) -> bool:
+    def has_finished(self, clock: VectorClock) -> bool:
         """Whether the host has waited for all that the clock knows of."""
         return all(operations[0].number > clock.get(stream, 0) for stream, operations in self._pending.items())
 
-    def _advance(self, stream: Stream) -> Clock:
+    def _advance(self, stream: Stream) -> VectorClock:
         clock = self._clocks.setdefault(stream, {})
         if len(self._clocks) > 1:
             self._add_implicit_waits(clock, stream)
         return clock
 
-    def _add_implicit_waits(self, clock: Clock, stream: Stream) -> None:
+    def _add_implicit_waits(self, clock: VectorClock, stream: Stream) -> None:
         """The default stream and the blocking ones wait for each other."""
         if stream is DEFAULT_STREAM:
             for other, known in self._clocks.items():
@@ -157,6 +206,6 @@ class Order:
             _merge(clock, self._clocks.get(DEFAULT_STREAM, {}))
 
 
-def _merge(clock: Clock, other: Clock) -> None:
+def _merge(clock: VectorClock, other: VectorClock) -> None:
     for stream, number in other.items():
         clock[stream] = max(clock.get(stream, 0), number)

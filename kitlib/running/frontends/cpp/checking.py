@@ -96,12 +96,15 @@ def _conclude(process: Process, *, is_commands: bool, was_stopped: bool) -> None
     if process.guards.permit_count > guards.MAX_PERMITS:
         message = "Host code touched other bytes of the pages in use so often that not every touch was checked"
         context.report(Finding("other", message, tool="racecheck", severity="info"))
+    if process.guards.has_open_ends:
+        message = "Host code's touches of the partial pages at the ends of a registered range were not checked"
+        context.report(Finding("other", message, tool="racecheck", severity="info"))
     if was_stopped or process.was_dismissed:
         return
     has_exited = status is not None and status >= 0
     # After a sticky error no free can succeed.
-    if has_exited and not process.context_error:
-        for leak in process.allocations.leaks(has_succeeded=status == 0):
+    if has_exited and not context.sticky_error:
+        for leak in context.allocations.leaks(has_succeeded=status == 0):
             context.report(leak)
     crash = None if has_exited else process.fault
     if crash and not is_commands:

@@ -1,208 +1,173 @@
 """The functions of the CUDA driver that numba-cuda calls, under their own names."""
 
-import ctypes
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
 from numba.cuda.cudadrv import driver as numba_driver
 
-from kitlib.case.reasons import Reason
-from kitlib.running.cuda.context import CopyEnd
+from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.current import current_context
-from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.cuda.streams.order import Event, Stream
-from kitlib.running.findings.facts import Access, Finding, Target
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError
+from kitlib.running.cuda.host import Host, address_of
+from kitlib.running.cuda.memory import transfers, unwritten
+from kitlib.running.cuda.memory.transfers import CheckSource, Direction, Extent, Pitched
+from kitlib.running.cuda.streams import synchronization
+from kitlib.running.cuda.streams.order import Event
 from kitlib.running.frontends.numba import host_arrays
-from kitlib.running.places import Trace
 
-CALLS: dict[str, Callable[..., Any]] = {}
-_DRIVER_VERSION = 13_000
-
-
-@dataclass
-class TimedEvent:
-    has_timing: bool
-    event: Event = field(default_factory=Event)
-
-
-EVENTS: dict[int, TimedEvent] = {}
-"""By handle."""
-BEING_MAPPED: dict[int, Buffer] = {}
-"""By the host's address, until Numba has asked for the device's."""
+CALLS: dict[str, Callable[..., Any]] = {
+    "cuDeviceGetCount": lambda: 1,
+    "cuDriverGetVersion": lambda: Host.cuda_version,
+    # No profiler is attached, and the driver then does nothing either.
+    "cuProfilerStart": lambda: None,
+    "cuProfilerStop": lambda: None,
+}
+_async_done = numba_driver.Stream.async_done
 
 
-def _call(function: Callable[..., Any]) -> Callable[..., Any]:
-    CALLS[function.__name__] = function
+@contextmanager
+def calling(name: str) -> Iterator[Context]:
+    """A failure is raised as Numba raises what the driver returns."""
+    context = current_context()
+    try:
+        with context.call(name):
+            context.check_usable()
+            host_arrays.check_copies(context)
+            yield context
+    except CallError as failure:
+        code, error = failure.error.as_returned_by(name)
+        result = numba_driver.binding.CUresult(code)
+        raise numba_driver.CudaAPIError(result, f"Call to {name} results in {error}") from None
+
+
+def _call(function: Callable[..., Any], name: str | None = None) -> Callable[..., Any]:
+    """The function takes the context, and then the call's own arguments."""
+    name = name or function.__name__
+
+    def call(*arguments: Any) -> Any:
+        with calling(name) as context:
+            return function(context, *arguments)
+
+    CALLS[name] = call
     return function
+
+
+def _call_with_async_form(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _call(_call(function), f"{function.__name__}Async")
 
 
 def refuse(function: str, *_: object) -> None:
     raise current_context().refuse(f"{function} needs a real driver, which kitlib does not stand in for")
 
 
-def error(result: str, function: str) -> Exception:
-    """As Numba raises what the driver returns."""
-    code = getattr(numba_driver.binding.CUresult, result)
-    return numba_driver.CudaAPIError(code, f"Call to {function} results in {result}")
+# Memory
 
 
-def host_bytes(address: int, size: int) -> np.ndarray:
-    return np.asarray((ctypes.c_uint8 * size).from_address(int(address)))
-
-
-def _host_end(address: int, size: int) -> CopyEnd:
-    """Pinned memory goes by its buffer, since a copy may still be using it after the call has returned."""
-    for buffer in current_context().device.memory.host_buffers.copy():
-        offset = int(address) - buffer.data.ctypes.data
-        if 0 <= offset <= buffer.size - size:
-            return buffer.address + offset
-    return host_bytes(address, size)
-
-
-def freed_buffer_at(address: int) -> Buffer | None:
-    buffer = current_context().device.memory.owner(address)
-    return buffer if buffer and buffer.freed else None
-
-
-def _check_not_freed(end: CopyEnd, size: int, access: str, function: str) -> None:
-    """An array outlives its memory after `cuda.close()`. The call then fails, as on a card."""
-    if not isinstance(end, int) or not (buffer := freed_buffer_at(end)):
-        return
-    context = current_context()
-    message = f"{function} fails with CUDA_ERROR_INVALID_VALUE: {buffer.description} has been freed"
-    where = Access(access, size, "global", Target.of(buffer), end - buffer.address)
-    trace = Trace.on_host(context.host_stack())
-    columns = {"api": function, "error_name": "CUDA_ERROR_INVALID_VALUE", "error_code": 1}
-    context.report(Finding("api_error", message, trace=trace, reason=Reason.FREED, access=where, columns=columns))
-    raise error("CUDA_ERROR_INVALID_VALUE", function)
-
-
-def _copy(target: CopyEnd, source: CopyEnd, size: int, stream: Any) -> None:
-    context = current_context()
-    _check_not_freed(source, size, "read", "cuMemcpy")
-    _check_not_freed(target, size, "write", "cuMemcpy")
-    host_arrays.check_copies(context)
-    context.copy(target, source, size, context.stream_of(stream), waits=stream is None)
+def _copy(
+    context: Context, target: int, source: int, size: int, kind: int, stream: Any, check: CheckSource | None = None
+) -> None:
+    work = transfers.copy_bytes(context, target, source, size, kind, waits=stream is None, check_source=check)
+    context.submit(context.stream_of(stream), work)
     for end in (target, source):
-        if size and isinstance(end, int):
-            host_arrays.remember_copy(context, end, size)
+        host_arrays.remember_copy(context, end, size)
 
 
-def synchronize(awaited: Stream | Event | None = None) -> None:
-    context = current_context()
-    host_arrays.check_copies(context)
-    context.synchronize(awaited)
+@_call_with_async_form
+def cuMemcpyHtoD(context: Context, target: Any, source: int, size: int, stream: Any = None) -> None:
+    source = address_of(context.device.memory, int(source), size)
+    _copy(context, int(target), source, size, Direction.cudaMemcpyHostToDevice, stream)
 
 
-@_call
-def cuMemcpyHtoD(target: Any, source: int, size: int, stream: Any = None) -> None:
-    _copy(int(target), _host_end(source, size), size, stream)
-
-
-@_call
-def cuMemcpyDtoD(target: Any, source: Any, size: int, stream: Any = None) -> None:
-    _copy(int(target), int(source), size, stream)
-
-
-@_call
-def cuMemsetD8(target: Any, byte: int, size: int, stream: Any = None) -> None:
-    context = current_context()
-    _check_not_freed(int(target), size, "write", "cuMemsetD8")
-    context.fill(int(target), byte, size, context.stream_of(stream), waits=stream is None)
-
-
-CALLS |= {f"{function.__name__}Async": function for function in (cuMemcpyHtoD, cuMemcpyDtoD, cuMemsetD8)}
+@_call_with_async_form
+def cuMemcpyDtoD(context: Context, target: Any, source: Any, size: int, stream: Any = None) -> None:
+    _copy(context, int(target), int(source), size, Direction.cudaMemcpyDeviceToDevice, stream)
 
 
 def device_to_host(dst: Any, src: Any, size: int, stream: Any = 0) -> None:
     """In place of cuMemcpyDtoH, which is not told the array's layout, and so which of its bytes are padding."""
-    if not size:
-        return
-    address = numba_driver.device_pointer(src)
-    _copy(_host_end(numba_driver.host_pointer(dst), size), address, size, stream or None)
+    layout: dict[str, Any] = {"shape": (), "strides": (), "dtype": getattr(dst, "dtype", np.dtype((np.void, size)))}
     if hasattr(src, "strides"):
-        current_context().check_written(address, src.shape, src.strides, src.dtype)
-    else:
-        current_context().check_written(address, (), (), getattr(dst, "dtype", np.dtype((np.void, size))))
+        layout = {name: getattr(src, name) for name in layout}
+    with calling("cuMemcpyDtoH") as context:
+        target = address_of(context.device.memory, int(numba_driver.host_pointer(dst)), size)
+        source = numba_driver.device_pointer(src)
+        check = partial(unwritten.check_array, context, **layout)
+        _copy(context, target, source, size, Direction.cudaMemcpyDeviceToHost, stream or None, check)
+
+
+@_call_with_async_form
+def cuMemsetD8(context: Context, target: Any, byte: int, size: int, stream: Any = None) -> None:
+    work = transfers.fill(context, Pitched(int(target)), Extent(size), bytes([byte & 255]), waits=stream is None)
+    context.submit(context.stream_of(stream), work)
 
 
 @_call
-def cuCtxSynchronize() -> None:
-    synchronize()
+def cuMemHostGetDevicePointer(context: Context, host: int, flags: int) -> Any:
+    return numba_driver.binding.CUdeviceptr(address_of(context.device.memory, host, 0))
 
 
 @_call
-def cuStreamSynchronize(stream: Any) -> None:
-    synchronize(current_context().stream_of(stream))
-
-
-def add_callback(stream: Any, callback: Callable[..., Any], arg: Any = None) -> None:
-    """The callback runs once the stream's work is done, and may tell any host code so."""
-    cuStreamSynchronize(stream)
-    try:
-        callback(stream, 0, arg)
-    except Exception as failure:
-        warnings.warn(f"Exception in stream callback: {failure}", stacklevel=2)
-
-
-@_call
-def cuEventRecord(event: int, stream: Any) -> None:
-    context = current_context()
-    context.record(EVENTS[event].event, context.stream_of(stream))
-
-
-@_call
-def cuStreamWaitEvent(stream: Any, event: int, flags: int) -> None:
-    context = current_context()
-    context.wait(context.stream_of(stream), EVENTS[event].event)
-
-
-@_call
-def cuEventSynchronize(event: int) -> None:
-    synchronize(EVENTS[event].event)
-
-
-CALLS["cuEventQuery"] = cuEventSynchronize
-
-
-@_call
-def cuEventElapsedTime(start: int, end: int) -> float:
-    first = EVENTS[start]
-    last = EVENTS[end]
-    if first.event.seconds is None or last.event.seconds is None or not (first.has_timing and last.has_timing):
-        raise error("CUDA_ERROR_INVALID_HANDLE", "cuEventElapsedTime")
-    if not (current_context().has_finished(first.event) and current_context().has_finished(last.event)):
-        raise error("CUDA_ERROR_NOT_READY", "cuEventElapsedTime")
-    return 1000 * (last.event.seconds - first.event.seconds)
-
-
-@_call
-def cuMemHostGetDevicePointer(host: int, flags: int) -> Any:
-    return numba_driver.binding.CUdeviceptr(BEING_MAPPED.pop(host).address)
-
-
-@_call
-def cuPointerGetAttribute(attribute: object, pointer: Any) -> Any:
-    current_context().device.memory.find(int(pointer), 0)
+def cuPointerGetAttribute(context: Context, attribute: object, pointer: Any) -> Any:
+    context.device.memory.find(int(pointer), 0)
     return pointer
 
 
-@_call
-def cuDeviceGetCount() -> int:
-    return 1
+# Streams and events
 
 
 @_call
-def cuDriverGetVersion() -> int:
-    return _DRIVER_VERSION
+def cuCtxSynchronize(context: Context) -> None:
+    synchronization.synchronize(context)
 
 
 @_call
-def cuProfilerStart() -> None:
-    """No profiler is attached, and the driver then does nothing either."""
+def cuStreamSynchronize(context: Context, stream: Any) -> None:
+    synchronization.synchronize(context, context.stream_of(stream))
 
 
-CALLS["cuProfilerStop"] = cuProfilerStart
+def add_callback(stream: Any, callback: Callable[..., Any], arg: Any = None) -> None:
+    def call() -> None:
+        try:
+            callback(stream, 0, arg)
+        except Exception as failure:
+            warnings.warn(f"Exception in stream callback: {failure}", stacklevel=2)
+
+    with calling("cuStreamAddCallback") as context:
+        context.submit(context.stream_of(stream), synchronization.call_back(context, call))
+
+
+@wraps(_async_done)
+def async_done(stream: Any) -> Any:
+    """Its only use is to be awaited, which is a wait for the stream."""
+    stream.synchronize()
+    return _async_done(stream)
+
+
+@_call
+def cuEventRecord(context: Context, event: int, stream: Any) -> None:
+    synchronization.record(context, Event.find(context, event), context.stream_of(stream))
+
+
+@_call
+def cuStreamWaitEvent(context: Context, stream: Any, event: int, flags: int) -> None:
+    synchronization.wait(context, context.stream_of(stream), Event.find(context, event))
+
+
+@_call
+def cuEventSynchronize(context: Context, event: int) -> None:
+    synchronization.synchronize(context, Event.find(context, event))
+
+
+@_call
+def cuEventQuery(context: Context, event: int) -> None:
+    if not synchronization.query(context, Event.find(context, event)):
+        raise QuietCallError(Error.cudaErrorNotReady)
+
+
+@_call
+def cuEventElapsedTime(context: Context, start: int, end: int) -> float:
+    return synchronization.elapsed_milliseconds(context, Event.find(context, start), Event.find(context, end))

@@ -1,6 +1,5 @@
 """The device and the context that numba-cuda sees."""
 
-import itertools
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,24 +11,28 @@ from weakref import WeakSet
 import numpy as np
 from numba.cuda.cudadrv import driver as numba_driver
 
-from kitlib.running.abi import properties
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
-from kitlib.running.cuda import limits
+from kitlib.running.cuda import limits, properties
 from kitlib.running.cuda.current import current_context, find_context
+from kitlib.running.cuda.host import host_bytes
+from kitlib.running.cuda.memory import allocations
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory, reserve
+from kitlib.running.cuda.streams import synchronization
 from kitlib.running.frontends.numba import calls, host_arrays
-
-_event_handles = itertools.count(1)
 
 
 def nothing(*_: object) -> None:
     """For a call that has no effect here."""
 
 
+def _map(host: np.ndarray, kind: Kind) -> Buffer:
+    context = current_context()
+    return context.admit(context.device.memory.map(host, kind))
+
+
 class StandInDevice(numba_driver.Device):
     id = 0
-    uuid = "GPU-00000000-0000-0000-0000-000000000000"
-    compute_capability = COMPUTE_CAPABILITY
+    uuid = properties.UUID
 
     def __init__(self) -> None:
         """Numba's own would ask the driver."""
@@ -39,18 +42,23 @@ class StandInDevice(numba_driver.Device):
         gpu = context.gpu if context else None
         if attribute == "name":
             return limits.figures_of(gpu).name
-        if not hasattr(numba_driver.binding.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{attribute}"):
-            raise AttributeError(f"A CUDA device has no attribute {attribute}")
-        values = {name.upper(): value for name, value in properties.attributes(gpu).items()}
-        # Numba compiles for this one, whatever the card.
-        values["COMPUTECAPABILITYMAJOR"], values["COMPUTECAPABILITYMINOR"] = self.compute_capability
-        return values.get(attribute.replace("MAXIMUM", "MAX").replace("_", ""), 0)
+        if attribute == "compute_capability":
+            return properties.compute_capability(gpu)
+        if number := getattr(numba_driver.binding.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{attribute}", None):
+            return properties.attribute(gpu, number)
+        raise AttributeError(f"A CUDA device has no attribute {attribute}")
 
     def reset(self) -> None:
         CONTEXT.reset()
 
     __enter__ = nothing
     __exit__ = nothing
+
+
+class TargetDevice(StandInDevice):
+    """The one that Numba compiles for, whatever the GPU."""
+
+    compute_capability = COMPUTE_CAPABILITY
 
 
 class StandInContext(numba_driver.Context):
@@ -72,14 +80,14 @@ class StandInContext(numba_driver.Context):
         return numba_driver.MemoryPointer(self, pointer, bytesize, finalizer=self._finalizer(buffer))
 
     def memallocmanaged(self, bytesize: int, attach_global: bool = True) -> Any:
-        return self._mapped(current_context().map(reserve(bytesize), Kind.MANAGED), None)
+        return self._mapped(_map(reserve(bytesize), Kind.MANAGED), None)
 
     def memhostalloc(self, bytesize: int, mapped: bool = False, portable: bool = False, wc: bool = False) -> Any:
         host = np.zeros(bytesize, np.uint8)
         return self.mempin(host, host.ctypes.data, bytesize, mapped)
 
     def mempin(self, owner: object, pointer: int, size: int, mapped: bool = False) -> Any:
-        buffer = current_context().map(calls.host_bytes(pointer, size), Kind.PINNED)
+        buffer = _map(host_bytes(int(pointer), size), Kind.PINNED)
         if mapped:
             return self._mapped(buffer, owner)
         host_arrays.UNMAPPED.add(buffer)
@@ -89,7 +97,6 @@ class StandInContext(numba_driver.Context):
 
     def _mapped(self, buffer: Buffer, owner: object) -> Any:
         pointer = buffer.data.ctypes.data
-        calls.BEING_MAPPED[pointer] = buffer
         free = partial(current_context().device.memory.free, buffer)
         memory = numba_driver.MappedMemory(self, pointer, buffer.size, (owner, buffer.data), free)
         return numba_driver.MappedOwnedPointer(memory)
@@ -118,20 +125,18 @@ class StandInContext(numba_driver.Context):
             self._clean_up()
 
     def get_memory_info(self) -> Any:
-        context = current_context()
-        total_bytes = limits.figures_of(context.gpu).total_bytes
-        return numba_driver.MemoryInfo(context.capacity.free_bytes(context.gpu), total_bytes)
+        return numba_driver.MemoryInfo(*current_context().memory_info())
 
     def create_stream(self) -> Any:
-        context = current_context()
-        handle = context.create_stream().handle
-        forget = partial(context.device.streams.pop, handle)
-        return numba_driver.Stream(numba_driver.binding.CUstream(handle), finalizer=forget)
+        with calls.calling("cuStreamCreate") as context:
+            stream = synchronization.create_stream(context)
+        destroy = partial(context.device.resources.destroy, stream)
+        return numba_driver.Stream(numba_driver.binding.CUstream(stream.handle), finalizer=destroy)
 
     def create_event(self, timing: bool = True) -> Any:
-        handle = next(_event_handles)
-        calls.EVENTS[handle] = calls.TimedEvent(timing)
-        return numba_driver.Event(handle, partial(calls.EVENTS.pop, handle))
+        with calls.calling("cuEventCreate") as context:
+            event = synchronization.create_event(context, 0 if timing else synchronization.DISABLE_TIMING)
+        return numba_driver.Event(event.handle, partial(context.device.resources.destroy, event))
 
     def create_module_image(self, *_: object) -> None:
         calls.refuse("Loading machine code")
@@ -141,7 +146,7 @@ class StandInContext(numba_driver.Context):
         context = current_context()
         for buffer in sorted(self._allocated, key=lambda buffer: buffer.slot):
             if not buffer.freed:
-                context.free(buffer)
+                allocations.wait_and_free(context, buffer)
         self._allocated.clear()
 
     push = nothing

@@ -13,9 +13,10 @@ from numba.cuda.cudadrv import driver as numba_driver
 
 from kitlib.running import frontends, session
 from kitlib.running.cuda import current
+from kitlib.running.cuda.host import host_bytes
 from kitlib.running.cuda.memory import arrays
 from kitlib.running.cuda.memory.arrays import DeviceArray
-from kitlib.running.frontends.numba.calls import freed_buffer_at, host_bytes, synchronize
+from kitlib.running.frontends.numba.calls import CALLS
 
 _array_core = devicearray.array_core
 
@@ -63,7 +64,8 @@ def as_argument(hint: Any, afterwards: list[Callable[[], object]], stream: Any =
         array, _ = devicearray.auto_device(array)
         address = numba_driver.device_pointer(array)
         # A freed array goes to the kernel, whose accesses to it are then findings.
-        if address and not freed_buffer_at(address):
+        buffer = context.buffer_at(address or 0)
+        if address and not (buffer and buffer.freed):
             context.device.memory.find(address, 0)
         view = array
     else:
@@ -82,7 +84,7 @@ def _upload(hint: Any, afterwards: list[Callable[[], object]], stream: Any) -> D
     array = arrays.upload(context.device, host, copies=getattr(hint, "copy_input", True))
 
     def copy_back() -> None:
-        synchronize(context.stream_of(stream))
+        CALLS["cuStreamSynchronize"](stream)
         arrays.download(array, host)
 
     if isinstance(hint, hints.Out):
@@ -92,4 +94,4 @@ def _upload(hint: Any, afterwards: list[Callable[[], object]], stream: Any) -> D
 
 def _record_view(record: np.void) -> np.ndarray:
     """NumPy would copy it, and the results would be lost."""
-    return host_bytes(numba_driver.host_pointer(record), record.nbytes).view(record.dtype).reshape(())
+    return host_bytes(int(numba_driver.host_pointer(record)), record.nbytes).view(record.dtype).reshape(())

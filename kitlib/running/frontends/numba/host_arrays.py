@@ -5,7 +5,6 @@ change in the bytes that a copy was given.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 from weakref import WeakSet
@@ -16,21 +15,13 @@ from numpy.lib.array_utils import byte_bounds
 
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.current import find_context
+from kitlib.running.cuda.host import address_of
 from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.cuda.streams.footprints import Footprint
+from kitlib.running.cuda.streams.footprints import Footprint, Scattered
 
 _READING_FUNCTIONS = (np.allclose, np.array_equal, np.concatenate, np.copy, np.dot, np.sort, np.stack, np.where)
 _READING_METHODS = ("astype", "copy", "flatten", "item", "tobytes", "tolist")
 _pinned_array = api.pinned_array
-
-
-@dataclass(eq=False)
-class _Scattered(Footprint):
-    touched: np.ndarray
-    """A flag for each byte from `start` to `stop`."""
-
-    def flags(self, start: int, stop: int) -> np.ndarray:
-        return self.touched[start - self.start : stop - self.start]
 
 
 def _plain(value: Any) -> Any:
@@ -41,10 +32,10 @@ def _touch(array: Any, access: str, key: Any = ...) -> None:
     context = find_context()
     if not context or not isinstance(array, np.ndarray) or not array.size:
         return
-    for buffer in {footprint.buffer for footprint in context.in_use()}:
-        if 0 <= array.ctypes.data - buffer.data.ctypes.data < buffer.size:
-            _COPIED.pop(buffer, None)
-            context.touch_from_host(_footprint(buffer, _plain(array), access, key))
+    buffer = context.buffer_at(address_of(context.device.memory, array.ctypes.data, 1))
+    if buffer and context.is_using(buffer):
+        _COPIED.pop(buffer, None)
+        context.touch_from_host(_footprint(buffer, _plain(array), access, key))
 
 
 def _footprint(buffer: Buffer, array: np.ndarray, access: str, key: Any) -> Footprint:
@@ -61,7 +52,7 @@ def _footprint(buffer: Buffer, array: np.ndarray, access: str, key: Any) -> Foot
     touched = np.zeros(high - low, bool)
     element = np.dtype((np.void, array.itemsize))
     np.ndarray(array.shape, element, touched, array.ctypes.data - low, array.strides)[key] = b"\1" * array.itemsize
-    return _Scattered(buffer, access, start, start + high - low, touched)
+    return Scattered(buffer, access, start, start + high - low, touched)
 
 
 def _get_item(array: np.ndarray, key: Any) -> Any:
@@ -138,23 +129,23 @@ _COPIED: dict[Buffer, dict[int, np.ndarray]] = {}
 
 
 def remember_copy(context: Context, address: int, size: int) -> None:
-    """To be called after an asynchronous copy from or to this address."""
-    buffer, start = context.device.memory.find(address, size)
-    if buffer not in UNMAPPED:
+    """To be called after a copy from or to this address."""
+    buffer = context.buffer_at(address)
+    if not size or not buffer or buffer not in UNMAPPED:
         return
+    start = address - buffer.address
     others = _COPIED.get(buffer, {}).items()
     _COPIED[buffer] = {at: data for at, data in others if at + len(data) <= start or start + size <= at}
     _COPIED[buffer][start] = buffer.data[start : start + size].copy()
 
 
 def check_copies(context: Context) -> None:
-    """To be called before the host waits. Reports the bytes that have changed under a pending copy."""
-    in_use = {footprint.buffer for footprint in context.in_use()} if _COPIED else set()
-    for buffer in _COPIED.keys() - in_use:
+    """To be called before each call. Reports the bytes that have changed under a pending copy."""
+    for buffer in [buffer for buffer in _COPIED if buffer.freed or not context.is_using(buffer)]:
         del _COPIED[buffer]
     for buffer, copies in _COPIED.items():
         for start, data in copies.items():
             now = buffer.data[start : start + len(data)]
             if (changed := now != data).any():
-                context.touch_from_host(_Scattered(buffer, "write", start, start + len(data), changed))
+                context.touch_from_host(Scattered(buffer, "write", start, start + len(data), changed))
                 data[:] = now

@@ -17,11 +17,11 @@ from numba.cuda.core.errors import NumbaDebugInfoWarning, NumbaError
 
 from kitlib.case.reasons import Reason
 from kitlib.errors import KitlibError, NotCheckedError
-from kitlib.reference import gpus
 from kitlib.running import tracebacks
 from kitlib.running.cuda import arguments, limits
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.modules import functions
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.run_log import Launched
 from kitlib.running.findings.facts import Finding, RaisedException
@@ -86,7 +86,7 @@ def launch(compiled: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 
         context.report(_unchecked_note(launched), launched.launch)
     if compiled.debug:
         # Numba waits for the launch, to read what it raised.
-        context.synchronize(context.stream_of(stream))
+        context.finish(context.stream_of(stream))
         if context.raises and launched.result.raised:
             _raise_exception(launched, compiled)
     for finish in afterwards:
@@ -99,9 +99,7 @@ def threads_for_all(for_all: Any, specialised: Any) -> int:
         return int(for_all.thread_per_block)
     context = current_context()
     kernel = _kernel_of(next(iter(specialised.overloads.values())), specialised.py_func)
-    allowed = gpus.limits(limits.figures_of(context.gpu).compute_capability)
-    most = gpus.largest_block(allowed, context.backend.registers(kernel, context.gpu) or 0)
-    return min(most, math.prod(kernel.entry.bounds.get("maxntid", [most])))
+    return functions.largest_block(context, kernel)
 
 
 def cooperative_blocks(compiled: Any, blockdim: Any, dynsmemsize: int = 0) -> int:

@@ -13,12 +13,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.memory.buffers import reserve
-from kitlib.running.cuda.tensors import Layout
-from kitlib.running.findings.facts import Access, Target, UnwrittenCopy
 from kitlib.running.frontends.pytorch import storages
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
-from kitlib.running.frontends.pytorch.written import mark_written, written_elements
-from kitlib.running.places import Trace
+from kitlib.running.frontends.pytorch.written import check_written, mark_written, written_elements
 from kitlib.units import MIB
 
 _WANTED: ContextVar[torch.device | None] = ContextVar("wanted", default=None)
@@ -207,7 +204,8 @@ def _note_write(context: Context, tensor: torch.Tensor, operation: Any, values: 
     chosen = torch.from_numpy(reserve(tensor.numel())).view(torch.bool).view(tensor.shape)
     truths = {key: _true_like(value) for key, value in values.items() if key in _WRITTEN_VALUES}
     operation(*(values | truths | {"self": chosen}).values())
-    mark_written(context, tensor, chosen.numpy())
+    if (before := written_elements(context, tensor)) is not None:
+        mark_written(context, tensor, before | chosen.numpy())
 
 
 def _accumulates(name: str, values: dict[str, Any]) -> bool:
@@ -222,17 +220,3 @@ def _reads_everything(operation: Any, name: str) -> bool:
     if name in _COPIES or name in _CHOICES:
         return False
     return name in _WHOLE_READS or any(tag.name in ("pointwise", "reduction") for tag in operation.tags)
-
-
-def check_written(context: Context, tensor: torch.Tensor, reader: str) -> None:
-    """Reports the elements that nothing has written."""
-    flags = written_elements(context, tensor)
-    if flags is None:
-        return
-    buffer = storages.buffer_of(context, tensor)
-    trace = Trace.on_host(context.host_stack())
-    count = flags.size - int(np.count_nonzero(flags))
-    indices = [int(index) for index in np.unravel_index(flags.argmin(), flags.shape)]
-    layout = Layout.of(tensor)
-    access = Access("read", count * layout.element_bytes, "global", Target.of(buffer), layout.offset_of(indices))
-    context.report(UnwrittenCopy(count=count, operation=reader, layout=layout, access=access, trace=trace))

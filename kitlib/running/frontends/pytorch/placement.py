@@ -11,6 +11,7 @@ from torch.utils import _device as default_device
 from kitlib.running.cuda.context import Context
 from kitlib.running.frontends.pytorch import array_interface, operations, storages, torch_cuda
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
+from kitlib.running.frontends.pytorch.written import check_written
 
 
 def _getter(name: str) -> Any:
@@ -54,9 +55,9 @@ class Placement(TorchFunctionMode):
             function = Tensor.__repr__
             args = args[:1]
         if function in _AWAITED and is_on_device(args):
-            torch_cuda.wait_for_current_stream(context)
+            torch_cuda.current_stream().synchronize()
             if function in _READ_BY_HOST:
-                operations.check_written(context, args[0], operations.COPY_TO_HOST)
+                check_written(context, args[0], operations.COPY_TO_HOST)
             if function is Tensor.__repr__:
                 with self:
                     return torch._tensor_str._str(*args, **kwargs)
@@ -124,7 +125,7 @@ def _moved(context: Context, tensor: Tensor, side: torch.device, /, *args: Any, 
     """The other arguments are those of `Tensor.to`. A tensor that changes sides is copied, and so is its gradient."""
     origin = DEVICE if is_on_device(tensor) else HOST
     if origin == DEVICE and side == HOST:
-        torch_cuda.wait_for_current_stream(context)
+        torch_cuda.current_stream().synchronize()
     with operations.wanting(side):
         result = tensor.to(*args, **kwargs)
         if side == origin:

@@ -1,6 +1,5 @@
 """A tensor is on the device if its storage is a buffer. The buffer's bytes are the storage's own."""
 
-import ctypes
 import weakref
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +9,7 @@ import torch
 
 from kitlib.running.cuda import current
 from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.host import host_bytes
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 
 DEVICE = torch.device("cuda", 0)
@@ -68,6 +68,7 @@ def leave_on_host(tensor: torch.Tensor) -> None:
 
 def buffer_of(context: Context, tensor: torch.Tensor, *, is_written: bool = True) -> Buffer:
     """The tensor is on the device from now on. `is_written` is for one that was not there yet."""
+    context.host.may_add_streams = True  # all of PyTorch's are non-blocking
     storage = tensor.untyped_storage()
     known = _buffers.get(storage)
     if known and known.size == storage.nbytes() and (not known.size or known.data.ctypes.data == storage.data_ptr()):
@@ -76,20 +77,12 @@ def buffer_of(context: Context, tensor: torch.Tensor, *, is_written: bool = True
     buffer = memory.map(_bytes_of(storage), Kind.DEVICE, is_written=is_written and not known)
     if known:
         # A storage that is resized gets new bytes, here as on a card. Those that it gains are unwritten.
-        _keep_marks(known, buffer)
+        memory.copy_marks(buffer, known)
         memory.free(known)
     _buffers[storage] = buffer
     _left_on_host.discard(storage)
     weakref.finalize(storage, memory.free, buffer).atexit = False
     return context.admit(buffer)
-
-
-def _keep_marks(old: Buffer, new: Buffer) -> None:
-    kept = min(old.size, new.size)
-    if old.written is None:
-        new.mark_written(0, kept)
-    elif new.written is not None:
-        new.written[: (kept + 7) // 8] = old.written[: (kept + 7) // 8]
 
 
 def borrow(buffer: Buffer, owner: object) -> torch.UntypedStorage:
@@ -114,5 +107,4 @@ def _bytes_of(storage: torch.UntypedStorage) -> np.ndarray:
     """By their address, so that the buffer does not keep the storage alive."""
     if not storage.nbytes():
         return np.zeros(0, np.uint8)
-    first = ctypes.cast(storage.data_ptr(), ctypes.POINTER(ctypes.c_uint8))
-    return np.ctypeslib.as_array(first, (storage.nbytes(),))
+    return host_bytes(storage.data_ptr(), storage.nbytes())

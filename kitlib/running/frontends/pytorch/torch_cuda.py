@@ -1,7 +1,7 @@
 """The stand-ins for the functions and classes of `torch.cuda` and `torch.accelerator`."""
 
-import time
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from types import SimpleNamespace
 from typing import Any
@@ -9,17 +9,38 @@ from weakref import WeakKeyDictionary
 
 import torch
 
-from kitlib.reference import gpus
-from kitlib.running.cuda import limits
+from kitlib.running.cuda import limits, properties
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.errors import CallError
 from kitlib.running.cuda.run_log import Allocated, Freed, Log
-from kitlib.running.cuda.streams import order as streams
+from kitlib.running.cuda.streams import capture, order, synchronization
 from kitlib.running.frontends.pytorch.storages import DEVICE
-from kitlib.units import MIB, format_bytes
+from kitlib.units import format_bytes
 
-_L2_CACHE_BYTES = 50 * MIB
-"""An H100's. The table of cards has no such figure."""
+_GREATEST_PRIORITY = -3
+"""PyTorch uses only four of the GPU's priorities."""
+
+
+@contextmanager
+def calling(name: str) -> Iterator[Context]:
+    """Around what PyTorch does by that call of the runtime. It raises a RuntimeError if the call fails."""
+    context = current_context()
+    try:
+        with context.call(name):
+            yield context
+    except CallError as failure:
+        raise RuntimeError(f"CUDA error: {name} fails with {failure.error.name}: {failure.why}") from None
+
+
+def _synchronize(name: str, awaited: order.Stream | order.Event | None) -> None:
+    with calling(name) as context:
+        synchronization.synchronize(context, awaited)
+
+
+def _query(name: str, awaited: order.Stream | order.Event) -> bool:
+    with calling(name) as context:
+        return synchronization.query(context, awaited)
 
 
 class Stream:
@@ -27,10 +48,13 @@ class Stream:
 
     device = DEVICE
 
-    def __init__(self, device: Any = None, priority: int = 0, *, stream: streams.Stream | None = None) -> None:
-        self._stream = stream or current_context().create_stream(is_blocking=False)
+    def __init__(self, device: Any = None, priority: int = 0, *, stream: order.Stream | None = None) -> None:
+        priority = max(priority, _GREATEST_PRIORITY)
+        self._stream = stream or synchronization.create_stream(
+            current_context(), synchronization.NON_BLOCKING, priority
+        )
         self.cuda_stream = self._stream.handle
-        self.priority = priority
+        self.priority = self._stream.priority
         self._before: list[Stream] = []
 
     def __cuda_stream__(self) -> tuple[int, int]:
@@ -45,18 +69,18 @@ class Stream:
         set_stream(self._before.pop())
 
     def synchronize(self) -> None:
-        current_context().synchronize(self._stream)
+        _synchronize("cudaStreamSynchronize", self._stream)
 
     def query(self) -> bool:
-        self.synchronize()
-        return True
+        return _query("cudaStreamQuery", self._stream)
 
     def is_capturing(self) -> bool:
-        return False
+        with calling("cudaStreamIsCapturing") as context:
+            return bool(capture.status(context, self._stream))
 
     @staticmethod
     def priority_range() -> tuple[int, int]:
-        return 0, -3
+        return synchronization.LEAST_PRIORITY, _GREATEST_PRIORITY
 
     def record_event(self, event: "Event | None" = None) -> "Event":
         event = event or Event()
@@ -64,7 +88,8 @@ class Stream:
         return event
 
     def wait_event(self, event: "Event") -> None:
-        current_context().wait(self._stream, event._event)
+        with calling("cudaStreamWaitEvent") as context:
+            synchronization.wait(context, self._stream, event._event)
 
     def wait_stream(self, stream: "Stream") -> None:
         self.wait_event(stream.record_event())
@@ -80,30 +105,31 @@ class ExternalStream(Stream):
 class Event:
     device = DEVICE
 
-    def __init__(self, *flags: bool, **named_flags: bool) -> None:
-        self._event = streams.Event()
-        self._seconds = 0.0
+    def __init__(
+        self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False, external: bool = False
+    ) -> None:
+        self._event = order.Event(is_timed=enable_timing)
+        self._is_external = external
 
     def record(self, stream: Stream | None = None) -> None:
-        current_context().record(self._event, (stream or current_stream())._stream)
-        self._seconds = time.perf_counter()
+        with calling("cudaEventRecord") as context:
+            synchronization.record(context, self._event, (stream or current_stream())._stream, self._is_external)
 
     def wait(self, stream: Stream | None = None) -> None:
         (stream or current_stream()).wait_event(self)
 
     def synchronize(self) -> None:
-        current_context().synchronize(self._event)
+        _synchronize("cudaEventSynchronize", self._event)
 
     def query(self) -> bool:
-        self.synchronize()
-        return True
+        return _query("cudaEventQuery", self._event)
 
     def elapsed_time(self, end_event: "Event") -> float:
-        """The milliseconds that the engine took, which say nothing of a card."""
-        return (end_event._seconds - self._seconds) * 1000
+        with calling("cudaEventElapsedTime") as context:
+            return synchronization.elapsed_milliseconds(context, self._event, end_event._event)
 
 
-_DEFAULT_STREAM = Stream(stream=streams.DEFAULT_STREAM)
+_DEFAULT_STREAM = Stream(stream=order.DEFAULT_STREAM)
 _CURRENT_STREAM: ContextVar[Stream] = ContextVar("stream", default=_DEFAULT_STREAM)
 
 
@@ -113,11 +139,6 @@ def current_stream(device: Any = None) -> Stream:
 
 def set_stream(stream: Stream) -> None:
     _CURRENT_STREAM.set(stream)
-
-
-def wait_for_current_stream(context: Context) -> None:
-    """As PyTorch does before it gives the host a tensor's values."""
-    context.synchronize(current_stream()._stream)
 
 
 def check_device(device: Any) -> None:
@@ -137,38 +158,41 @@ class OnDevice(AbstractContextManager[None]):
         """There is one device, so it stays the current one."""
 
 
+_PROPERTIES = {
+    "major": "ComputeCapabilityMajor",
+    "minor": "ComputeCapabilityMinor",
+    "multi_processor_count": "MultiProcessorCount",
+    "warp_size": "WarpSize",
+    "max_threads_per_block": "MaxThreadsPerBlock",
+    "max_threads_per_multi_processor": "MaxThreadsPerMultiProcessor",
+    "regs_per_multiprocessor": "MaxRegistersPerMultiprocessor",
+    "shared_memory_per_block": "MaxSharedMemoryPerBlock",
+    "shared_memory_per_block_optin": "MaxSharedMemoryPerBlockOptin",
+    "shared_memory_per_multiprocessor": "MaxSharedMemoryPerMultiprocessor",
+    "L2_cache_size": "L2CacheSize",
+    "is_integrated": "Integrated",
+    "is_multi_gpu_board": "IsMultiGpuBoard",
+}
+"""The attribute that each is."""
+
+
 def get_device_properties(device: Any = None) -> SimpleNamespace:
     check_device(device)
-    gpu = limits.figures_of(current_context().gpu)
-    allowed = gpus.limits(gpu.compute_capability)
-    major, minor = map(int, gpu.compute_capability.split("."))
-    return SimpleNamespace(
-        name=gpu.name,
-        major=major,
-        minor=minor,
-        total_memory=gpu.total_bytes,
-        multi_processor_count=gpu.sm_count,
-        warp_size=gpus.WARP_SIZE,
-        max_threads_per_block=allowed.threads_per_block,
-        max_threads_per_multi_processor=allowed.threads_per_multiprocessor,
-        regs_per_multiprocessor=allowed.registers_per_multiprocessor,
-        shared_memory_per_block=limits.DEFAULT_SHARED_BYTES,
-        shared_memory_per_block_optin=allowed.shared_bytes,
-        shared_memory_per_multiprocessor=allowed.shared_bytes_per_multiprocessor,
-        L2_cache_size=_L2_CACHE_BYTES,
-        is_integrated=0,
-        is_multi_gpu_board=0,
-    )
+    gpu = current_context().gpu
+    attributes = properties.attributes(gpu)
+    figures = limits.figures_of(gpu)
+    named = {name: attributes.get(attribute, 0) for name, attribute in _PROPERTIES.items()}
+    return SimpleNamespace(name=figures.name, total_memory=figures.total_bytes, **named)
 
 
 def get_device_capability(device: Any = None) -> tuple[int, int]:
-    properties = get_device_properties(device)
-    return properties.major, properties.minor
+    check_device(device)
+    return properties.compute_capability(current_context().gpu)
 
 
 def mem_get_info(device: Any = None) -> tuple[int, int]:
-    context = current_context()
-    return context.capacity.free_bytes(context.gpu), get_device_properties(device).total_memory
+    check_device(device)
+    return current_context().memory_info()
 
 
 _peak_starts: WeakKeyDictionary[Log, int] = WeakKeyDictionary()
@@ -236,7 +260,7 @@ STAND_INS: dict[str, Any] = {
     "get_device_capability": get_device_capability,
     "get_device_name": lambda device=None: get_device_properties(device).name,
     "is_bf16_supported": lambda including_emulation=True: True,
-    "synchronize": lambda device=None: current_context().synchronize(),
+    "synchronize": lambda device=None: _synchronize("cudaDeviceSynchronize", None),
     "Stream": Stream,
     "ExternalStream": ExternalStream,
     "Event": Event,
@@ -244,7 +268,7 @@ STAND_INS: dict[str, Any] = {
     "current_stream": current_stream,
     "default_stream": lambda device=None: _DEFAULT_STREAM,
     "set_stream": set_stream,
-    "is_current_stream_capturing": lambda: False,
+    "is_current_stream_capturing": lambda: current_stream().is_capturing(),
     "CUDAGraph": refuse_graph,
     "cudart": lambda: SimpleNamespace(cudaProfilerStart=lambda: 0, cudaProfilerStop=lambda: 0),
     # Random numbers come from the CPU's generator.

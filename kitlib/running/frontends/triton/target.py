@@ -1,6 +1,5 @@
 """The card that Triton compiles for and asks about."""
 
-import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -10,8 +9,9 @@ from triton.backends.driver import DriverBase
 from triton.backends.nvidia.driver import ty_to_cpp
 
 from kitlib.reference import gpus
-from kitlib.running.cuda import limits
+from kitlib.running.cuda import properties
 from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.streams import synchronization
 
 IS_TUNING: ContextVar[bool] = ContextVar("is_tuning", default=False)
 """Whether the autotuner is trying a configuration, which it drops if the card has no room for it."""
@@ -19,30 +19,34 @@ IS_TUNING: ContextVar[bool] = ContextVar("is_tuning", default=False)
 # The engine has none of the instructions that Triton emits from Hopper on.
 _OLDEST_ARCHITECTURE = 80
 _NEWEST_ARCHITECTURE = 89
-# An H100's. The table of cards has no such figures.
-_CLOCKS_AND_BUS = {"sm_clock_rate": 1_980_000, "mem_clock_rate": 2_619_000, "mem_bus_width": 5120}
+_PROPERTIES = {
+    "sm_clock_rate": "ClockRate",
+    "mem_clock_rate": "MemoryClockRate",
+    "mem_bus_width": "GlobalMemoryBusWidth",
+    "max_shared_mem": "MaxSharedMemoryPerBlockOptin",
+    "max_num_regs": "MaxRegistersPerBlock",
+    "multiprocessor_count": "MultiProcessorCount",
+    "warpSize": "WarpSize",
+}
+"""The attribute that each is."""
 
 
 def architecture() -> int:
     """The nearest to the card's that the engine runs, as 86 for compute capability 8.6."""
-    own = int(limits.figures_of(current_context().gpu).compute_capability.replace(".", ""))
+    own = properties.architecture(current_context().gpu)
     return min(max(own, _OLDEST_ARCHITECTURE), _NEWEST_ARCHITECTURE)
 
 
 def gpu_limits() -> gpus.Limits:
-    return gpus.limits(limits.figures_of(current_context().gpu).compute_capability)
+    return properties.gpu_limits(current_context().gpu)
 
 
 class Utilities:
     """`triton.runtime.driver.active.utils`."""
 
     def get_device_properties(self, device: int) -> dict[str, int]:
-        return _CLOCKS_AND_BUS | {
-            "max_shared_mem": gpu_limits().shared_bytes,
-            "max_num_regs": gpu_limits().registers_per_block,
-            "multiprocessor_count": limits.figures_of(current_context().gpu).sm_count,
-            "warpSize": gpus.WARP_SIZE,
-        }
+        attributes = properties.attributes(current_context().gpu)
+        return {name: attributes[attribute] for name, attribute in _PROPERTIES.items()}
 
     def set_printf_fifo_size(self, size: int) -> None:
         """The engine prints at once."""
@@ -67,7 +71,7 @@ class StandIn(DriverBase):
         self.get_device_interface().set_device(device)
 
     def get_device_capability(self, device: int | None = None) -> tuple[int, int]:
-        return divmod(architecture(), 10)
+        return properties.compute_capability(current_context().gpu)
 
     def get_current_stream(self, device: int | None = None) -> int:
         return int(self.get_device_interface().current_stream().cuda_stream)
@@ -113,13 +117,15 @@ def time_once(
     quantiles: Sequence[float] | None = None,
     return_mode: str = "mean",
 ) -> float | list[float]:
-    """`triton.testing.do_bench`. One call checks all that many would. The milliseconds are the engine's."""
+    """`triton.testing.do_bench`. One call checks all that many would."""
     for tensor in grad_to_none or ():
         tensor.grad = None
-    start = time.perf_counter()
+    context = current_context()
+    clock = context.device.clock
+    start = clock.tick()
     fn()
-    milliseconds = (time.perf_counter() - start) * 1000
-    current_context().synchronize()
+    milliseconds = clock.milliseconds(start, clock.tick())
+    synchronization.synchronize(context)
     if quantiles and len(quantiles) > 1:
         return [milliseconds] * len(quantiles)
     return [milliseconds] if return_mode == "all" and not quantiles else milliseconds

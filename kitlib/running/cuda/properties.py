@@ -1,22 +1,26 @@
-"""The card as a program sees it, through cudaDeviceGetAttribute and cudaGetDeviceProperties."""
-
-from typing import Any
-
-from cuda.bindings import runtime
+"""The GPU as a program sees it, in every frontend."""
 
 from kitlib.reference import gpus
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda import limits
+from kitlib.running.cuda.errors import invalid_value
 from kitlib.units import KIB, MIB
 
 PITCH_ALIGNMENT = 512
+TEXTURE_PITCH_ALIGNMENT = 32
+L2_CACHE_BYTES = 50 * MIB
+BUS_ID = "0000:00:00.0"
+UUID = "GPU-00000000-0000-0000-0000-000000000000"
 
-# kitlib lists no such figures by card. These are an H100's, so that a program that divides by one can go on.
+# kitlib lists no such figures by GPU. These are an H100's, so that a program that divides by one can go on.
 _TYPICAL = {
     "ClockRate": 1_980_000,
     "MemoryClockRate": 2_619_000,
     "GlobalMemoryBusWidth": 5120,
-    "L2CacheSize": 50 * MIB,
+    "L2CacheSize": L2_CACHE_BYTES,
+    "MaxPersistingL2CacheSize": L2_CACHE_BYTES * 5 // 8,
+    "MaxAccessPolicyWindowSize": 128 * MIB,
+    "MemSyncDomainCount": 4,
     "AsyncEngineCount": 3,
     "SingleToDoublePrecisionPerfRatio": 2,
     "NumaId": -1,
@@ -31,6 +35,7 @@ _FEATURES = [
     "CooperativeLaunch",
     "GlobalL1CacheSupported",
     "GpuOverlap",
+    "HostRegisterReadOnlySupported",
     "HostRegisterSupported",
     "LocalL1CacheSupported",
     "ManagedMemory",
@@ -45,57 +50,72 @@ _FIXED = {
     "MaxPitch": 2**31 - 1,
     "TextureAlignment": PITCH_ALIGNMENT,
     "SurfaceAlignment": PITCH_ALIGNMENT,
-    "TexturePitchAlignment": 32,
+    "TexturePitchAlignment": TEXTURE_PITCH_ALIGNMENT,
     "MaxTexture1DWidth": 131_072,
     "MaxTexture1DLinearWidth": 2**28,
+    "MaxTexture1DMipmappedWidth": 32_768,
+    "MaxTextureCubemapWidth": 32_768,
     "MaxSurface1DWidth": 32_768,
+    "MaxSurfaceCubemapWidth": 32_768,
 }
 # A property that is an array: its attributes' common start, their ends, and their values.
-_EXTENTS = {
+EXTENTS = {
     "maxTexture2D": ("MaxTexture2D", "Width Height", (131_072, 65_536)),
     "maxTexture2DLinear": ("MaxTexture2DLinear", "Width Height Pitch", (131_072, 65_000, 2_097_120)),
     "maxTexture2DGather": ("MaxTexture2DGather", "Width Height", (32_768, 32_768)),
     "maxTexture3D": ("MaxTexture3D", "Width Height Depth", (16_384, 16_384, 16_384)),
+    "maxTexture3DAlt": ("MaxTexture3D", "WidthAlt HeightAlt DepthAlt", (8192, 8192, 32_768)),
+    "maxTexture2DMipmap": ("MaxTexture2DMipmapped", "Width Height", (32_768, 32_768)),
+    "maxTextureCubemapLayered": ("MaxTextureCubemapLayered", "Width Layers", (32_768, 2046)),
+    "maxSurface1DLayered": ("MaxSurface1DLayered", "Width Layers", (32_768, 2048)),
+    "maxSurface2DLayered": ("MaxSurface2DLayered", "Width Height Layers", (32_768, 32_768, 2048)),
+    "maxSurfaceCubemapLayered": ("MaxSurfaceCubemapLayered", "Width Layers", (32_768, 2046)),
     "maxTexture1DLayered": ("MaxTexture1DLayered", "Width Layers", (32_768, 2048)),
     "maxTexture2DLayered": ("MaxTexture2DLayered", "Width Height Layers", (32_768, 32_768, 2048)),
     "maxSurface2D": ("MaxSurface2D", "Width Height", (131_072, 65_536)),
     "maxSurface3D": ("MaxSurface3D", "Width Height Depth", (16_384, 16_384, 16_384)),
 }
-# The properties that are not named as their attributes are.
-_RENAMED = {
-    "major": "ComputeCapabilityMajor",
-    "minor": "ComputeCapabilityMinor",
-    "maxSurface1D": "MaxSurface1DWidth",
-    "maxTexture1D": "MaxTexture1DWidth",
-    "memPitch": "MaxPitch",
-    "memoryBusWidth": "GlobalMemoryBusWidth",
-    "regsPerBlock": "MaxRegistersPerBlock",
-    "regsPerMultiprocessor": "MaxRegistersPerMultiprocessor",
-    "reservedSharedMemPerBlock": "ReservedSharedMemoryPerBlock",
-    "sharedMemPerBlock": "MaxSharedMemoryPerBlock",
-    "sharedMemPerBlockOptin": "MaxSharedMemoryPerBlockOptin",
-    "sharedMemPerMultiprocessor": "MaxSharedMemoryPerMultiprocessor",
-    "totalConstMem": "TotalConstantMemory",
-}
+
+
+def compute_capability(gpu: Gpu | None) -> tuple[int, int]:
+    """The one that every frontend reports. What a compiler targets may be older."""
+    major, minor = limits.figures_of(gpu).compute_capability.split(".")
+    return int(major), int(minor)
+
+
+def architecture(gpu: Gpu | None) -> int:
+    """86 for compute capability 8.6."""
+    major, minor = compute_capability(gpu)
+    return 10 * major + minor
 
 
 def gpu_limits(gpu: Gpu | None) -> gpus.Limits:
     return gpus.limits(limits.figures_of(gpu).compute_capability)
 
 
+def attribute(gpu: Gpu | None, number: int) -> int:
+    """The runtime and the driver number them alike. The driver has a few more, of features that kitlib lacks."""
+    from cuda.bindings import driver, runtime
+
+    if not 0 < number < driver.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX:
+        raise invalid_value(f"there is no attribute {number}")
+    name = next((known.name for known in runtime.cudaDeviceAttr if known == number), "")
+    return attributes(gpu).get(name.removeprefix("cudaDevAttr"), 0)
+
+
 def attributes(gpu: Gpu | None) -> dict[str, int]:
     """By the name that follows `cudaDevAttr`."""
     figures = limits.figures_of(gpu)
     most = gpu_limits(gpu)
-    major, minor = figures.compute_capability.split(".")
+    major, minor = compute_capability(gpu)
     values = _TYPICAL | dict.fromkeys(_FEATURES, 1) | _FIXED
     for start, ends, sizes in [("MaxBlockDim", "X Y Z", most.block_dim), ("MaxGridDim", "X Y Z", most.grid_dim)]:
         values |= _named(start, ends, sizes)
-    for extent in _EXTENTS.values():
+    for extent in EXTENTS.values():
         values |= _named(*extent)
     return values | {
-        "ComputeCapabilityMajor": int(major),
-        "ComputeCapabilityMinor": int(minor),
+        "ComputeCapabilityMajor": major,
+        "ComputeCapabilityMinor": minor,
         "MultiProcessorCount": figures.sm_count,
         "MaxThreadsPerBlock": most.threads_per_block,
         "MaxThreadsPerMultiProcessor": most.threads_per_multiprocessor,
@@ -107,22 +127,6 @@ def attributes(gpu: Gpu | None) -> dict[str, int]:
         "MaxSharedMemoryPerMultiprocessor": most.shared_bytes_per_multiprocessor,
         "ReservedSharedMemoryPerBlock": most.reserved_shared_bytes,
     }
-
-
-def device_properties(gpu: Gpu | None) -> Any:
-    figures = limits.figures_of(gpu)
-    by_name = {name.lower(): value for name, value in attributes(gpu).items()}
-    properties = runtime.cudaDeviceProp()
-    for name in dir(properties):
-        if (attribute := _RENAMED.get(name, name).lower()) in by_name:
-            setattr(properties, name, by_name[attribute])
-    for name, (_, _, sizes) in _EXTENTS.items():
-        setattr(properties, name, list(sizes))
-    properties.name = figures.name.encode()[:255].ljust(256, b"\0")
-    properties.totalGlobalMem = figures.total_bytes
-    properties.maxThreadsDim = list(gpu_limits(gpu).block_dim)
-    properties.maxGridSize = list(gpu_limits(gpu).grid_dim)
-    return properties
 
 
 def _named(start: str, ends: str, sizes: tuple[int, ...]) -> dict[str, int]:
