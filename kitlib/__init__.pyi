@@ -8,6 +8,7 @@ from .analysis.memory.questions import compare_memory as compare_memory
 from .analysis.memory.questions import memory_at as memory_at
 from .analysis.memory.questions import what_if as what_if
 from .analysis.scaffold import scaffold as scaffold
+from .analysis.suppression_entries import suppression_for as suppression_for
 from .case import Case as Case
 from .errors import CompileError as CompileError
 from .errors import KitlibError as KitlibError

@@ -120,6 +120,11 @@ def _parser() -> argparse.ArgumentParser:
     replay.add_argument("--save", metavar="FILE.kitcase", help="also write the replay's case")
     replay.add_argument("--max-steps", type=whole_number, help="how long a kernel may run")
 
+    for each in (run, replay):
+        each.add_argument("--strict", action="store_true", help="count notes as warnings, so that they fail")
+        each.add_argument("--suppress", metavar="FILE.toml", help="findings that are accepted, each with its reason")
+        each.add_argument("--print-suppressions", action="store_true", help="print such an entry for each problem")
+
     explain = command(_explain)
     explain.add_argument("error", nargs="*", help="a number, name or message")
     explain.add_argument("--api", help="whose number it is: runtime, driver, or a library such as cuBLAS")
@@ -169,6 +174,8 @@ def _run(options: argparse.Namespace) -> int:
         "timeout": options.timeout,
         "max_steps": options.max_steps,
         "record": options.record,
+        "strict": options.strict,
+        "suppress": options.suppress,
     }
     if files := _program_files(words):
         arguments = words[len(files) :]
@@ -179,7 +186,7 @@ def _run(options: argparse.Namespace) -> int:
         raise KitlibError(f"--options, -D and -I are for building .cu files, and {words[0]} is not one")
     else:
         case = kitlib.run_command(words, **settings)
-    return _conclude(case, options.save)
+    return _conclude(case, options)
 
 
 def _check_saving(options: argparse.Namespace, words: list[str]) -> None:
@@ -227,16 +234,21 @@ def _replay(options: argparse.Namespace) -> int:
     if options.save:
         _check_case_path(options.save)
         _spare_inputs(options.save, [options.file])
-    return _conclude(kitlib.replay(options.file, max_steps=options.max_steps), options.save)
+    case = kitlib.replay(options.file, max_steps=options.max_steps, strict=options.strict, suppress=options.suppress)
+    return _conclude(case, options)
 
 
-def _conclude(case: "kitlib.Case", path: str | None) -> int:
+def _conclude(case: "kitlib.Case", options: argparse.Namespace) -> int:
     """The case is saved even if the verdict is interrupted, or its terminal has gone."""
     try:
-        return _print_verdict(case)
+        code = _print_verdict(case)
+        if options.print_suppressions:
+            for problem in kitlib.problems(case).query("severity != 'info' and kind != 'tool_error'")["problem_id"]:
+                _print(f"\n{kitlib.suppression_for(case, problem)}")
+        return code
     finally:
-        if path:
-            kitlib.save(case, path)
+        if options.save:
+            kitlib.save(case, options.save)
 
 
 def _program_files(words: list[str]) -> list[str]:

@@ -34,6 +34,8 @@ def _options_of_a_run(timeout: str) -> Callable[[Any], Any]:
         argument("--timeout", type=float, help=timeout),
         argument("--max-steps", type=whole_number, help="how long a kernel may run on the CPU"),
         argument("--record", action="store_true", help="keep the launches that fault, for kitlib.replay"),
+        argument("--strict", action="store_true", help="count notes as warnings"),
+        argument("--suppress", help="a TOML file of findings that are accepted"),
     ]
 
     def declare(magic: Any) -> Any:
@@ -144,6 +146,8 @@ class KitlibMagics(Magics):
             "timeout": options.timeout,
             "max_steps": options.max_steps,
             "record": options.record,
+            "strict": options.strict,
+            "suppress": options.suppress,
         }
 
     def _keep(self, variable: str | None, case: kitlib.Case) -> kitlib.Case:

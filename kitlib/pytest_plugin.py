@@ -1,10 +1,13 @@
-"""`pytest --kitlib` runs a project's GPU tests on the CPU engine, and fails those that draw an error."""
+"""`pytest --kitlib` runs a project's GPU tests on the CPU engine, and fails those that draw an error or a warning."""
 
+import argparse
 from collections.abc import Generator
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from kitlib.errors import KitlibError
 
 if TYPE_CHECKING:
     from kitlib.running.cuda.context import Context
@@ -14,13 +17,15 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("kitlib")
     group.addoption("--kitlib", action="store_true", help="run the tests' kernels on kitlib's checking CPU engine")
     group.addoption("--kitlib-device", metavar="CARD", help="with --kitlib: apply this card's memory and limits")
+    group.addoption("--kitlib-strict", action="store_true", help="with --kitlib: fail on notes too")
+    group.addoption("--kitlib-suppress", metavar="FILE.toml", help="with --kitlib: findings that are accepted")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     """From here on, since a conftest or a test module may compile kernels, or ask for a GPU, as it is imported."""
     if early_config.known_args_namespace.kitlib:
-        checker = Checker(early_config.known_args_namespace.kitlib_device)
+        checker = Checker(early_config.known_args_namespace)
         early_config.pluginmanager.register(checker)
         early_config.add_cleanup(checker.exits.close)
 
@@ -28,13 +33,18 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
 class Checker:
     """Each test has a Context of its own. What runs outside any test, such as a module's import, has one more."""
 
-    def __init__(self, device: str | None) -> None:
+    def __init__(self, options: argparse.Namespace) -> None:
         from kitlib.running import frontends, session
         from kitlib.running.cuda import current
+        from kitlib.running.findings.policies import policy_of
         from kitlib.running.processes import child
 
         child.join()
-        self.settings = session.Settings(device=device)
+        try:
+            policy = policy_of(options.kitlib_suppress, options.kitlib_strict)
+        except KitlibError as error:
+            raise pytest.UsageError(str(error)) from None
+        self.settings = session.Settings(device=options.kitlib_device, policy=policy)
         self.outside = self._new_context()
         self.exits = ExitStack()
         self.exits.enter_context(current.entered(self.outside, is_block=True))
@@ -72,7 +82,7 @@ class Checker:
         report = yield
         log = self.context.log
         report.user_properties.append(("kitlib_launches", log.launch_count()))
-        verdict = _verdict_on_errors(self.context, self.answered)
+        verdict = _verdict_on_faults(self.context, self.answered)
         self.answered = len(log.entries)
         if verdict and report.failed:
             report.sections.append(("kitlib", verdict))
@@ -82,17 +92,20 @@ class Checker:
         return report
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if _verdict_on_errors(self.outside) and not session.exitstatus:
+        if _verdict_on_faults(self.outside) and not session.exitstatus:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        if verdict := _verdict_on_errors(self.outside):
+        if verdict := _verdict_on_faults(self.outside):
             terminalreporter.section("kitlib: outside any test", red=True)
             terminalreporter.line(verdict)
 
 
-def _verdict_on_errors(context: "Context", start: int = 0) -> str | None:
-    """None if the log has no error from the entry `start` on."""
+def _verdict_on_faults(context: "Context", start: int = 0) -> str | None:
+    """None if the log has only notes from the entry `start` on."""
     from kitlib.running.findings.rows import case_of
 
-    return repr(case_of(context.log)) if context.log.has_errors(start) else None
+    if not context.log.has_faults(start):
+        return None
+    case = case_of(context.log)
+    return repr(case) if (case.findings["severity"] != "info").any() else None

@@ -12,6 +12,7 @@ from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.launch import dimensions
 from kitlib.running.cuda.limits import GpuChoice
 from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.findings.policies import SuppressionFile, policy_of
 from kitlib.running.findings.rows import case_of
 from kitlib.running.processes import child, parent
 from kitlib.running.session import Settings
@@ -71,6 +72,8 @@ def sanitize(
     timeout: float | None = None,
     max_steps: int | None = None,
     record: bool = False,
+    strict: bool = False,
+    suppress: SuppressionFile = None,
 ) -> Run:
     """Runs the GPU code of a `with` block, checked.
 
@@ -88,6 +91,10 @@ def sanitize(
         On the CPU, how many instructions a kernel may run with no thread finishing.
     record
         Whether to keep the code and the data of each launch that faults, for `replay`.
+    strict
+        Whether notes count as warnings, so that they fail the run.
+    suppress
+        A TOML file of findings that are accepted, each with its reason. The nearest `pyproject.toml` adds its own.
 
     Returns
     -------
@@ -102,7 +109,7 @@ def sanitize(
     'findings'
     """
     child.join()
-    return Run(Settings(backend, device, tools, timeout, max_steps, record))
+    return Run(Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict)))
 
 
 def run(
@@ -118,6 +125,8 @@ def run(
     max_steps: int | None = None,
     blocks: Iterable[int | Sequence[int]] | None = None,
     record: bool = False,
+    strict: bool = False,
+    suppress: SuppressionFile = None,
 ) -> Case:
     """Launches a kernel once, checked. It may be called from several threads at once.
 
@@ -137,6 +146,8 @@ def run(
         The only blocks to run, by number or as `(x, y, z)`, on the CPU. If any is left out, the Case is never clean.
     record
         Whether to keep the launch's code and data if it faults, for `replay`.
+    strict, suppress
+        As for `sanitize`. Those of a block around it hold too.
 
     Returns
     -------
@@ -149,10 +160,10 @@ def run(
     [32]
     """
     child.join()
-    settings = Settings(backend or "cpu", device, tools, timeout, max_steps, record)
+    settings = Settings(backend or "cpu", device, tools, timeout, max_steps, record, policy_of(suppress, strict))
     outer = current.find_context()
     is_part = outer is not None and backend in (None, outer.log.origin) and settings.is_default()
-    context = session.part_of(outer, record) if outer and is_part else session.new_context(settings)
+    context = session.part_of(outer, settings) if outer and is_part else session.new_context(settings)
     context.blocks = blocks
     try:
         with session.entered(context):

@@ -10,6 +10,7 @@ from kitlib.case import Case
 from kitlib.errors import KitlibError, KitlibWarning, needing_numba_cuda
 from kitlib.running.cuda.limits import GpuChoice
 from kitlib.running.engine.native import library
+from kitlib.running.findings.policies import SuppressionFile, policy_of
 from kitlib.running.gpu import sanitizer
 from kitlib.running.gpu.command import run_sanitized
 from kitlib.running.session import Settings
@@ -26,6 +27,8 @@ def run_file(
     timeout: float | None = None,
     max_steps: int | None = None,
     record: bool = False,
+    strict: bool = False,
+    suppress: SuppressionFile = None,
 ) -> Case:
     """Builds and runs a whole CUDA C++ program, or runs a Python script, and checks it.
 
@@ -41,7 +44,7 @@ def run_file(
         For nvcc, such as `["-DN=64", "-Iinclude"]`.
     input
         A C++ program's standard input.
-    backend, device, tools, max_steps, record
+    backend, device, tools, max_steps, record, strict, suppress
         As for `sanitize`. On the CPU, the program is told that it has the card of `device`.
     timeout
         The seconds that it may run, not counting a build. For a script on the GPU, a launch's limit.
@@ -64,7 +67,7 @@ def run_file(
     if isinstance(args, str):
         raise KitlibError(f'args is a list, as in ["--size", "64"], not the text {args!r}')
     words = [str(word) for word in args]
-    settings = Settings(backend, device, tools, timeout, max_steps, record)
+    settings = Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict))
     if any(path.suffix == ".py" for path in paths):
         if len(paths) > 1 or options or input is not None:
             raise KitlibError("A script runs alone, with no options or input. Give its arguments as args=[...].")
@@ -90,6 +93,8 @@ def run_command(
     max_steps: int | None = None,
     input: str | None = None,
     record: bool = False,
+    strict: bool = False,
+    suppress: SuppressionFile = None,
 ) -> Case:
     """Runs a program that is already built, and checks it and every process that it starts.
 
@@ -108,6 +113,8 @@ def run_command(
         On the CPU, as for `run_file`.
     input
         The program's standard input.
+    strict, suppress
+        As for `sanitize`.
 
     Returns
     -------
@@ -121,7 +128,7 @@ def run_command(
     """
     if isinstance(command, str) or not command:
         raise KitlibError('command is a list of a program and its arguments, as in ["python", "train.py"]')
-    settings = Settings(backend, device, tools, timeout, max_steps, record)
+    settings = Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict))
     _check_options(settings)
     return _run([os.fspath(word) for word in command], settings, input)
 
@@ -145,7 +152,7 @@ def _check_options(settings: Settings) -> None:
 
 def _run(command: list[str], settings: Settings, input: str | None, build_options: Sequence[str] | None = None) -> Case:
     if settings.backend == "gpu":
-        return run_sanitized(command, settings.tools, settings.timeout, input)
+        return settings.policy.applied_to(run_sanitized(command, settings.tools, settings.timeout, input))
     if not shutil.which(command[0]):
         hint = f"; for the file in this folder, write ./{command[0]}" if Path(command[0]).is_file() else ""
         raise KitlibError(f"{command[0]}: there is no such program{hint if '/' not in command[0] else ''}")

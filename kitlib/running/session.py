@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from kitlib.errors import KitlibError, needing_numba_cuda
 from kitlib.running.cuda import current, limits
@@ -11,6 +11,7 @@ from kitlib.running.cuda.device import default_device
 from kitlib.running.cuda.limits import GpuChoice
 from kitlib.running.cuda.run_log import Included, Log
 from kitlib.running.engine.cpu_backend import CpuBackend
+from kitlib.running.findings.suppressions import Policy
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Settings:
     timeout: float | None = None
     max_steps: int | None = None
     record: bool = False
+    policy: Policy = field(default_factory=Policy)
 
     def __post_init__(self) -> None:
         if self.backend not in ("cpu", "gpu"):
@@ -38,7 +40,7 @@ def new_context(settings: Settings) -> Context:
     if settings.backend == "cpu" and (settings.tools is not None or settings.timeout is not None):
         raise KitlibError('tools and timeout are for backend="gpu". The CPU engine always makes every check.')
     gpu = limits.choose(settings.device)
-    log = Log(settings.backend)
+    log = Log(settings.backend, policy=settings.policy)
     backend: Backend
     if settings.backend == "cpu":
         backend = CpuBackend(settings.max_steps)
@@ -66,16 +68,18 @@ def _recorder(is_wanted: bool) -> RecordsLaunches | None:
     return recorder.Recorder()
 
 
-def part_of(outer: Context, record: bool) -> Context:
+def part_of(outer: Context, settings: Settings) -> Context:
     """For one launch inside a block: it has the block's options, memory and streams, and a log of its own."""
-    log = Log(outer.log.origin, outer.log.devices, outer.log.checks, outer=outer.log)
-    return replace(outer, log=log, recorder=outer.recorder or _recorder(record))
+    log = Log(outer.log.origin, outer.log.devices, outer.log.checks, outer=outer.log, policy=settings.policy)
+    return replace(outer, log=log, recorder=outer.recorder or _recorder(settings.record))
 
 
 @contextmanager
 def entered(context: Context, *, is_block: bool = False) -> Iterator[None]:
     """Makes it the current Context. What it logs is also in the Case of a block around it."""
     outer = current.find_context()
+    if outer:
+        context.log.policy = context.log.policy.within(outer.log.policy)
     if outer and context.log.outer is None:
         outer.log.add(Included(context.log))
     with current.entered(context, is_block=is_block):

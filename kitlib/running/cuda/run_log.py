@@ -9,7 +9,7 @@ from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.results import Result
 from kitlib.running.findings.facts import Fact
-from kitlib.running.findings.suppressions import severity_of
+from kitlib.running.findings.suppressions import Policy
 from kitlib.running.places import Stack
 
 
@@ -63,6 +63,7 @@ class Log:
     name: str | None = None
     """What was run, if that is more than its kernels."""
     is_replay: bool = False
+    policy: Policy = field(default_factory=Policy)
     entries: list[Entry] = field(default_factory=list)
     is_complete: bool = True
     _told: set[object] = field(default_factory=set)
@@ -96,19 +97,18 @@ class Log:
     def launch_count(self) -> int:
         return sum(isinstance(entry, Launched) for entry in self.entries)
 
-    def has_errors(self, start: int = 0) -> bool:
-        """Whether an entry from `start` on holds a finding of the severity `error`."""
-        return any(has_errors(entry) for entry in self.entries[start:])
+    def has_faults(self, start: int = 0) -> bool:
+        """Whether an entry from `start` on holds more than notes."""
+        return any(map(self.is_fault, self.entries[start:]))
 
-
-def has_errors(entry: Entry) -> bool:
-    match entry:
-        case Launched(launch, result):
-            return any(severity_of(finding, launch) == "error" for finding in result.findings)
-        case Found(finding, launch):
-            return severity_of(finding, launch) == "error"
-        case Included(Log() as log):
-            return log.has_errors()
-        case Included(Case() as case):
-            return bool((case.findings["severity"] == "error").any())
-    return False
+    def is_fault(self, entry: Entry) -> bool:
+        match entry:
+            case Launched(launch, result):
+                return any(self.policy.severity_of(finding, launch) != "info" for finding in result.findings)
+            case Found(finding, launch):
+                return self.policy.severity_of(finding, launch) != "info"
+            case Included(Log() as log):
+                return log.has_faults()
+            case Included(Case() as case):
+                return bool((case.findings["severity"] != "info").any())
+        return False

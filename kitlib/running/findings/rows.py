@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
@@ -16,8 +17,9 @@ from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import Listing
 from kitlib.running.cuda.results import TALLIES, Counts, Result
 from kitlib.running.cuda.run_log import Allocated, Entry, Exhausted, Found, Freed, Included, Launched, Log
-from kitlib.running.findings import suppressions, wording
+from kitlib.running.findings import wording
 from kitlib.running.findings.facts import Access, Fact, Side, Target
+from kitlib.running.findings.suppressions import Subject, rules_of_findings
 from kitlib.running.places import Place, Stack, own_place
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import MIB
@@ -42,10 +44,10 @@ _ENDS_A_LAUNCH = {
 
 def case_of(log: Log) -> Case:
     """All that the log holds so far."""
-    rows = _Rows(log)
     entries = list(log.entries)
-    for entry in entries:
-        rows.add(entry)
+    # Which rule explains a finding is known only of a Case.
+    rules = rules_of_findings(_Rows(log, entries, {}).case()) if log.policy.names_rules else {}
+    rows = _Rows(log, entries, rules)
     included = [entry.run for entry in entries if isinstance(entry, Included)]
     if not included:
         return rows.case()
@@ -55,8 +57,9 @@ def case_of(log: Log) -> Case:
 
 
 class _Rows:
-    def __init__(self, log: Log) -> None:
+    def __init__(self, log: Log, entries: list[Entry], rules: Mapping[int, str]) -> None:
         self.log = log
+        self.rules = rules
         self.is_complete = log.is_complete
         self.frames: dict[str, list[Values]] = defaultdict(list)
         self.counts: dict[Launch, Counts] = {}
@@ -70,8 +73,10 @@ class _Rows:
         """For a buffer that a failed launch should have filled, the finding that says why."""
         for card in log.devices:
             self._add("devices", **card)
+        for entry in entries:
+            self._add_entry(entry)
 
-    def add(self, entry: Entry) -> None:
+    def _add_entry(self, entry: Entry) -> None:
         match entry:
             case Allocated(buffer):
                 self._allocation(buffer)
@@ -135,8 +140,7 @@ class _Rows:
     def _add_finding(self, finding: Fact, launch: Launch | None) -> None:
         number = len(self.frames["findings"])
         row = {name: getattr(finding, name) for name in _PLAIN_FIELDS}
-        row["suppressed"] = suppressions.why_suppressed(finding, launch)
-        row["severity"] = "info" if row["suppressed"] else finding.severity
+        row |= self.log.policy.judge(Subject.of(finding, launch, self.rules.get(number)), finding.severity)._asdict()
         row |= _xyz("thread", finding.thread) | _xyz("block", finding.block)
         place, device, host = finding.trace
         if place:

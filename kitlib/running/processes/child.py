@@ -15,7 +15,7 @@ from typing import Any
 from kitlib.case import casefile
 from kitlib.running import frontends, session
 from kitlib.running.cuda import current
-from kitlib.running.cuda.run_log import Entry, Log, has_errors
+from kitlib.running.cuda.run_log import Entry, Log
 from kitlib.running.findings.rows import case_of
 from kitlib.running.processes import parent
 
@@ -31,12 +31,14 @@ class _SharedLog(Log):
             with suppress(FileNotFoundError):
                 self.marker.touch()
         super().add(entry)
-        if not self.has_told_an_error and has_errors(entry):
+        if not self.has_told_an_error and self.is_fault(entry):
             self.has_told_an_error = True
             self.save(is_complete=False)
 
     def save(self, is_complete: bool) -> None:
-        log = Log(self.origin, self.devices, self.checks, entries=self.entries, is_complete=is_complete)
+        log = Log(
+            self.origin, self.devices, self.checks, policy=self.policy, entries=self.entries, is_complete=is_complete
+        )
         partial = self.marker.with_suffix(".partial")
         # The parent takes the folder away when its run ends.
         with suppress(FileNotFoundError):
@@ -72,7 +74,7 @@ def join() -> None:
         return
     _MEMBER.pid = os.getpid()
     context = session.new_context(settings)
-    _MEMBER.log = _SharedLog(context.log.origin, context.log.devices, context.log.checks)
+    _MEMBER.log = _SharedLog(context.log.origin, context.log.devices, context.log.checks, policy=context.log.policy)
     _MEMBER.log.marker = folder / f"{os.getpid()}.started"
     _MEMBER.exits.enter_context(current.entered(replace(context, log=_MEMBER.log), is_block=True))
     _MEMBER.exits.enter_context(frontends.installed())

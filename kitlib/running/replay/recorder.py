@@ -15,7 +15,7 @@ from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
 from kitlib.running.cuda.results import Result
 from kitlib.running.findings.facts import Finding, InvalidAccess
-from kitlib.running.findings.suppressions import severity_of
+from kitlib.running.findings.suppressions import Policy
 from kitlib.running.places import Trace
 from kitlib.running.ptx.syntax import Function
 from kitlib.running.replay.recording import (
@@ -53,7 +53,7 @@ class Recorder:
 
     def after(self, launch: Launch, result: Result, memory: list[RecordedBuffer] | None, card: Gpu | None) -> None:
         """Puts the recording of a launch with an error or a warning in its result, or a note of why it cannot."""
-        if all(severity_of(finding, launch) == "info" for finding in result.findings):
+        if all(Policy().severity_of(finding, launch) == "info" for finding in result.findings):
             return
         if memory is None:
             _note_not_kept(launch, result, f"it can reach over {format_bytes(MAX_LAUNCH_BYTES)} of data")

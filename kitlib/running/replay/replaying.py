@@ -15,6 +15,7 @@ from kitlib.running.cuda.host import Host
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.run_log import Log
 from kitlib.running.engine.cpu_backend import CpuBackend
+from kitlib.running.findings.policies import SuppressionFile, policy_of
 from kitlib.running.findings.rows import case_of
 from kitlib.running.ptx.syntax import pack
 from kitlib.running.replay.conversion import converted
@@ -39,7 +40,14 @@ class _Host(Host):
         super().write_output(printable(text))
 
 
-def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) -> Case:
+def replay(
+    case: CaseLike,
+    kernel: Any = None,
+    *,
+    max_steps: int | None = None,
+    strict: bool = False,
+    suppress: SuppressionFile = None,
+) -> Case:
     """Runs a Case's recorded launches again, on the CPU engine. It needs neither their program nor its framework.
 
     Only PTX is run, so a stranger's file cannot run host code.
@@ -53,6 +61,8 @@ def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) 
         of the recorded kernel of its name or, if there is none, of the only one.
     max_steps
         How many instructions a kernel may run with no thread finishing.
+    strict, suppress
+        As for `sanitize`.
 
     Returns
     -------
@@ -73,7 +83,7 @@ def replay(case: CaseLike, kernel: Any = None, *, max_steps: int | None = None) 
             "an error or a warning, and save it without redact."
         )
     mended_name = _name_to_replace(case, kernel)
-    log = Log("cpu", is_replay=True)
+    log = Log("cpu", is_replay=True, policy=policy_of(suppress, strict))
     engine = _Engine(max_steps)
     for launch_id, data in sorted(case.recordings.items()):
         context = Context(Device(), engine, log, host=_Host())
