@@ -9,6 +9,7 @@ import pandas as pd
 
 from kitlib.analysis import configurations, diagnosis, grouping, steps, strides
 from kitlib.analysis.coverage import Coverage, coverage_of
+from kitlib.analysis.dump_steps import steps_for_a_dump
 from kitlib.analysis.figures import figures_of
 from kitlib.analysis.focus import Focus, focus_on
 from kitlib.analysis.frame_rows import RowValues, distinct_values, is_among, records
@@ -114,13 +115,12 @@ class Analysis:
 
     @cached_property
     def next_steps(self) -> list[steps.Step]:
-        """For the sources in which nothing is explained. A run that is clean needs none."""
+        """For the sources in which nothing is explained, and for core dumps. A run that is clean needs none."""
         with_a_cause = self._sources_with_a_cause()
-        unexplained = [
-            finding
-            for finding in self.first_findings
-            if finding.severity != "info" and finding.source_id not in with_a_cause
-        ]
+        faults = [finding for finding in self.first_findings if finding.severity != "info"]
+        if dumped := [finding for finding in faults if finding.tool == "core-dump"]:
+            return list(steps_for_a_dump(self.placed, dumped[0]))
+        unexplained = [finding for finding in faults if finding.source_id not in with_a_cause]
         # A run's own caveats say what to do about it.
         is_a_run = self.case.sources["format"].isin(["run"]).any()
         if not unexplained and (len(self.causes) or is_a_run or self.case.sources.empty):

@@ -13,6 +13,8 @@ from kitlib.reference.error_codes import is_sticky
 from kitlib.reference.status_meanings import library_of
 from kitlib.reference.xids import XIDS
 
+DUMP_SETTINGS = "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1 CUDA_COREDUMP_FILE=crash.%p.nvcudmp"
+
 _MOST_STEPS = 4
 _MOST_PROBLEMS = 10
 _PYTHON_FRAMEWORKS = {"pytorch", "triton", "vllm", "numba", "jax", "tensorflow", "cupy", "paddle"}
@@ -50,6 +52,12 @@ class Step(NamedTuple):
     """Whether the command is one of kitlib's own, which a reporter may not have."""
 
 
+def program_of(framework: str | None) -> str:
+    if framework == "vllm":
+        return "vllm serve YOUR_MODEL --enforce-eager"
+    return "python YOUR_SCRIPT.py" if framework in _PYTHON_FRAMEWORKS else "YOUR_PROGRAM"
+
+
 class _Known:
     """What the case holds already, and so need not be asked for."""
 
@@ -73,9 +81,7 @@ class _Known:
 
     @property
     def program(self) -> str:
-        if self.framework == "vllm":
-            return "vllm serve YOUR_MODEL --enforce-eager"
-        return "python YOUR_SCRIPT.py" if self.framework in _PYTHON_FRAMEWORKS else "YOUR_PROGRAM"
+        return program_of(self.framework)
 
     def rerun(self, setting: str | None, why: str) -> Iterator[Step]:
         """The program with a setting such as `NAME=1`, unless the case shows that it is on."""
@@ -155,6 +161,7 @@ def _for_a_fault(finding: RowValues, known: _Known) -> Iterator[Step]:
         yield Step(None, "The input that fails is needed, to hold against the check that it breaks.")
     else:
         yield from known.sanitize("memcheck", "It names the kernel, the thread and the address of a bad access.")
+        yield from _core_dump(known)
         yield from _kernel_log(known)
 
 
@@ -260,6 +267,16 @@ def _without_preallocation(known: _Known) -> Iterator[Step]:
 def _cards(known: _Known, why: str = "") -> Iterator[Step]:
     if not known.has_cards:
         yield Step("nvidia-smi", f"It shows the cards, the driver, and who holds their memory. {why}".strip())
+
+
+def _core_dump(known: _Known) -> Iterator[Step]:
+    # The driver leaves expandable segments out of a dump.
+    plain = " PYTORCH_CUDA_ALLOC_CONF=expandable_segments:False" if "expandable_segments" in known.settings else ""
+    yield Step(
+        f"{DUMP_SETTINGS}{plain} {known.program}",
+        "The program runs at full speed, and leaves a core dump at the fault. That has the kernel, the line and "
+        "the data, and `kitlib replay` finds the bad value in it with no GPU.",
+    )
 
 
 def _kernel_log(known: _Known) -> Iterator[Step]:

@@ -143,7 +143,7 @@ class Reason(StrEnum):
     STILL_RUNNING = auto()
     """A dump has no exception: it was taken on request, from a program that did not end."""
     DUMP_LACKS_MEMORY = auto()
-    """A note: a dump was made with no global memory, so it cannot be replayed."""
+    """A dump was made with no global memory, or its replay needs some that the driver leaves out."""
     DUMP_LACKS_PTX = auto()
     """A note: the kernel was built with no line information, so its dump holds no PTX to replay."""
     REPLAY_AGREES = auto()

@@ -14,6 +14,7 @@ from kitlib.case import Case, casefile
 from kitlib.errors import ReadError
 from kitlib.readers import documents, input_limits, log, migration, paste, source_code
 from kitlib.readers.collector import Collector, Reading
+from kitlib.readers.dumps.files import DumpFile
 from kitlib.readers.formats import torch_snapshot
 from kitlib.readers.formats.torch_snapshot import plain_pickle
 from kitlib.readers.paste import containers
@@ -47,6 +48,12 @@ def read(file: BinaryIO, name: str) -> Iterator[Loaded]:
         yield _read_member(files.popleft())
 
 
+def read_dump(dump: DumpFile) -> Loaded:
+    from kitlib.readers.dumps import rows  # which imports pyelftools
+
+    return Loaded(rows.read(dump), [])
+
+
 def _read_member(member: containers.Unpacked) -> Loaded:
     if member.problem:
         return unreadable(member.name, member.problem)
@@ -71,6 +78,8 @@ def with_name(name: str, cause: str) -> str:
 def _read_file(file: containers.Unpacked, sha256: str) -> Loaded:
     name, data, _ = file
     del file
+    if dump := DumpFile.at(name, data):
+        return read_dump(dump)
     if casefile.is_casefile(data):
         return Loaded(casefile.read(data, name, migration.migrate), [])
     collector = Collector()

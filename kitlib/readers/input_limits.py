@@ -4,10 +4,13 @@ from kitlib.errors import ReadError
 from kitlib.units import GIB, MIB, format_bytes
 
 MAX_BYTES = 2 * GIB
-"""Of one input, before and after decompression."""
+"""Of one input, before and after decompression. A core dump's file may have any size."""
 
 MAX_EXPANSION = 800
 """Of a compressed file or an archive. With gzip, the most repetitive logs shrink 350 times, and bombs 1,000 times."""
+
+MAX_DUMP_EXPANSION = 10_000
+"""Of a compressed core dump over MAX_BYTES. Unused memory is zeros, which xz shrinks 7,000 times."""
 
 ALWAYS_EXPANDED = 32 * MIB
 """This much may be unpacked from any input, however small."""

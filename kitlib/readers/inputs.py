@@ -16,6 +16,7 @@ from kitlib.errors import KitlibError, KitlibWarning, ReadError
 from kitlib.readers import content, input_limits
 from kitlib.readers.assembly import assemble
 from kitlib.readers.collector import Reading
+from kitlib.readers.dumps.files import DumpFile
 
 Loadable = str | os.PathLike[str] | IO[Any]
 
@@ -140,6 +141,8 @@ def _read_all(inputs: list[_Input], executor: Executor | None) -> Case:
 def _read(source: _Input) -> list[content.Loaded]:
     name = source.name.encode(errors="replace").decode()
     try:
+        if dump := DumpFile.at(name, source.place):
+            return [content.read_dump(dump)]
         if isinstance(source.place, bytes):
             return list(content.read(io.BytesIO(source.place), name))
         if source.one_of_many and not source.place.is_file():

@@ -10,6 +10,10 @@ from kitlib.case import Case
 
 _CALL = re.compile(r"(kitlib\.[\w.]+)\(case\b")
 """Every hint is written for a variable called `case`."""
+_SHELL_COMMANDS: dict[str | None, str] = {
+    "kitlib.replay(case)": "kitlib replay FILE",
+    "kitlib.plot.warps(case)": "kitlib report FILE -o report.html",
+}
 
 
 class Hints(NamedTuple):
@@ -31,7 +35,8 @@ class Hints(NamedTuple):
     def step(self, step: Step) -> Step:
         if not _CALL.match(step.command or ""):
             return step
-        command = "kitlib report SAVED.kitcase -o report.html" if self.in_a_shell else self.call(step.command or "")
+        in_a_shell = _SHELL_COMMANDS.get(step.command, "kitlib report SAVED.kitcase -o report.html")
+        command = in_a_shell if self.in_a_shell else self.call(step.command or "")
         return step._replace(command=command or None)
 
 

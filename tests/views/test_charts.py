@@ -239,6 +239,7 @@ def test_a_stranger_s_names_stay_text(chart):
         race([("RAW", 0, 1, 0, 2)], kernel=HOSTILE, file=HOSTILE),
         crowded_card(HOSTILE),
         history(("alloc", 1, 1, 3), function=HOSTILE),
+        Case.from_rows(warps=[{"source_id": 0, "block_x": 0, "warp": 0, "file": HOSTILE, "line": 1}]),
     ]
     figure = chart(Case.concat(parts))
     picture = vl_convert.vega_to_svg(figure._vega, allowed_base_urls=[])

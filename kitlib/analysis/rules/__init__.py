@@ -32,6 +32,7 @@ CAUSES: dict[Rule, str] = {
     jobs.watchdog_timeout: "api_error",
     launch_limits.empty_launch: "launches",
     launch_limits.launch_exceeds_limit: "api_error launches",
+    addresses.dangling_argument: "invalid_access",
     addresses.use_after_free: "invalid_access api_error",
     texture_faults.outside_surface: "invalid_access",
     texture_faults.bad_texture: "invalid_access",

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, where
+from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, lowest, matching, where
 from kitlib.analysis.grouping import own_frames
 from kitlib.analysis.languages import host_vocabulary, kernel_vocabulary
 from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.rules.indices import flat_faults, same_thread_again
 from kitlib.analysis.rules.tensors import unmasked_overruns
-from kitlib.analysis.selection import count, groups, line_of, place, reported
+from kitlib.analysis.selection import count, first_few, groups, line_of, place, reported, split_by
 from kitlib.analysis.strides import AXES, ONE_LAUNCH, StridePattern, fault_runs, fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
@@ -67,6 +67,23 @@ def null_pointer(case: Case) -> Iterator[Diagnosis]:
             evidence,
             kernel_vocabulary(case, fault).null_pointer,
             {"findings": run},
+        )
+
+
+def dangling_argument(case: Case) -> Iterator[Diagnosis]:
+    """The replay of a core dump follows a pointer that the kernel was given, into none of the dump's memory."""
+    for faults in split_by(reported(case, reasons=(Reason.DANGLING_ARGUMENT,)), "launch_id"):
+        fault = lowest(faults, "offset")
+        names = distinct_values(faults["subject"])
+        others = f" Nor does it have any for {first_few([name for name in names if name != fault.subject], 3)}."
+        yield Diagnosis(
+            "medium",
+            f"{place(fault)} was given {fault.subject}, a pointer to no memory of the GPU.",
+            f"{fault.subject} is {fault.alloc_address:#x}, and the dump has no memory there. The faults start at "
+            f"{fault.alloc_address:#x} + {fault.offset:,} = {fault.address:#x}.{others if len(names) > 1 else ''}",
+            "Check that the buffer was not freed before the launch, as one is that a CUDA graph has outlived, and that "
+            "it is not the host's or another GPU's. A dump also lacks memory from cudaMallocAsync or cuMemMap.",
+            {"findings": faults},
         )
 
 
@@ -175,10 +192,11 @@ def misaligned_pointer(case: Case) -> Iterator[Diagnosis]:
         )
     unlocated = where(faults, ~faults["source_id"].isin(measured["source_id"].unique()))
     if len(unlocated):
+        fault = first(unlocated)
         yield Diagnosis(
             "medium",
-            "A kernel accesses a misaligned address.",
+            f"{place(fault)} accesses a misaligned address.",
             "The error says so, but gives neither the address nor the size of the access.",
-            f"Run the program under memcheck for the line. {CUDA.align}",
+            CUDA.align if fault.line else f"Run the program under memcheck for the line. {CUDA.align}",
             {"findings": unlocated},
         )

@@ -40,7 +40,9 @@ def divergent_barrier(case: Case) -> Iterator[Diagnosis]:
 
 def endless_loop(case: Case) -> Iterator[Diagnosis]:
     """Every thread that is left goes round in a loop, and no memory changes."""
-    for loops in split_by(reported(case, "hang"), "kernel"):
+    hangs = reported(case, "hang")
+    # A dump shows one moment, and not that nothing changes.
+    for loops in split_by(where(hangs, ~is_among(hangs["reason"], [Reason.STILL_RUNNING])), "kernel"):
         loop = first(loops)
         lines = dict.fromkeys(line_of(each.file, each.line) for each in records(having(loops, "file", "line")))
         evidence = f"{plural(count(loops), 'thread')} came back to the same state with no memory changed"

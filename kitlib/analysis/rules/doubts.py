@@ -50,6 +50,14 @@ STOPS = {
         "The check of {} was interrupted, so the rest of it was not checked.",
         "If it should have ended by then, look at the condition of the loop that was running. If not, let it run.",
     ),
+    Reason.REPLAY_DIFFERS: _Stop(
+        "The replay of {} does not show the dump's fault, which is no sign that the kernel is right.",
+        "A dump has neither the sizes of buffers nor the memory before the launch. Run the program itself, checked.",
+    ),
+    Reason.DUMP_LACKS_MEMORY: _Stop(
+        "The dump lacks memory that {} needs, so it could not be replayed.",
+        "Make another with memory from cudaMalloc: in PyTorch, with PYTORCH_CUDA_ALLOC_CONF unset.",
+    ),
     Reason.RECORDING_LIMIT: _Stop(
         "The checker stopped recording in {}, so there may be more errors.",
         "Mend the errors that it did record, or use a smaller input, and run it again.",

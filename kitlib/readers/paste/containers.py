@@ -19,13 +19,14 @@ from kitlib.errors import ReadError
 from kitlib.readers import input_limits
 from kitlib.units import MIB, format_bytes
 
-_COMPRESSIONS: dict[str, tuple[bytes, Callable[[io.BytesIO], Any]]] = {
+_COMPRESSIONS: dict[str, tuple[bytes, Callable[[IO[bytes]], Any]]] = {
     "gzip": (rb"\x1f\x8b", gzip.open),
     "xz": (rb"\xfd7zXZ\0", lzma.open),
     "bz2": (rb"BZh[1-9](?:1AY&SY|\x17rE8P\x90)", bz2.open),
 }
 _ZIP = re.compile(rb"PK(?:\x03\x04|\x05\x06)")
 _FIRST_NAME_OFFSET = 30
+CUDA_CORE_DUMP = re.compile(rb"\x7fELF\x02\x01.{10}\x04\0\xbe\0", re.DOTALL)
 _TAR = re.compile(rb".{257}ustar(?:\0|  \0)", re.DOTALL)
 _DAMAGE = (OSError, EOFError, ValueError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 _UNSUPPORTED = (NotImplementedError, OverflowError, MemoryError, RecursionError)
@@ -41,7 +42,7 @@ _NOT_READ = {
     rb"\x04\x22\x4d\x18": f"compressed with LZ4; {_UNPACK}",
     rb"LZIP\x01|\x5d\0\0...\xff{7}": f"compressed with lzip or lzma; {_UNPACK}",
     rb"\x1f\x9d": f"compressed with compress (.Z); {_UNPACK}",
-    rb"\x7fELF": "a binary file in ELF format: a program, a cubin or a core dump; load what cuda-gdb prints of it",
+    rb"\x7fELF": "a binary file in ELF format: a program, a cubin, or the core dump of a CPU and not of a GPU",
     rb"MZ.\0|MDMP\x93\xa7": "a Windows program or crash dump, which is a binary file",
     rb"LPKSHHRH": "systemd's binary journal; load what `journalctl --file` prints of it",
     rb"ElfFile\0": f"a Windows event log; {_AS_TEXT}",
@@ -83,6 +84,22 @@ def unpack(name: str, data: bytes) -> Iterator[Unpacked]:
     return _Unpacker(len(data)).files(name, data, depth=0)
 
 
+@contextmanager
+def decompressed(file: IO[bytes]) -> Iterator[Any]:
+    """A stream of the file's content, for one that may be too large for memory."""
+    compression = _compression_of(file.read(16))
+    file.seek(0)
+    if not compression:
+        yield file
+        return
+    with _reporting_damage(compression), _COMPRESSIONS[compression][1](file) as stream:
+        yield stream
+
+
+def _compression_of(data: bytes) -> str | None:
+    return next((kind for kind, (start, _) in _COMPRESSIONS.items() if re.match(start, data)), None)
+
+
 class _Unpacker:
     """Charges all that comes out of one input, at any depth, against the same limits."""
 
@@ -96,11 +113,12 @@ class _Unpacker:
             raise _PastLimitError(
                 f"it is past the limit of {input_limits.MAX_CONTAINERS} containers inside one another"
             )
-        compression = next((kind for kind, (start, _) in _COMPRESSIONS.items() if re.match(start, data)), None)
-        if _TAR.match(data):
+        if CUDA_CORE_DUMP.match(data):
+            yield Unpacked(name, data)
+        elif _TAR.match(data):
             yield from self._members_of(name, self._tar(data), depth)
-        elif compression:
-            yield from self.files(name, self._decompress(compression, data), depth + 1)
+        elif _compression_of(data):
+            yield from self.files(name, self._decompress(data), depth + 1)
         elif _ZIP.match(data) and not _is_case_file(data):
             yield from self._members_of(name, self._zip(data), depth)
         elif refusal := next((said for start, said in _NOT_READ.items() if re.match(start, data, re.DOTALL)), None):
@@ -124,10 +142,9 @@ class _Unpacker:
         if is_empty:
             raise ReadError("it is an archive with no files")
 
-    def _decompress(self, kind: str, data: bytes) -> bytes:
-        _, open_compressed = _COMPRESSIONS[kind]
+    def _decompress(self, data: bytes) -> bytes:
         output = io.BytesIO()
-        with _reporting_damage(kind), open_compressed(io.BytesIO(data)) as file:
+        with decompressed(io.BytesIO(data)) as file:
             while size := output.write(file.read(16 * MIB)):
                 self._charge(size)
         return output.getvalue()

@@ -219,7 +219,7 @@ class Context:
         launch.needs_footprints = launch.may_overlap or self.host.may_add_streams
         with self.host.around_launch():
             memory = self.recorder.before(launch) if self.recorder else None
-            result = self._run(launch)
+            result = launch.review(launch, self._run(launch))
             if self.recorder:
                 self.recorder.after(launch, result, memory, self.gpu)
         self.log.add(launched := Launched(launch, result))

@@ -16,6 +16,7 @@ from kitlib.running.ptx.syntax import Function, Instruction
 
 if TYPE_CHECKING:
     from kitlib.running.cuda.modules.module import Kernel
+    from kitlib.running.cuda.results import Result
 
 Dimensions = tuple[int, int, int]
 
@@ -79,6 +80,9 @@ class Launch:
     @property
     def vocabulary(self) -> Vocabulary:
         return vocabulary_of(self.kernel.module.source.language)
+
+    review: Callable[["Launch", "Result"], "Result"] = lambda _, result: result
+    """Gives what is to be logged. A core dump's replay keeps only what the dump bears out."""
 
     @property
     def block_count(self) -> int:

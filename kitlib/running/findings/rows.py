@@ -12,7 +12,7 @@ import numpy as np
 from kitlib.case import Case
 from kitlib.case.schema import column_array
 from kitlib.running.cuda.launch import Launch, unravel
-from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import Listing
 from kitlib.running.cuda.results import TALLIES, Counts, Result
@@ -185,6 +185,8 @@ class _Rows:
         start = self._start_of(access.target)
         if access.target:
             row |= {"alloc_name": access.target.name, "alloc_address": start, "alloc_bytes": access.target.size}
+            if access.buffer and access.buffer.kind is Kind.DUMPED:
+                row["alloc_bytes"] = None
             row["offset"] = access.offset
         if access.offset is not None:
             row["address"] = (start + access.offset) % 2**64
@@ -197,6 +199,9 @@ class _Rows:
 
     def _allocation(self, buffer: Buffer) -> Values:
         """The buffer's row. Its address is given out here, in order, so that the same run gives the same frames."""
+        if buffer.kind is Kind.DUMPED and buffer not in self.allocations:
+            details = {"device": 0, "name": buffer.name, "state": "active" if buffer.size else None}
+            self.allocations[buffer] = self._add("allocations", address=buffer.address, **details)
         if buffer not in self.allocations:
             address = round_up(self.next_address, 2 * MIB if buffer.size >= MIB else 512)
             self.next_address = address + max(buffer.size, 1)

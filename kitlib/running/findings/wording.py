@@ -8,6 +8,7 @@ from kitlib.case.schema import HOST_STREAM
 from kitlib.readers.interpretation import of_condition
 from kitlib.reference.vocabularies import CUDA, Vocabulary
 from kitlib.running.cuda.launch import Dimensions, Launch
+from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.memory.descriptors import Geometry
 from kitlib.running.cuda.tensors import Layout, TensorArgument
 from kitlib.running.findings import facts
@@ -197,7 +198,9 @@ def _invalid_access(fact: facts.InvalidAccess) -> str:
         clause = fact.host_range.description
         return f"Invalid {fact.access.kind} at an address that no kernel can reach: {clause}"
     words = f"Invalid {_access(fact)}"
-    if target := fact.access.target:
+    if fact.access.buffer and fact.access.buffer.kind is Kind.DUMPED:
+        words += ", where the dump has no memory"
+    elif target := fact.access.target:
         states: dict[Reason | None, str] = {Reason.FREED: "was freed", Reason.READ_ONLY: "is read-only"}
         words += f", which {states.get(fact.reason, 'has ' + plural(target.size, 'byte'))}"
     return f"{words}: {_subscript(fact.subscript)}" if fact.subscript else words

@@ -22,6 +22,8 @@ from kitlib.units import GIB, KIB, MIB
 PAGE = 4 * KIB
 MAX_LAUNCH_BYTES = GIB
 """Of the pages that one launch can reach."""
+MOST_DUMPED_BLOCKS = 8
+"""Of the blocks that a core dump shows to have faulted."""
 _MAX_UNPACKED_BYTES = MAX_LAUNCH_BYTES + 128 * MIB
 _FASTEST = 1
 _ALLOWED_STRUCTURE_BYTES = 16 * MIB
@@ -42,7 +44,7 @@ class Pages(Struct):
 class RecordedBuffer(Struct):
     address: Address
     size: Size
-    kind: Literal["DEVICE", "PINNED", "MANAGED", "VARIABLE", "HEAP", "INTERNAL"]
+    kind: Literal["DEVICE", "PINNED", "MANAGED", "VARIABLE", "HEAP", "INTERNAL", "DUMPED"]
     is_constant: bool
     is_freed: bool
     name: str | None
@@ -79,6 +81,33 @@ class RecordedCode(Struct):
     language: str | None = None
 
 
+class DumpFault(Struct):
+    """As a core dump shows it. What it does not show is None."""
+
+    kind: str
+    file: str | None
+    line: Count | None
+    block: tuple[Count, Count, Count] | None
+    warp: Count | None
+
+
+class AbsentArgument(Struct):
+    """A pointer that the kernel follows, into no memory of its dump."""
+
+    address: int
+    start: int
+    stop: int
+    """The offsets from it at which accesses start."""
+    is_left_out: bool
+    """Whether the GPU may well have had that memory."""
+    parameter: str = ""
+
+
+class Dump(Struct):
+    faults: Annotated[list[DumpFault], Meta(min_length=1)]
+    absent_arguments: list[AbsentArgument]
+
+
 class Recording(Struct):
     code: RecordedCode
     grid: tuple[Count, Count, Count]
@@ -101,6 +130,9 @@ class Recording(Struct):
         """A variable's lies inside a wider one."""
         holders = [each for each in self.host_ranges if each.start <= address < each.stop]
         return min(holders, key=lambda each: each.stop - each.start, default=None)
+
+    dump: Dump | None = None
+    """If it was cut from a core dump."""
 
 
 class _Data(Struct):

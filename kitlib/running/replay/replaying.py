@@ -1,9 +1,11 @@
 """`replay`."""
 
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from kitlib.case import Case
+from kitlib.case.reasons import Reason
 from kitlib.errors import CompileError, KitlibError, NotCheckedError, ReadError
 from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.reference.gpus import Gpu
@@ -19,9 +21,13 @@ from kitlib.running.findings.policies import SuppressionFile, policy_of
 from kitlib.running.findings.rows import case_of
 from kitlib.running.ptx.syntax import pack
 from kitlib.running.replay.conversion import converted
+from kitlib.running.replay.dumps.agreement import held_against
+from kitlib.running.replay.dumps.naming import add_source
 from kitlib.running.replay.recording import Recording, decode
 from kitlib.running.replay.restoring import restore_buffers, restore_kernel
 from kitlib.units import printable
+
+_DUMP_LACKS = [Reason.DUMP_LACKS_MEMORY, Reason.DUMP_LACKS_PTX]
 
 
 class _Engine(CpuBackend):
@@ -55,7 +61,7 @@ def replay(
     Parameters
     ----------
     case
-        One that was made with `record=True`, or the path of its file.
+        One that was made with `record=True` or loaded from a core dump, or the path of its file or of the dump.
     kernel
         A mended kernel to try on the same arguments: a `Kernel`, or a Numba or Triton function. It takes the place
         of the recorded kernel of its name or, if there is none, of the only one.
@@ -78,21 +84,28 @@ def replay(
     """
     case = as_case(case)
     if not case.recordings:
-        raise KitlibError(
-            "The case holds no recorded launch. Run with record=True or --record, which keeps the launches that have "
-            "an error or a warning, and save it without redact."
-        )
+        raise KitlibError(_why_nothing_is_recorded(case))
     mended_name = _name_to_replace(case, kernel)
     log = Log("cpu", is_replay=True, policy=policy_of(suppress, strict))
     engine = _Engine(max_steps)
     for launch_id, data in sorted(case.recordings.items()):
         context = Context(Device(), engine, log, host=_Host())
         try:
-            _replay_one(launch_id, bytes(data), context, engine, kernel, mended_name)
+            _replay_one(launch_id, bytes(data), case, context, engine, kernel, mended_name)
         except KeyboardInterrupt:
             context.end_early("The replay was interrupted, so the rest of it was not checked")
             break
     return case_of(log)
+
+
+def _why_nothing_is_recorded(case: Case) -> str:
+    notes = case.findings[case.findings["reason"].isin(_DUMP_LACKS) & case.findings["severity"].eq("info")]
+    if len(notes):
+        return f"{'. '.join(notes['message'].dropna().unique())}. The case's next steps say what to change."
+    return (
+        "The case holds no recorded launch. Run with record=True or --record, which keeps the launches that have an "
+        "error or a warning, or load the core dump of a fault. Save it without redact."
+    )
 
 
 def _name_to_replace(case: Case, kernel: Any) -> str | None:
@@ -106,9 +119,13 @@ def _name_to_replace(case: Case, kernel: Any) -> str | None:
     return name if name in names else names[0]
 
 
-def _replay_one(launch_id: int, data: bytes, context: Context, engine: _Engine, kernel: Any, name: str | None) -> None:
+def _replay_one(
+    launch_id: int, data: bytes, case: Case, context: Context, engine: _Engine, kernel: Any, name: str | None
+) -> None:
     try:
         recording = decode(data)
+        if recording.dump:
+            add_source(recording, case.listings)
         buffers = restore_buffers(context.device.memory, recording.buffers)
     except KitlibError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
@@ -145,6 +162,7 @@ def _replay_one(launch_id: int, data: bytes, context: Context, engine: _Engine, 
             shared_limit=recording.shared_limit,
             is_cooperative=None if mended else recording.is_cooperative,
             tensors=recording.tensors,
+            review=partial(held_against, recording.dump, is_fixed=mended is not None),
             host_range=recording.host_range,
             runtime_call=recording.runtime_call,
         )

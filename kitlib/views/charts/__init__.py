@@ -11,6 +11,7 @@ from kitlib.views.charts.memory_chart import memory
 from kitlib.views.charts.races_chart import races
 from kitlib.views.charts.source_chart import source
 from kitlib.views.charts.timeline_chart import timeline
+from kitlib.views.charts.warps_chart import warps
 from kitlib.views.figure import Figure
 
 CHARTS: dict[str, Callable[..., Figure]] = {
@@ -21,6 +22,7 @@ CHARTS: dict[str, Callable[..., Figure]] = {
     "memory": memory,
     "timeline": timeline,
     "launches": launches,
+    "warps": warps,
 }
 
 
@@ -34,6 +36,7 @@ def fitting_charts(case: Case) -> list[str]:
         frame.source_id.isin(observed).any() for frame in (case.allocations, case.devices)
     )
     fits = [
+        ("warps", len(case.warps)),
         ("blocks", findings.block_x.count()),
         ("accesses", findings.offset.count() or case.accesses.faults.any()),
         ("races", len(case.hazards)),

@@ -153,6 +153,8 @@ def _finding(buffer: _Buffer, grid: Dimensions, unit: str) -> str:
         return sentence(beyond, f"reach {format_bytes(stop - buffer.size)} past the end of {buffer.name}")
     if start < 0:
         return sentence(bad[bad.start < 0], f"reach {format_bytes(-start)} before the start of {buffer.name}")
+    if buffer.size is None:
+        return sentence(bad, f"fault, and reach {format_bytes(stop)} from the start of {buffer.name}")
     return sentence(bad, f"fault inside {buffer.name}")
 
 

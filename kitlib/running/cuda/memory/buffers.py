@@ -52,6 +52,12 @@ def reserve(size: int, dense: bool = False) -> np.ndarray:
     return np.frombuffer(pages, np.uint8)
 
 
+def map_privately(file_number: int) -> tuple[mmap.mmap, np.ndarray]:
+    """A whole file, which may be larger than the host's memory. Writes do not reach it."""
+    pages = mmap.mmap(file_number, 0, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    return pages, np.frombuffer(pages, np.uint8)
+
+
 class Kind(Enum):
     """Where a buffer came from."""
 
@@ -67,6 +73,8 @@ class Kind(Enum):
     """A kernel's own `malloc` gave it."""
     INTERNAL = auto()
     """kitlib's or a compiler's own, so its accesses are not the user's."""
+    DUMPED = auto()
+    """A part of a core dump's memory, at its real address. Where the program's own buffers end is not known."""
 
 
 _HOST_KINDS = (Kind.PINNED, Kind.MANAGED)

@@ -4,7 +4,7 @@ from itertools import pairwise
 from typing import Any
 
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.engine.codegen.symbols import Site, Symbols
 from kitlib.running.engine.state.sites import Trait
 from kitlib.running.engine.state.threads import Wait
@@ -33,7 +33,7 @@ class WriteTargets:
         self._are_known = self._follow([site for site in symbols.sites if site.access in _WRITES])
 
     def out_of_reach(self, launch: Launch) -> list[Buffer]:
-        """Of the buffers that the parameters point into. Those of the host lie too close together to tell."""
+        """Of the buffers that the parameters point into. Those of the host or a dump lie too close to tell."""
         if not self._are_known:
             return []
         owner = self._symbols.memory.owner
@@ -44,7 +44,8 @@ class WriteTargets:
             if not target and position in self._whole_words and abs(word) > _LARGEST_INDEX:
                 return []
             reached.add(target)
-        return [buffer for buffer in launch.buffers if buffer not in reached and not buffer.is_on_host]
+        apart = (buffer for buffer in launch.buffers if not buffer.is_on_host and buffer.kind is not Kind.DUMPED)
+        return [buffer for buffer in apart if buffer not in reached]
 
     def _follow(self, writes: list[Site]) -> bool:
         """False if one of them may lead anywhere."""
