@@ -25,6 +25,9 @@ from .running.cuda.memory.arrays import empty as empty
 from .running.cuda.memory.arrays import zeros as zeros
 from .running.cuda.modules.module import Kernel as Kernel
 from .running.cuda.modules.module import Module as Module
+from .running.debugger.api import first_nan as first_nan
+from .running.debugger.api import history as history
+from .running.debugger.api import trace as trace
 from .running.gpu.snapshot import snapshot as snapshot
 from .running.programs import run_command as run_command
 from .running.programs import run_file as run_file

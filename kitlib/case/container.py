@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, SupportsBytes
+from typing import TYPE_CHECKING, Any, SupportsBytes
 
 import pandas as pd
 
@@ -38,6 +38,10 @@ class Case:
         What `replay` needs of each recorded launch, by `launch_id`. A core dump's are made on first use.
     warps
         Where each warp of a core dump stands.
+    chains
+        The values that a faulting thread's address or condition came from.
+    inputs
+        What a run keeps in memory of each launch, for the debugger. It is never saved or pickled.
 
     Examples
     --------
@@ -59,6 +63,8 @@ class Case:
     texts: Mapping[int, str] = field(default_factory=dict)
     recordings: Mapping[int, SupportsBytes] = field(default_factory=dict)
     warps: pd.DataFrame = field(default_factory=lambda: conform("warps"))
+    chains: pd.DataFrame = field(default_factory=lambda: conform("chains"))
+    inputs: Mapping[int, Any] = field(default_factory=dict)
 
     @classmethod
     def from_rows(cls, texts: Mapping[int, str] | None = None, **frames: Rows) -> "Case":
@@ -112,6 +118,7 @@ class Case:
         parts: dict[str, list[pd.DataFrame]] = {name: [] for name in FRAMES}
         texts: dict[int, str] = {}
         recordings: dict[int, SupportsBytes] = {}
+        inputs: dict[int, Any] = {}
         shifts = {column: 0 for columns in IDENTIFIERS.values() for column in columns}
         for case in map(_as_case, cases):
             for name, frame in case.frames.items():
@@ -120,12 +127,13 @@ class Case:
                     parts[name].append(frame.assign(**moved))
             texts |= {source_id + shifts["source_id"]: text for source_id, text in case.texts.items()}
             recordings |= {number + shifts["launch_id"]: data for number, data in case.recordings.items()}
+            inputs |= {number + shifts["launch_id"]: kept for number, kept in case.inputs.items()}
             for name, columns in IDENTIFIERS.items():
                 highest = case.frames[name][columns[0]].max()
                 for column in columns:
                     shifts[column] += 0 if pd.isna(highest) else int(highest) + 1
         frames = {name: pd.concat(part, ignore_index=True) if part else conform(name) for name, part in parts.items()}
-        return cls(**frames, texts=texts, recordings=recordings)
+        return cls(**frames, texts=texts, recordings=recordings, inputs=inputs)
 
     @property
     def frames(self) -> dict[str, pd.DataFrame]:
@@ -141,6 +149,9 @@ class Case:
         ['sources', 'devices']
         """
         return {name: getattr(self, name) for name in FRAMES}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"inputs": {}}
 
     def __add__(self, other: "CaseLike") -> "Case":
         return Case.concat([self, other]) if _is_case_like(other) else NotImplemented

@@ -133,6 +133,10 @@ class Reason(StrEnum):
     INVALID_BARRIER = auto()
     """A barrier's number or its count of threads is one that the instruction set forbids."""
 
+    # Values.
+    MADE_NAN = auto()
+    """A note: a launch stored a NaN that none of its inputs gave it."""
+
     # Launches and their arguments.
     NOT_RECORDED = auto()
     """A launch that faulted was too large to keep for `replay`."""

@@ -284,6 +284,22 @@ FRAMES: dict[str, FrameSpec] = {
         line=_LINE,
         pc=_address("The instruction that faulted, the barrier that it waits at, or else the next to run"),
     ),
+    "chains": _frame(
+        "step that led to a thread's fault, the fault last",
+        finding_id=_integer("The fault in `findings`"),
+        launch_id=_LAUNCH_ID,
+        step=_integer("Its number in the trace of its thread"),
+        **_xyz("block", "The block's index in the grid"),
+        **_xyz("thread", "The thread's index in its block"),
+        file=_FILE,
+        line=_LINE,
+        event=_choice("argument assign load store atomic barrier fault", "What the thread did"),
+        name=_text("The variable or the buffer"),
+        element=_integer("The flat index into that buffer"),
+        value=_text("The value in words; NA if it is not known"),
+        shift=_integer("Of a loaded value that is to blame: by how many elements it moves the faulting access"),
+        length=_integer("And how many the array has, or the axis that it indexes; NA if that is not known"),
+    ),
 }
 
 IDENTIFIERS: dict[str, tuple[str, ...]] = {

@@ -3,15 +3,19 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from kitlib.errors import KitlibError, needing_numba_cuda
 from kitlib.running.cuda import current, limits
-from kitlib.running.cuda.context import Backend, Context, RecordsLaunches
+from kitlib.running.cuda.context import Backend, Context
 from kitlib.running.cuda.device import default_device
 from kitlib.running.cuda.limits import GpuChoice
 from kitlib.running.cuda.run_log import Included, Log
+from kitlib.running.debugger.faults import FaultExplainer
+from kitlib.running.debugger.nans import NanWatch
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.findings.suppressions import Policy
+from kitlib.running.replay.recorder import Recorder
 
 
 @dataclass(frozen=True)
@@ -57,21 +61,21 @@ def new_context(settings: Settings) -> Context:
             gpu = limits.choose(backend.card)
     if gpu:
         log.devices.append(limits.gpu_row(gpu))
-    return Context(default_device(), backend, log, gpu, _recorder(settings.record))
+    return Context(default_device(), backend, log, gpu, new_recorder(settings))
 
 
-def _recorder(is_wanted: bool) -> RecordsLaunches | None:
-    if not is_wanted:
-        return None
-    from kitlib.running.replay import recorder
-
-    return recorder.Recorder()
+def new_recorder(settings: Settings) -> Recorder:
+    is_engine = settings.backend == "cpu"
+    return Recorder(
+        settings.record, saves_pages=is_engine, examiners=[NanWatch(), FaultExplainer()] if is_engine else []
+    )
 
 
 def part_of(outer: Context, settings: Settings) -> Context:
     """For one launch inside a block: it has the block's options, memory and streams, and a log of its own."""
     log = Log(outer.log.origin, outer.log.devices, outer.log.checks, outer=outer.log, policy=settings.policy)
-    return replace(outer, log=log, recorder=outer.recorder or _recorder(settings.record))
+    recorder: Any = outer.recorder
+    return replace(outer, log=log, recorder=replace(recorder, records=True) if settings.record else recorder)
 
 
 @contextmanager

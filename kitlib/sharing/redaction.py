@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 
 from kitlib.case import Case
-from kitlib.case.schema import FRAMES
+from kitlib.case.schema import FRAMES, conform
 from kitlib.errors import KitlibWarning
 from kitlib.readers import paste
 from kitlib.sharing.homes import HOME, home_of
@@ -85,6 +85,7 @@ class Redacted:
 def redact(case: Case, notes: str = "") -> Redacted:
     """Take personal details out of every frame and text, and out of the notes. Lines keep their numbers."""
     frames = {name: frame.copy(deep=False) for name, frame in case.frames.items()}
+    frames["chains"] = conform("chains")  # its values are the user's data
     columns = [
         (frames[name], column)
         for name, frame in FRAMES.items()
@@ -101,7 +102,9 @@ def redact(case: Case, notes: str = "") -> Redacted:
     cleaned = redactor.clean_all(texts.values())
     texts = {source_id: cleaned[text] for source_id, text in texts.items()}
     notes = redactor.clean_notes(notes)
-    return Redacted(replace(case, **frames, texts=texts, recordings={}), notes, redactor.removed, len(case.recordings))
+    return Redacted(
+        replace(case, **frames, texts=texts, recordings={}, inputs={}), notes, redactor.removed, len(case.recordings)
+    )
 
 
 def _unwrapped_texts(case: Case) -> dict[int, str]:

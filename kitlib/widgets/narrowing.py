@@ -21,7 +21,8 @@ def only_sources(case: Case, source_ids: Collection[int]) -> Case:
     texts = {source_id: text for source_id, text in case.texts.items() if source_id in source_ids}
     launch_ids = set(frames["launches"].launch_id)
     recordings = {launch_id: data for launch_id, data in case.recordings.items() if launch_id in launch_ids}
-    return Case(**frames, texts=texts, recordings=recordings)
+    inputs = {launch_id: kept for launch_id, kept in case.inputs.items() if launch_id in launch_ids}
+    return Case(**frames, texts=texts, recordings=recordings, inputs=inputs)
 
 
 def by_sources(case: Case, source_ids: Collection[int]) -> Case:

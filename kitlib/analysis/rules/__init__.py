@@ -4,6 +4,7 @@ from kitlib.analysis.rule import Rule
 from kitlib.analysis.rules import (
     addresses,
     assertions,
+    bad_data,
     barriers_and_hangs,
     devices,
     doubts,
@@ -38,6 +39,7 @@ CAUSES: dict[Rule, str] = {
     texture_faults.bad_texture: "invalid_access",
     sizes.size_wrapped_32bit: "invalid_access allocations",
     sizes.index_overflow_32bit: "invalid_access device_assert",
+    bad_data.bad_index_in_data: "invalid_access",
     addresses.null_pointer: "invalid_access uvm_fault xid",
     tensors.view_taken_as_dense: "invalid_access",
     host_bugs.wrong_side_pointer: "invalid_access api_error other",

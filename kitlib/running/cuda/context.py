@@ -44,10 +44,10 @@ class Backend(Protocol):
 
 class RecordsLaunches(Protocol):
     def before(self, launch: Launch) -> Any:
-        """Takes down the memory that a launch can reach."""
+        """Takes down the memory that a launch can reach, if that is needed."""
 
     def after(self, launch: Launch, result: Result, memory: Any, gpu: Gpu | None) -> None:
-        """Puts a recording in the result, if the launch has faulted."""
+        """Puts the launch's inputs in its result, with what a second run of it shows."""
 
 
 @dataclass

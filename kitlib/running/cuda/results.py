@@ -1,12 +1,14 @@
 """What a backend says of a launch."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Fact, Target
+
+PAGE = 4096
 
 
 class Group(NamedTuple):
@@ -47,6 +49,24 @@ class Touched(NamedTuple):
     """A bit for each byte from `start` on; None if it is all of them."""
 
 
+class Overwritten(NamedTuple):
+    """The pages of global memory that a launch has written, as they were before it."""
+
+    pages: np.ndarray
+    """Each has its buffer's slot, its number, and where its bytes and its part of the bitmap are; -1 if all are 0."""
+    data: np.ndarray
+
+    def put_back(self, slot: int, data: np.ndarray, written: np.ndarray | None, start: int = 0) -> None:
+        """Into the bytes of a buffer from the offset `start` on, and into their bitmap."""
+        for _, page, data_at, written_at in self.pages[self.pages["slot"] == slot].tolist():
+            offset = page * PAGE - start
+            part = data[offset : offset + PAGE]
+            part[:] = 0 if data_at < 0 else self.data[data_at : data_at + len(part)]
+            if written is not None:
+                part = written[offset // 8 : (offset + PAGE) // 8]
+                part[:] = 0 if written_at < 0 else self.data[written_at : written_at + len(part)]
+
+
 @dataclass
 class Result:
     findings: list[Fact] = field(default_factory=list)
@@ -61,6 +81,12 @@ class Result:
     """What stopped the launch from outside. It is raised again once the findings so far are in the log."""
     raised: Fact | None = None
     """A Python kernel's exception. A backend that sees it raised says who and where, and `exceptions.py` says what."""
+    overwritten: Overwritten | None = None
+    """Good only until the next launch."""
+    inputs: Any = None
+    """What the recorder keeps in memory of the launch."""
+    chains: list[tuple[Fact, list[dict[str, Any]]]] = field(default_factory=list)
+    """For some of its faults, the rows of `case.chains`."""
     recording: bytes | None = None
     """What `replay` needs to run the launch again."""
     touched: dict[tuple[Buffer, str], Touched] = field(default_factory=dict)

@@ -9,6 +9,7 @@ from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
 from kitlib.running.engine import launcher as engine
+from kitlib.running.engine.codegen.page_saver import PageSaver
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.outcome import result_of
 from kitlib.running.findings.wording import message_of
@@ -36,16 +37,19 @@ class CpuBackend:
     def run(self, launch: Launch) -> Result:
         kernel = launch.kernel
         if Program not in kernel.compiled:
-            kernel.compiled[Program] = Program(kernel)
+            kernel.compiled[Program] = Program(kernel, [PageSaver()])
+        program = kernel.compiled[Program]
+        (saver,) = program.symbols.probes
         detail = min(engine.DETAILED_DETECTIONS, max(self._detailed_rows_left, 0))
-        with progress.bar(kernel.name, launch.blocks_to_run, "block") as show_progress:
+        with progress.bar(kernel.name, launch.blocks_to_run, "block") as show_progress, saver.saving():
 
             def advance(blocks: int) -> None:
                 self._between_slices()
                 show_progress(blocks)
 
-            outcome = engine.run(kernel.compiled[Program], launch, self.max_steps, detail, advance)
+            outcome = engine.run(program, launch, self.max_steps, detail, advance)
         result = result_of(launch, outcome, self.max_steps)
+        result.overwritten = saver.take()
         if result.interruption:
             result.interruption.add_note(message_of(result.findings[-1], launch))
         self._detailed_rows_left -= sum(1 + len(finding.hazards) for finding in result.findings)

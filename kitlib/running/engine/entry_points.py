@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kitlib.running.cuda.regions import Space
-from kitlib.running.engine.access import full_path, quick_paths
+from kitlib.running.engine.access import full_path, page_saving, quick_paths
 from kitlib.running.engine.checks import axis_bounds, hangs
 from kitlib.running.engine.native import small_floats
 from kitlib.running.engine.native.intrinsics import (
@@ -21,6 +21,7 @@ from kitlib.running.engine.native.intrinsics import (
 from kitlib.running.engine.races import async_copies, signals, touched
 from kitlib.running.engine.scheduler import scheduler
 from kitlib.running.engine.state import counts, reporting
+from kitlib.running.engine.state.saved_pages import PAGE_SHIFT, PageLog
 from kitlib.running.engine.state.shadow import Shadow
 from kitlib.running.engine.state.sites import ACCESS_SIZES, SiteCache, Trait
 from kitlib.running.engine.state.threads import Thread
@@ -138,6 +139,12 @@ def measure_touched(shadow: Shadow, kinds: int, extent: Words) -> int:
 def mark_touched(shadow: Shadow, kinds: int, start: int, stop: int, bitmap: int) -> int:
     touched.mark_touched(shadow, kinds, start, stop, bitmap)
     return 0
+
+
+@exported
+def save_page(worker: Worker, thread: Thread, log: PageLog, address: int) -> int:
+    """Gives the number of the device's page for which it need not be called again, or 0."""
+    return address >> PAGE_SHIFT if page_saving.save_page(worker, log, address) else 0
 
 
 @exported

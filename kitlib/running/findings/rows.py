@@ -64,6 +64,7 @@ class _Rows:
         self.frames: dict[str, list[Values]] = defaultdict(list)
         self.counts: dict[Launch, Counts] = {}
         self.recordings: dict[int, bytes] = {}
+        self.inputs: dict[int, Any] = {}
         self.files = _Files()
         self.launch_ids: dict[Launch, int] = {}
         self.stack_ids: dict[tuple[Stack, Stack], int] = {}
@@ -103,7 +104,7 @@ class _Rows:
             for line, text in sorted(lines.items()):
                 self._add("listings", file=file, line=line, text=text)
         frames: Values = self.frames | {"accesses": self._accesses()}
-        return replace(Case.from_rows(**frames), recordings=self.recordings)
+        return replace(Case.from_rows(**frames), recordings=self.recordings, inputs=self.inputs)
 
     def _add(self, frame: str, /, **values: Any) -> Values:
         row = {"source_id": 0, **values}
@@ -128,7 +129,12 @@ class _Rows:
             **_xyz("block_dim", launch.block),
         )
         for finding in wording.in_telling_order(result.findings, launch):
+            for row in next((rows for fault, rows in result.chains if fault is finding), ()):
+                ids = {"finding_id": len(self.frames["findings"]), "launch_id": self.launch_ids[launch]}
+                self._add("chains", **row | ids | {"file": row["file"] and self.files.name(row["file"], launch)})
             self._add_finding(finding, launch)
+        if result.inputs:
+            self.inputs[self.launch_ids[launch]] = result.inputs
         if result.recording:
             self.recordings[self.launch_ids[launch]] = result.recording
         if result.counts:

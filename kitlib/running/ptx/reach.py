@@ -28,6 +28,12 @@ class Reach(NamedTuple):
         is_called = any(function.name == "cudaCGSynchronize" for function in self.functions)
         return is_called or bool(self.specials() & {"%envreg1", "%envreg2"})
 
+    def uses_heap(self) -> bool:
+        return any(function.name in ("malloc", "free") for function in self.functions)
+
+    def uses_textures(self) -> bool:
+        return any(step.opcode in ("tex", "tld4", "txq", "suld", "sust", "suq") for step in self.instructions())
+
     def literals(self) -> np.ndarray:
         """The bytes of all its integers, as 64-bit words, among which may be a buffer's address."""
         operands = [instruction.operands for instruction in self.instructions()]

@@ -1,207 +1,121 @@
-"""Takes down each launch before it runs, and keeps those that fault."""
+"""Keeps each launch's inputs in memory, within a budget, and with `record=True` puts those that fault in the Case."""
 
-from collections.abc import Iterator
-from contextlib import suppress
-
-import numpy as np
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from kitlib.case.reasons import Reason
-from kitlib.errors import KitlibError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory.buffers import Buffer, Kind
-from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.modules.variables import SPACES
-from kitlib.running.cuda.regions import Space
 from kitlib.running.cuda.results import Result
-from kitlib.running.findings.facts import Finding, InvalidAccess
+from kitlib.running.findings.facts import Finding
 from kitlib.running.findings.suppressions import Policy
 from kitlib.running.places import Trace
-from kitlib.running.ptx.syntax import Function
-from kitlib.running.replay.recording import (
-    MAX_LAUNCH_BYTES,
-    PAGE,
-    Pages,
-    RecordedBuffer,
-    RecordedCode,
-    Recording,
-    encode,
-)
-from kitlib.units import MIB, format_bytes
+from kitlib.running.replay.inputs import MAX_KEPT_BYTES, Inputs
+from kitlib.running.replay.recording import MAX_LAUNCH_BYTES, RecordedBuffer, encode
+from kitlib.running.replay.snapshots import snapshot
+from kitlib.units import KIB, MIB, format_bytes
 
 MAX_RUN_BYTES = 256 * MIB
-"""Of all that a run keeps, compressed."""
-_PAGES_AT_ONCE = 1 << 14
-_STRAY_BYTES = 16 * MIB
-"""How far outside a buffer a word may point and still be taken for a pointer to it."""
+"""Of all that a run records, compressed."""
+_WHOLE_BYTES = 16 * MIB
+"""Until a run has copied so much, it keeps its buffers whole. After that, the part that a launch has accessed."""
+_BYTES_EARNED_BY_A_LAUNCH = 256 * KIB
+_BYTES_EARNED_BY_AN_ACCESS = 32
+_BYTES_A_LAUNCH = KIB  # of Python's own objects
+
+Examiner = Callable[[Launch, Result, Inputs], None]
+"""It is called after each launch, and may add to its result. `Inputs.recording` is what it needs to run it again."""
 
 
-class _TooLargeError(Exception):
-    pass
+class Budget:
+    """What one run holds."""
 
-
-class Recorder:
     def __init__(self) -> None:
+        self.recorded_bytes = 0
         self._kept_bytes = 0
+        self._copied_bytes = 0
+        self._earned_bytes = MAX_KEPT_BYTES
+        self._clean: deque[Inputs] = deque()
+        self._faulty: deque[Inputs] = deque()
+        self._holders: Counter[int] = Counter()
+        """By an array's identity, how many launches share it."""
+
+    def keep(self, inputs: Inputs, result: Result, is_faulty: bool) -> None:
+        """Clean launches give way to faulty ones, and the oldest first. Of faulty ones the first stay."""
+        accesses = int(result.counts.occurrences.sum()) if result.counts else 0
+        # So that launches which read a few bytes each of a huge buffer are not slowed by copying it.
+        self._earned_bytes += _BYTES_EARNED_BY_A_LAUNCH + _BYTES_EARNED_BY_AN_ACCESS * accesses
+        affordable = MAX_KEPT_BYTES if is_faulty else self._earned_bytes - self._copied_bytes
+        inputs.take(affordable, whole_bytes=_WHOLE_BYTES - (0 if is_faulty else self._copied_bytes))
+        if not inputs.is_kept:
+            return
+        self._copied_bytes += 0 if is_faulty else inputs.size
+        self._count(inputs, 1)
+        (self._faulty if is_faulty else self._clean).append(inputs)
+        while self._kept_bytes > MAX_KEPT_BYTES:
+            dropped = self._clean.popleft() if self._clean else self._faulty.pop()
+            self._count(dropped, -1)
+            dropped.drop("other launches, later or with findings, have taken their place")
+
+    def _count(self, inputs: Inputs, change: int) -> None:
+        self._kept_bytes += change * _BYTES_A_LAUNCH
+        for array in inputs.arrays:
+            was_held = self._holders.pop(id(array), 0)
+            if was_held + change:
+                self._holders[id(array)] = was_held + change
+            self._kept_bytes += len(array) * (bool(was_held + change) - bool(was_held))
+
+
+@dataclass
+class Recorder:
+    records: bool
+    saves_pages: bool
+    """Whether the backend says what each launch has overwritten, so that nothing need be copied before it."""
+    examiners: Sequence[Examiner] = ()
+    budget: Budget = field(default_factory=Budget)
 
     def before(self, launch: Launch) -> list[RecordedBuffer] | None:
-        """The memory that the launch can reach; None if that is too much."""
-        try:
-            return _Snapshot(launch).take()
-        except _TooLargeError:
-            return None
+        """The memory that the launch can reach, if that is needed and is not too much."""
+        if self.records:
+            return snapshot(launch, MAX_LAUNCH_BYTES)
+        return snapshot(launch, MAX_KEPT_BYTES) if self._needs_snapshot(launch) else None
 
-    def after(self, launch: Launch, result: Result, memory: list[RecordedBuffer] | None, card: Gpu | None) -> None:
-        """Puts the recording of a launch with an error or a warning in its result, or a note of why it cannot."""
-        if all(Policy().severity_of(finding, launch) == "info" for finding in result.findings):
+    def _needs_snapshot(self, launch: Launch) -> bool:
+        """The counts of accesses do not show what a kernel frees, or the textures that it uses."""
+        return not self.saves_pages or launch.kernel.uses_heap or launch.kernel.uses_textures
+
+    def after(self, launch: Launch, result: Result, memory: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
+        inputs = result.inputs = Inputs(launch, result, memory, gpu)
+        if memory is None and self._needs_snapshot(launch):
+            inputs.drop("it can reach more than that")
+        if result.has_started and not result.interruption:
+            for examine in self.examiners:
+                examine(launch, result, inputs)
+        is_faulty = any(
+            Policy().severity_of(each, launch) != "info" or each.reason == Reason.MADE_NAN for each in result.findings
+        )
+        if self.records and is_faulty:
+            self._record(launch, result, inputs if memory is not None else None)
+        self.budget.keep(inputs, result, is_faulty)
+        result.overwritten = None
+
+    def _record(self, launch: Launch, result: Result, inputs: Inputs | None) -> None:
+        """Puts the recording in the result, or a note of why it cannot."""
+        if inputs is None:
+            _note_not_recorded(launch, result, f"it can reach over {format_bytes(MAX_LAUNCH_BYTES)} of data")
             return
-        if memory is None:
-            _note_not_kept(launch, result, f"it can reach over {format_bytes(MAX_LAUNCH_BYTES)} of data")
+        data = encode(inputs.recording(with_builds=True))
+        if self.budget.recorded_bytes + len(data) > MAX_RUN_BYTES:
+            _note_not_recorded(launch, result, f"a run keeps at most {format_bytes(MAX_RUN_BYTES)}, compressed")
             return
-        data = encode(_recording(launch, result, memory, card))
-        if self._kept_bytes + len(data) > MAX_RUN_BYTES:
-            _note_not_kept(launch, result, f"a run keeps at most {format_bytes(MAX_RUN_BYTES)}, compressed")
-            return
-        self._kept_bytes += len(data)
+        self.budget.recorded_bytes += len(data)
         result.recording = data
 
 
-def _note_not_kept(launch: Launch, result: Result, why: str) -> None:
+def _note_not_recorded(launch: Launch, result: Result, why: str) -> None:
     message = f"This launch of {launch.kernel.name} was not recorded: {why}"
     trace = Trace.on_host(launch.stack)
     result.findings.append(
         Finding("other", message, trace=trace, tool="app", severity="info", reason=Reason.NOT_RECORDED)
-    )
-
-
-class _Snapshot:
-    """Follows pointers from the parameters, the variables and the addresses that are compiled in."""
-
-    def __init__(self, launch: Launch) -> None:
-        self._launch = launch
-        self._memory = launch.kernel.module.device.memory
-        self._room = MAX_LAUNCH_BYTES
-
-    def take(self) -> list[RecordedBuffer]:
-        kernel = self._launch.kernel
-        variables = kernel.module.variables
-        used = [variables.buffer(variable) for variable in kernel.reach.variables if variable.space in SPACES]
-        symbols = {buffer: variable.name for variable, buffer in variables.buffers.items()}
-        found: dict[Buffer, RecordedBuffer] = {}
-        unread = [*self._launch.buffers, *used]
-        unread += self._pointed_to(self._launch.parameters) + self._pointed_to(kernel.reach.literals().tobytes())
-        while unread:
-            if (buffer := unread.pop()) not in found:
-                found[buffer] = self._record(buffer, symbols.get(buffer))
-                unread += self._pointed_to(found[buffer].content.data)
-        return list(found.values())
-
-    def _pointed_to(self, data: bytes) -> list[Buffer]:
-        buffers = self._memory.pointed_to(np.frombuffer(data, np.uint8), _STRAY_BYTES)
-        return [
-            buffer
-            for buffer in buffers
-            if buffer.space == Space.GLOBAL or buffer.kind is Kind.VARIABLE or self._is_descriptor(buffer)
-        ]
-
-    def _is_descriptor(self, buffer: Buffer) -> bool:
-        return bool(self._memory.regions["is_descriptor"][buffer.slot])
-
-    def _record(self, buffer: Buffer, symbol: str | None) -> RecordedBuffer:
-        page_count = -(-len(buffer.data) // PAGE)
-        written = None
-        candidates = np.arange(page_count)
-        if buffer.written is not None:
-            written = self._pages(buffer.written, np.arange(-(-len(buffer.written) // PAGE)))
-            # A page of the bitmap stands for eight of the buffer's.
-            candidates = (8 * np.array(written.numbers, np.int64)[:, None] + np.arange(8)).ravel()
-        return RecordedBuffer(
-            address=buffer.address,
-            size=buffer.size,
-            kind=buffer.kind.name,  # type: ignore[arg-type]
-            is_constant=buffer.space == Space.CONSTANT,
-            is_freed=buffer.freed,
-            name=buffer.name,
-            parameter=self._launch.buffers.get(buffer),
-            variable=symbol,
-            allocated_by=buffer.allocated_by,
-            freed_by=buffer.freed_by,
-            content=self._pages(buffer.data, candidates[candidates < page_count]),
-            written=written,
-            filled_bytes=buffer.filled_bytes,
-            is_descriptor=self._is_descriptor(buffer),
-        )
-
-    def _pages(self, array: np.ndarray, candidates: np.ndarray) -> Pages:
-        numbers: list[int] = []
-        parts = []
-        for some, pages in _in_batches(array, candidates):
-            is_kept = pages.view(np.uint64).any(axis=1)
-            numbers += some[is_kept].tolist()
-            parts.append(pages[is_kept].tobytes())
-            self._room -= len(parts[-1])
-            if self._room < 0:
-                raise _TooLargeError
-        return Pages(numbers, b"".join(parts))
-
-
-def _in_batches(array: np.ndarray, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The pages of these numbers, as rows."""
-    whole_count = len(array) // PAGE
-    whole = array[: whole_count * PAGE].reshape(-1, PAGE)
-    inside = numbers[numbers < whole_count]
-    for start in range(0, len(inside), _PAGES_AT_ONCE):
-        some = inside[start : start + _PAGES_AT_ONCE]
-        is_a_run = some[-1] - some[0] + 1 == len(some)
-        yield some, whole[some[0] : some[-1] + 1] if is_a_run else whole[some]
-    if len(inside) < len(numbers):
-        rest = array[whole_count * PAGE :]
-        yield numbers[-1:], np.pad(rest, (0, PAGE - len(rest)))[None]
-
-
-def _recording(launch: Launch, result: Result, buffers: list[RecordedBuffer], card: Gpu | None) -> Recording:
-    faults = [finding for finding in result.findings if isinstance(finding, InvalidAccess)]
-    has_barrier_finding = any(finding.kind == "barrier" for finding in result.findings)
-    return Recording(
-        code=_code(launch.kernel, has_barrier_finding),
-        grid=launch.grid,
-        block=launch.block,
-        dynamic_shared=launch.dynamic_shared,
-        shared_limit=launch.shared_limit,
-        is_cooperative=launch.is_cooperative,
-        chosen_blocks=launch.chosen_blocks,
-        parameters=launch.parameters,
-        buffers=buffers,
-        stack=launch.stack,
-        card=card,
-        registers=result.registers,
-        tensors=list(launch.tensors),
-        host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),
-        runtime_call=launch.runtime_call,
-    )
-
-
-def _code(kernel: Kernel, with_unoptimised: bool) -> RecordedCode:
-    module = kernel.module
-    source = module.source
-    files = {location.file for location in kernel.reach.locations()}
-    unoptimised = []
-    if with_unoptimised and source.compile_unoptimised:
-        with suppress(KitlibError):
-            unoptimised = list(source.compile_unoptimised())
-    functions = {name: symbol for name, symbol in module.symbols.items() if isinstance(symbol, Function)}
-    addresses = module.variables.function_addresses
-    return RecordedCode(
-        texts=module.texts,
-        symbol=kernel.entry.name,
-        name=kernel.name,
-        file_names={file: source.file_name(file) for file in files},
-        own_files=[file for file in files if source.is_own(file)],
-        listing=kernel.listing,
-        variable_names=dict(source.variable_names),
-        function_addresses={name: addresses[each] for name, each in functions.items() if each in addresses},
-        exceptions=kernel.exceptions,
-        unoptimised=unoptimised,
-        recipe=kernel.recipe,
-        language=source.language,
     )

@@ -11,15 +11,16 @@ from msgspec import Meta, Struct
 
 from kitlib.errors import ReadError
 from kitlib.reference.gpus import Gpu
+from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda.exceptions import Exceptions
 from kitlib.running.cuda.launch import HostRange
 from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, SLOTS
+from kitlib.running.cuda.results import PAGE as PAGE
 from kitlib.running.cuda.tensors import TensorArgument
 from kitlib.running.places import Place
-from kitlib.units import GIB, KIB, MIB
+from kitlib.units import GIB, MIB
 
-PAGE = 4 * KIB
 MAX_LAUNCH_BYTES = GIB
 """Of the pages that one launch can reach."""
 MOST_DUMPED_BLOCKS = 8
@@ -60,6 +61,10 @@ class RecordedBuffer(Struct):
     is_descriptor: bool = False
     """Whether it is what a texture object or a surface object names."""
     filled_bytes: Size = 0
+    is_output: bool = True
+    """False if the launch is known not to write it."""
+    kept: tuple[Size, Size] | None = None
+    """The start and the end of the only part that `content` is true of, which has all that the launch accessed."""
 
 
 class RecordedCode(Struct):
@@ -79,6 +84,9 @@ class RecordedCode(Struct):
     recipe: dict[str, Any]
     """What its frontend needs to compile a mended kernel for the same arguments."""
     language: str | None = None
+    parameters: list[Parameter] = []
+    named: list[str] = []
+    """PTX of a build with names, for the debugger."""
 
 
 class DumpFault(Struct):
@@ -125,6 +133,8 @@ class Recording(Struct):
     host_ranges: list[HostRange] = []
     """Those of the host's that the launch strayed into."""
     runtime_call: str | None = None
+    has_races: bool = True
+    """False if the launch is known to have none in global memory."""
 
     def host_range(self, address: int) -> HostRange | None:
         """A variable's lies inside a wider one."""

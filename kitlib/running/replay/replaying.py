@@ -88,8 +88,9 @@ def replay(
     mended_name = _name_to_replace(case, kernel)
     log = Log("cpu", is_replay=True, policy=policy_of(suppress, strict))
     engine = _Engine(max_steps)
+    recorder = session.new_recorder(session.Settings())
     for launch_id, data in sorted(case.recordings.items()):
-        context = Context(Device(), engine, log, host=_Host())
+        context = Context(Device(), engine, log, recorder=recorder, host=_Host())
         try:
             _replay_one(launch_id, bytes(data), case, context, engine, kernel, mended_name)
         except KeyboardInterrupt:

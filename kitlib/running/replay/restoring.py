@@ -1,8 +1,11 @@
 """Puts a recording back on a device of its own. Buffers keep their addresses, so every pointer is still right."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from kitlib.errors import ReadError
+from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda import exceptions
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.memory import textures
@@ -23,9 +26,14 @@ class RecordedSource(Source):
         self.language = code.language
         self.variable_names = code.variable_names
         self.compile_unoptimised = lambda: code.unoptimised
+        self.compile_named = lambda: code.named
 
     def file_name(self, file: str) -> str:
         return self._code.file_names.get(file, file)
+
+    def parameters(self, entry: Function) -> list[Parameter]:
+        is_known = len(self._code.parameters) == len(entry.parameters)
+        return self._code.parameters if is_known else super().parameters(entry)
 
     def is_own(self, file: str) -> bool:
         return file in self._code.own_files
@@ -62,11 +70,18 @@ def restore_buffers(memory: Memory, recorded: list[RecordedBuffer]) -> list[Buff
 def restore_kernel(
     device: Device, code: RecordedCode, variables: dict[str, Buffer], mended: Kernel | None = None
 ) -> Kernel:
-    """The recorded kernel, or a mended one in its place. Variables of the same symbol and size get their values."""
+    """The recorded kernel, or a mended one in its place."""
     if mended:
         module = Module(mended.module.texts, mended.module.source, device)
     else:
         module = Module(code.texts, RecordedSource(code), device)
+    return bind_kernel(module, code, variables, mended)
+
+
+def bind_kernel(
+    module: Module, code: RecordedCode, variables: dict[str, Buffer], mended: Kernel | None = None
+) -> Kernel:
+    """Variables of the same symbol and size get their values."""
     for name, address in code.function_addresses.items():
         if isinstance(function := module.symbols.get(name), Function):
             module.variables.function_addresses[function] = address
@@ -88,6 +103,8 @@ def _fits(variable: Variable, buffer: Buffer) -> bool:
 def _fill(array: np.ndarray, pages: Pages) -> None:
     if len(pages.data) != PAGE * len(pages.numbers) or max(pages.numbers, default=-1) * PAGE >= max(len(array), 1):
         raise ReadError("a buffer's pages do not fit it")
-    for number, page in zip(pages.numbers, np.frombuffer(pages.data, np.uint8).reshape(-1, PAGE), strict=True):
-        part = array[number * PAGE : (number + 1) * PAGE]
-        part[:] = page[: len(part)]
+    data = np.frombuffer(pages.data, np.uint8)
+    starts = np.flatnonzero(np.diff(pages.numbers, prepend=-2) != 1).tolist()
+    for first, stop in pairwise([*starts, len(pages.numbers)]):
+        run = array[pages.numbers[first] * PAGE :][: (stop - first) * PAGE]
+        run[:] = data[first * PAGE :][: len(run)]

@@ -165,7 +165,7 @@ def _slot_of(address: Any) -> Any:
 
 
 class Memory:
-    def __init__(self) -> None:
+    def __init__(self, first_slot: int = SHARED_SLOTS) -> None:
         if sys.platform != "linux":
             raise NotCheckedError("Running kernels needs Linux or WSL. Loading, diagnosis, charts and sharing do not.")
         self.regions = reserve(SLOTS * Region.dtype.itemsize).view(Region.dtype)
@@ -183,7 +183,7 @@ class Memory:
         self.on_free: list[Callable[[Buffer], None]] = []
         self.lock = threading.RLock()
         self._region_words = self.regions.view(np.int64).data
-        self._next_slot = SHARED_SLOTS
+        self._next_slot = self._first_slot = first_slot
         self._freed: deque[int] = deque()
         self._kept_for_launch: list[object] | None = None
 
@@ -302,6 +302,15 @@ class Memory:
             self._freed.append(buffer.slot)
         for listener in list(self.on_free):
             listener(buffer)
+
+    def forget(self, buffer: Buffer) -> None:
+        """As if it had never been, so that a recorded buffer can take its address."""
+        self.free(buffer)
+        self._freed.remove(buffer.slot)
+        del self.buffers[buffer.slot]
+        self._region_words[buffer.slot * _REGION_WORDS : (buffer.slot + 1) * _REGION_WORDS] = _BLANK_REGION
+        self.at_host_addresses = [other for other in self.at_host_addresses if other is not buffer]
+        self._next_slot = self._first_slot
 
     def free_all(self, buffers: Iterable[Buffer]) -> None:
         for buffer in buffers:

@@ -213,6 +213,8 @@ class Kernel:
         self.reach = reach_of(entry, module.address_taken)
         self.static_shared_bytes = pack([each for each in self.reach.variables if each.space == "shared"])[1]
         self.uses_grid_barrier = self.reach.uses_grid_barrier()
+        self.uses_heap = self.reach.uses_heap()
+        self.uses_textures = self.reach.uses_textures()
         self.listing: Listing = module.source.listing(self.reach.locations())
         self.exceptions: Exceptions | None = None
         self.recipe: dict[str, Any] = {}

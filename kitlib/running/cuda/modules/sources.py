@@ -30,6 +30,8 @@ class Source(ABC):
     """The user's names for variables, by symbol, where the symbol does not hold the name."""
     compile_unoptimised: Callable[[], Sequence[str]] | None = None
     """Gives PTX that keeps the source's own control flow."""
+    compile_named: Callable[[], Sequence[str]] | None = None
+    """Gives PTX with a `note` at each assignment, for the debugger."""
     compile_plain: Callable[[], Sequence[str]] | None = None
     """If the module has index checks, gives its PTX without them, as a card would get it."""
 

@@ -5,6 +5,7 @@ from typing import Any
 from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, SHARED_SLOTS, SHORT_SHIFT, SLOT_SHIFT
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Code, RecordView, Value, join, unsigned
+from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.engine.state.threads import Block, State, Thread
 from kitlib.running.engine.state.worker import TIME_SLICE, Worker
@@ -30,6 +31,7 @@ _MULTIPROCESSORS = 132
 class Emitter:
     form: Form
     """The instruction being translated."""
+    semantics: Semantics
 
     def __init__(self, code: Code, symbols: Symbols, function: Function) -> None:
         self.code = code

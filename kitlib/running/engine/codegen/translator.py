@@ -48,6 +48,7 @@ def _instruction(emitter: Emitter, instruction: Instruction) -> None:
     emitter.form = form
     if not (semantics := INSTRUCTIONS.get(instruction.opcode)):
         raise form.unsupported()
+    emitter.semantics = semantics
     condition: AbstractContextManager[None] = nullcontext()
     if instruction.guard is not None:
         holds = emitter.read(instruction.guard, PRED)

@@ -7,7 +7,8 @@ from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import join
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.codegen.stack_frame import CARRY
-from kitlib.running.ptx.syntax import PRED, S32, TYPES, U32
+from kitlib.running.ptx import notes
+from kitlib.running.ptx.syntax import PRED, S32, TYPES, U32, Variable
 
 _CONVERTIBLE = f"s8 u8 {INTEGERS} {FLOATS} tf32 e4m3x2 e5m2x2"
 
@@ -82,6 +83,13 @@ def _pack_integers(emitter: Emitter, form: Form) -> None:
     emitter.write(target, packed | emitter.read(rest[0], U32) << 16 if rest else packed)
 
 
+def _note(emitter: Emitter, form: Form) -> None:
+    """ptx/notes.py describes it. The tracer does the rest."""
+    target, source, *_ = form.operands(4)
+    if isinstance(target, Variable):
+        emitter.write(target, emitter.read(source, target.type))
+
+
 def _hint(_: Emitter, form: Form) -> None:
     form.ignore(*(modifier.split("::")[0] for modifier in form.instruction.modifiers))
 
@@ -91,6 +99,7 @@ INSTRUCTIONS = {
     **dict.fromkeys(["addc", "subc", "madc"], Semantics(_carry)),
     **dict.fromkeys(["nanosleep", "prefetch", "prefetchu", "applypriority"], Semantics(_hint)),
     **dict.fromkeys(["createpolicy", "pmevent"], Semantics(_hint)),
+    notes.OPCODE: Semantics(_note),
     "mov": Semantics(_move),
     "cvt": Semantics(_convert),
 }

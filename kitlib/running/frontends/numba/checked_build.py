@@ -11,6 +11,7 @@ from numba.cuda import codegen, config, dispatcher
 from numba.cuda.cudadrv import nvvm
 
 from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
+from kitlib.running.frontends.numba.assignments import with_notes
 from kitlib.running.frontends.numba.local_blanks import with_blank_local_arrays
 from kitlib.running.frontends.numba.subscripts import NOTED, LoweredSubscript
 from kitlib.running.ptx.index_checks import Axis, AxisKind, IndexCheck, spell
@@ -46,9 +47,17 @@ def checked_ptx(library: Any) -> list[str] | None:
 
 def _build(library: Any) -> list[str] | None:
     modules = library.modules if library._module else []
-    if not any(NOTED.get(module) for module in modules):
-        return None
-    pairs = zip(library.llvm_strs, modules, strict=True)
+    return _compile_checked(library, library.llvm_strs) if any(NOTED.get(module) for module in modules) else None
+
+
+def named_ptx(library: Any) -> list[str]:
+    """The checked build, with a `note` at each assignment."""
+    pairs = zip(library.llvm_strs, library.modules, strict=True)
+    return _compile_checked(library, [with_notes(text, module, module is library._module) for text, module in pairs])
+
+
+def _compile_checked(library: Any, llvm: list[str]) -> list[str]:
+    pairs = zip(llvm, library.modules, strict=True)
     texts = ["\n".join(_with_checks(text, NOTED.get(module, {}))) for text, module in pairs]
     texts = [_EXTREME_TEST.sub(_EXTREME_TEST_OR_MARK, nvvm.llvm_replace(text)) for text in texts]
     return compile_llvm([with_blank_local_arrays(text) for text in texts], library._nvvm_options)

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ _LINKED_KINDS = {"CUSource": ".cu", "PTXSource": ".ptx"}
 def from_numba(context: Context, compiled: Any, function: Any) -> Kernel:
     """`compiled` is one of the overloads of the Python `function`."""
     # Not at the top, since numba-cuda-mlir uses `array_names` and needs no numba-cuda.
-    from kitlib.running.frontends.numba.checked_build import checked_ptx, compile_llvm
+    from kitlib.running.frontends.numba.checked_build import checked_ptx, compile_llvm, named_ptx
 
     library = compiled._codelibrary
     linked = sorted(_linked_ptx(item) for item in library._linking_files)
@@ -38,6 +38,9 @@ def from_numba(context: Context, compiled: Any, function: Any) -> Kernel:
     if library._module and not compiled.debug:
         source.compile_unoptimised = partial(compile_llvm, library.llvm_strs, library._nvvm_options | {"opt": 0})
 
+    if library._module:
+        source.compile_named = cache(lambda: [*named_ptx(library), *linked])
+
     def compile_plain() -> list[str]:
         return [*library.get_asm_strs(cc=COMPUTE_CAPABILITY), *linked]
 
@@ -46,6 +49,7 @@ def from_numba(context: Context, compiled: Any, function: Any) -> Kernel:
     module = context.load([*checked, *linked] if checked else compile_plain(), source)
     kernel = module[compiled.entry_name]
     kernel.name = function.__name__
+    kernel.parameters = recipes.parameters(function, compiled.argument_types, len(kernel.parameters))
     kernel.recipe = {"frontend": "numba", "arguments": [recipes.describe(kind) for kind in compiled.argument_types]}
     if compiled.debug:
         exceptions.watch(kernel, _exceptions_of(compiled))

@@ -12,7 +12,15 @@ from numba.cuda.cudadrv import devicearray, devices, driver, runtime
 from numba.cuda.memory_management import nrt
 from numba.cuda.np import arrayobj
 
-from kitlib.running.frontends.numba import calls, checked_build, device_arrays, host_arrays, launches, subscripts
+from kitlib.running.frontends.numba import (
+    assignments,
+    calls,
+    checked_build,
+    device_arrays,
+    host_arrays,
+    launches,
+    subscripts,
+)
 from kitlib.running.frontends.numba.context import CONTEXT, TargetDevice, close, get_context, nothing
 
 
@@ -41,7 +49,7 @@ def applied() -> Iterator[None]:
             "launch": launches.launch,
             "max_cooperative_grid_blocks": launches.cooperative_blocks,
         },
-        lowering.CUDALower: {"lower_inst": subscripts.lower_inst},
+        lowering.CUDALower: {"lower_inst": subscripts.lower_inst, "storevar": assignments.store_variable},
         codegen.CUDACodeLibrary: {
             "get_asm_str": checked_build.get_asm_str,
             "_ensure_cc": lambda _, cc: cc or (*target, ""),

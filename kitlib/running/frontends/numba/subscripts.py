@@ -55,6 +55,12 @@ def lower_inst(lower: Any, instruction: Any) -> Any:
         _statement.reset(token)
 
 
+def current_instruction() -> Any:
+    """Of Numba's IR, while it is being lowered."""
+    statement = _statement.get()
+    return statement and statement.instruction
+
+
 def fix_integer_index(context: Any, builder: Any, kind: Any, index: Any, length: Any) -> Any:
     """Subscripts pass each integer through this. Numba's own loops over an array do not."""
     wrapped = _fix_integer_index(context, builder, kind, index, length)

@@ -1,0 +1,169 @@
+"""Puts the steps of a build with names together with those of the launch's own build, which are the truth."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from kitlib.running.cuda.regions import Space
+from kitlib.running.debugger import values
+from kitlib.running.debugger.steps import Step
+from kitlib.running.debugger.values import SIZES
+
+_ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
+"""By the size of a float: how far two builds may differ, as a share of the largest number that the thread moves."""
+
+
+@dataclass
+class Merged:
+    steps: list[Step]
+    named_steps: int = 0
+    """How many of the first have their variables."""
+    notes: list[str] = field(default_factory=list)
+    has_diverged: bool = False
+    rounds_differently: bool = False
+    has_dropped_fault: bool = False
+
+
+def merge(own: list[Step], named: list[Step], is_cut_short: bool, compares_atomics: bool) -> Merged:
+    """The accesses are those of `own`, in the order of `named`, which is the source's. From where the two part ways,
+    there are only the former."""
+    pairs = _pairs(own, named, is_cut_short)
+    twin_of = {mine: theirs for theirs, mine in pairs.items()}
+    written = {_key(step) for step in own if step.is_access}
+    scale = max((abs(step.value) for step in own if step.is_access and _is_number(step.value)), default=0)
+    merged = Merged([])
+    latest: dict[object, Step] = {}
+    for step in named:
+        if twin := pairs.get(step):
+            if not _agree(twin, step, scale, compares_atomics, merged):
+                break
+            merged.steps.append(_with_nodes_of(twin, step))
+            latest[_key(step)] = twin
+        elif not step.is_access:
+            merged.steps.append(step)
+        elif step.event != "load" and _is_global(step) and _key(step) not in written and not _was_dropped(step, merged):
+            if not is_cut_short:
+                _diverge(merged, f"it has {_told(step)}, which the launch did not make")
+            break
+        elif step.event == "load" and _key(step) in latest:  # the launch's own build had kept the value in a register
+            latest[_key(step)].nodes += step.nodes
+    return _with_the_rest(merged, own, twin_of, is_cut_short)
+
+
+def _with_the_rest(merged: Merged, own: list[Step], twin_of: dict[Step, Step], is_cut_short: bool) -> Merged:
+    """Adds what only the launch's own build did."""
+    placed = set(merged.steps)
+    missed = next((step for step in own if step.is_access and step.event != "load" and step not in twin_of), None)
+    if missed and not is_cut_short and not merged.has_diverged:
+        _diverge(merged, f"it lacks {_told(missed)}")
+        # Nothing is known of where it went another way, but that it was after its last access before that one.
+        earlier = set(own[: own.index(missed)])
+        last = max((number for number, step in enumerate(merged.steps) if step in earlier), default=-1)
+        del merged.steps[last + 1 :]
+        placed = set(merged.steps)
+    following: dict[Step | None, list[Step]] = defaultdict(list)
+    previous = None
+    is_whole = not merged.has_diverged and not is_cut_short
+    stop = max((number for number, step in enumerate(own) if step in placed), default=-1)
+    rest = []
+    for number, step in enumerate(own):
+        if step in placed:
+            previous = step
+        elif not is_whole and (number > stop or (step.is_access and step in twin_of)):
+            rest.append(step)
+        elif step.is_access:
+            following[previous].append(step)
+    steps = [*following[None], *(each for step in merged.steps for each in (step, *following[step]))]
+    merged.steps = steps + rest
+    merged.named_steps = len(steps)
+    return merged
+
+
+def _pairs(own: list[Step], named: list[Step], is_cut_short: bool) -> dict[Step, Step]:
+    """For each access of `named`, that of `own`. An optimiser keeps the first of repeated loads, and the last store."""
+    alike: dict[Any, tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
+    for side, steps in enumerate((named, own)):
+        for step in steps:
+            if step.is_access:
+                alike[_key(step)][side].append(step)
+    pairs: dict[Step, Step] = {}
+    for (event, *_), (theirs, mine) in alike.items():
+        if len(theirs) > len(mine) and event in ("load", "store") and (by_value := _same_values(theirs, mine)):
+            theirs = by_value
+        elif event == "store" and not is_cut_short:
+            theirs, mine = theirs[::-1], mine[::-1]
+        pairs |= zip(theirs, mine, strict=False)
+    return pairs
+
+
+def _same_values(theirs: list[Step], mine: list[Step]) -> list[Step] | None:
+    """Those of `theirs` that have the values of `mine`, in order, if there are such."""
+    is_store = bool(mine) and mine[0].event == "store"
+    remaining = iter(theirs[::-1] if is_store else theirs)
+    found = [
+        next((each for each in remaining if each.value == step.value), None)
+        for step in (mine[::-1] if is_store else mine)
+    ]
+    matched = [step for step in found if step]
+    return (matched[::-1] if is_store else matched) if len(matched) == len(mine) else None
+
+
+def _key(step: Step) -> tuple[Any, ...]:
+    return step.event, step.name, step.offset
+
+
+def _is_global(step: Step) -> bool:
+    """An optimiser may drop a whole shared array."""
+    return step.array is None or step.array.space == Space.GLOBAL
+
+
+def _was_dropped(step: Step, merged: Merged) -> bool:
+    """Whether it is a fault of a load that the optimiser had left out. What that gives is unknown, so it goes on."""
+    if step.event != "fault" or step.array is None or step.value is not None:
+        return False
+    if not merged.has_dropped_fault:
+        merged.notes.append(f"The source has {_told(step)}, but the compiler dropped that load. Its value is unknown.")
+        merged.has_dropped_fault = True
+    return True
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float) and values.is_finite(value)
+
+
+def _agree(own: Step, named: Step, scale: float, compares_atomics: bool, merged: Merged) -> bool:
+    first, second = own.value, named.value
+    if None in (first, second) or first == second or (first != first and second != second):
+        return True
+    if own.event == "atomic" and not compares_atomics:
+        return True
+    if own.code != named.code:  # the two builds move it as different types
+        return True
+    said = f"{_told(own)} has {values.as_text(second)} there, and {values.as_text(first)} in the launch"
+    if not (_is_number(first) and _is_number(second) and abs(first - second) <= scale * _ROUNDING[SIZES[own.code]]):
+        _diverge(merged, said)
+        return False
+    if not merged.rounds_differently:
+        merged.notes.append(f"The variables come from a build with names, which rounds differently: {said}.")
+        merged.rounds_differently = True
+    return True
+
+
+def _diverge(merged: Merged, how: str) -> None:
+    merged.has_diverged = True
+    merged.notes.append(
+        f"The build with names differs from the launch: {how}. From there on the variables are unknown."
+    )
+
+
+def _with_nodes_of(own: Step, named: Step) -> Step:
+    own.twins, own.nodes, own.time = own.nodes, named.nodes, named.time
+    own.line = own.line if own.event == "fault" else named.line
+    return own
+
+
+def _told(step: Step) -> str:
+    """As "a store to out[3] on line 7"."""
+    preposition = {"store": "to", "fault": "at"}.get(step.event, "of")
+    target = f" {preposition} {step.name}[{step.element}]" if step.name else ""
+    return f"{'an' if step.event == 'atomic' else 'a'} {step.event}{target} on line {step.line and step.line[1]}"

@@ -1,0 +1,177 @@
+"""One build of a launch's kernel, which is run again whenever a log of it is wanted."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, cached_property
+
+import numpy as np
+
+from kitlib.running.cuda.memory.buffers import reserve
+from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT
+from kitlib.running.debugger.arrays import Arrays
+from kitlib.running.debugger.logs import Log, Thread
+from kitlib.running.debugger.tracer import Entry, Filter, Point, Tracer
+from kitlib.running.engine.launcher import Outcome
+from kitlib.running.engine.state.violations import Violation
+from kitlib.running.ptx.accesses import declared_space
+from kitlib.running.ptx.analysis.def_use import DefUse
+from kitlib.running.ptx.notes import Note
+from kitlib.running.ptx.syntax import Function
+from kitlib.running.replay.recording import Recording
+from kitlib.running.replay.sandbox import restored
+
+MAX_LOG_ENTRIES = 1 << 22
+WARP = 32
+_MOST_THREADS_A_LOG = 1 << 13
+
+
+class _LogIsFullError(Exception):
+    pass
+
+
+class Execution:
+    def __init__(self, recording: Recording, texts: Sequence[str] | None = None) -> None:
+        """`texts` are the PTX of a build with names. Without them it is the launch's own."""
+        self.recording = recording
+        self.has_names = texts is not None
+        self.thread_count = math.prod(recording.block)
+        self.patch: tuple[int, bytes] | None = None
+        """An address in the inputs, and what is to be there instead."""
+        self.unwritten_sites: set[int] = set()
+        """Those that have read unwritten memory."""
+        self._texts = texts
+        with restored(recording, texts) as again:
+            self.kernel = again.launch.kernel
+            program, self._tracer = again.program(Tracer)
+        self.symbols = program.symbols
+        self.arrays = Arrays(recording, self.symbols)
+        self.end_of_shared = (len(self.symbols.shared) << SLOT_SHIFT) + HALF_SLOT
+        self.points = self._tracer.points
+        self.routes = self._tracer.routes
+        self.specials = self.kernel.reach.specials()
+        self.note = cache(Note.of)
+        self._index_points()
+        self.step_points: np.ndarray | None = None
+        """For steps.py: whether each point's entries may be steps."""
+        self.blocks_interact = recording.has_races or _reads_other_blocks(self.symbols.def_use)
+        """Whether what a block does can depend on the others. If not, it is run alone."""
+        self._logs: dict[tuple[int, int], Log] = {}
+        """By block and warp."""
+        self._threads: dict[int, Thread] = {}
+        self._entries_a_thread = 0
+        self.accesses = cache(self._log_accesses)
+
+    def _index_points(self) -> None:
+        """Arrays by the points' numbers, through which a whole log is looked up at once."""
+        source = self.kernel.module.source
+        self.register_numbers = {register: number for number, register in enumerate(self.symbols.def_use.writers)}
+        self.kinds = np.array([point.kind for point in self.points], np.int8)
+        self.registers = np.array([self.register_numbers.get(point.register, -1) for point in self.points], np.int64)  # type: ignore[arg-type]
+        self.is_unguarded = np.array([point.instruction.guard is None for point in self.points], bool)
+        is_own = cache(lambda step: not self.symbols.has_own_lines or bool(source.own_location(step)))
+        own = [self.symbols.line_of(point.instruction) if is_own(point.instruction) else None for point in self.points]
+        self.lines = list(dict.fromkeys(filter(None, own)))
+        numbers = {line: number for number, line in enumerate(self.lines)}
+        self.own_lines = np.array([numbers[line] if line else -1 for line in own], np.int64)
+
+    def line_of(self, point: Point) -> tuple[str, int]:
+        return self.symbols.own_line(point.instruction, self.symbols.def_use.function_of[point.instruction])
+
+    def thread(self, number: int) -> Thread:
+        """By its number in the whole grid."""
+        if number not in self._threads:
+            block, index = divmod(number, self.thread_count)
+            if (block, index // WARP) not in self._logs:
+                self._log_around(block, index // WARP)
+            self._threads[number] = Thread(self._logs[block, index // WARP], number)
+        return self._threads[number]
+
+    def _log_around(self, block: int, warp: int) -> None:
+        """First one warp, which is all that most traces need. After that, as many threads as are likely to fit."""
+        count = self.thread_count
+        fitting = min(MAX_LOG_ENTRIES // (2 * self._entries_a_thread), _MOST_THREADS_A_LOG) if self._logs else 0
+        blocks = max(fitting // count, 1) if self.blocks_interact else 1
+        first_block = block // blocks * blocks
+        log = self._log_threads(first_block * count, blocks * count) if fitting >= count else None
+        if log and not log.is_full:
+            covered = ((first_block + some, part) for some in range(blocks) for part in range(-(-count // WARP)))
+            self._logs = dict.fromkeys(covered, log) | self._logs
+        else:
+            size = min(WARP, count - warp * WARP)
+            log = self._logs[block, warp] = self._log_threads(block * count + warp * WARP, size)
+            self._entries_a_thread = max(self._entries_a_thread, len(log.entries) // size, 1)
+
+    def _log_threads(self, first: int, count: int) -> Log:
+        """All that they do, and all the writes of their blocks."""
+        block = first // self.thread_count
+        watched = {"first_watched": block * self.thread_count, "watched_count": max(count, self.thread_count)}
+        wanted = {"first_thread": first, "thread_count": count, **watched, "span": -1}
+        return self._run(wanted, None if self.blocks_interact else [block])[0]
+
+    def _log_accesses(self, address: int, size: int, with_reads: bool) -> Log:
+        """Those of all threads, to a range of global memory."""
+        return self._run({"watched_count": -1, "low": address, "span": size, "with_reads": with_reads}, None)[0]
+
+    @cached_property
+    def first_faulting_thread(self) -> int | None:
+        _, outcome = self._run({}, None)
+        faults = (
+            Violation.OUT_OF_BOUNDS,
+            Violation.MISALIGNED,
+            Violation.PAST_AXIS,
+            Violation.ASSERTION,
+            Violation.TRAP,
+        )
+        epochs = outcome.detections["epoch"][np.isin(outcome.detections["violation"], faults)] if outcome else []
+        if not outcome or not len(epochs):
+            return None
+        who = outcome.decode(int(epochs[0]))
+        return self.number_of(who.block, who.thread)
+
+    def number_of(self, block: Sequence[int], thread: Sequence[int]) -> int:
+        recording = self.recording
+        return int(np.ravel_multi_index((*thread, *block), (*recording.block, *recording.grid), order="F"))
+
+    def contents(self, address: int, size: int, *, after: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Some bytes of a buffer before or after the launch, and a flag for each that is written."""
+        with restored(self.recording, self._texts) as again:
+            if after:
+                program, tracer = again.program(Tracer)
+                tracer.filter[...] = 0
+                again.run(program)
+            buffer, start = again.launch.kernel.module.device.memory.find(address, size)
+            return buffer.data[start : start + size].copy(), buffer.written_flags(start, start + size).astype(bool)
+
+    def _run(self, wanted: dict[str, int], blocks: list[int] | None) -> tuple[Log, Outcome | None]:
+        entries = reserve((MAX_LOG_ENTRIES + 1) * Entry.dtype.itemsize).view(Entry.dtype)
+        start, last = entries.ctypes.data, entries[-1:].ctypes.data
+        outcome = None
+        with restored(self.recording, self._texts) as again, again.patched(self.patch), suppress(_LogIsFullError):
+            # The kernel may have been compiled anew meanwhile, to the same points.
+            program, self._tracer = again.program(Tracer)
+            self._tracer.filter[...] = Filter.filled(wanted | {"cursor": start, "last": last})
+
+            def stop_if_full(_: int) -> None:
+                if self._tracer.filter["cursor"] == last:
+                    raise _LogIsFullError
+
+            outcome = again.run(program, blocks, stop_if_full)
+            detections = outcome.detections
+            self.unwritten_sites.update(detections["site"][detections["violation"] == Violation.UNWRITTEN].tolist())
+        count = (int(self._tracer.filter["cursor"]) - start) // Entry.dtype.itemsize
+        return Log(self, entries[:count], count == MAX_LOG_ENTRIES), outcome
+
+
+def _reads_other_blocks(def_use: DefUse) -> bool:
+    """Without a race, a block learns of others only through atomics, flags, a barrier of the grid, or the heap."""
+    for step in def_use.function_of:
+        is_strong = step.opcode == "atom" or (
+            step.opcode == "ld" and {"volatile", "relaxed", "acquire"} & {*step.modifiers}
+        )
+        if is_strong and declared_space(step) in ("global", "generic") and def_use.readers_of(def_use.results[step]):
+            return True
+        callees = (each.name for each in step.operands if step.opcode == "call" and isinstance(each, Function))
+        if {"malloc", "cudaCGSynchronize"} & set(callees) or any("cluster" in word for word in step.modifiers):
+            return True
+    return False

@@ -1,0 +1,212 @@
+"""Notices a launch that stores a NaN, and walks back from that to where it was made."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from kitlib.case.reasons import Reason
+from kitlib.errors import KitlibError
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.results import PAGE, Result
+from kitlib.running.debugger import buffers, values
+from kitlib.running.debugger.arrays import Array
+from kitlib.running.debugger.launches import Launches
+from kitlib.running.debugger.logs import Access, Log
+from kitlib.running.debugger.origins import Origins, Value
+from kitlib.running.debugger.stories import Rerun
+from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind
+from kitlib.running.debugger.values import FLOATS, SIZES
+from kitlib.running.findings.facts import Finding
+from kitlib.running.places import Place, Trace
+from kitlib.running.ptx.accesses import declared_space
+from kitlib.running.ptx.analysis import value_types
+from kitlib.running.ptx.analysis.def_use import DefUse
+from kitlib.running.ptx.notes import Code
+from kitlib.running.replay.inputs import Inputs
+
+_SEARCHES_A_KERNEL = 8
+"""Each runs a launch again, and once a NaN is made it is often in every launch that follows."""
+_MOST_VALUES = 100_000
+
+
+class Float(NamedTuple):
+    """One number among the bytes of an entry."""
+
+    value: Value
+    code: Code
+
+    @property
+    def number(self) -> float:
+        thread, position, mask = self.value.node
+        return float(values.number(thread.values[position] >> 8 * ((mask & -mask).bit_length() - 1), self.code))
+
+
+class Origin(NamedTuple):
+    nan: Float
+    """Where the NaN was made or, if it came with the inputs, loaded."""
+    first: Float
+    """That again, or likewise the infinity behind it."""
+
+
+def first_stored_nan(rerun: Rerun) -> tuple[Access, int, Code] | None:
+    """The write of it, the mask of its bytes, and its type. One that the launch overwrites does not count."""
+    for array in {array.buffer.address: array for array in rerun.own.arrays.all() if array.buffer}.values():
+        buffer = array.buffer
+        if buffer and buffer.is_output and (array.code is None or array.code in FLOATS):
+            start, stop = buffer.kept or (0, buffer.size)
+            logs = buffers.writes_by_window(rerun, buffer.address + start, stop - start)
+            if found := next(filter(None, (_first_nan_in(log, array) for log in logs)), None):
+                return found
+    return None
+
+
+def _first_nan_in(log: Log, array: Array) -> tuple[Access, int, Code] | None:
+    entries, execution = log.entries, log.execution
+    found = []
+    for number in np.unique(entries["point"]).tolist():
+        point = execution.points[number]
+        if (code := execution.arrays.type_of(array, point.instruction)) in FLOATS:
+            rows = np.flatnonzero((entries["point"] == number) & (entries["place"] == NOT_PRIVATE))
+            for start in range(0, point.size - SIZES[code] + 1, SIZES[code]):
+                is_nan = np.isnan(values.from_words(entries["value"][rows] >> 8 * start, code))
+                found += [(row, start, code) for row in rows[is_nan][:_MOST_VALUES].tolist()]
+    for row, start, code in sorted(found):
+        address = int(entries["address"][row])
+        mask = (1 << SIZES[code]) - 1 << start
+        last, _ = log.writers(address, mask)[0]
+        if not np.isfinite(values.number(last.value >> 8 * max(address + start - last.address, 0), code)):
+            return next(access for access in log.accesses(address) if access.row == row), mask, code
+    return None
+
+
+def origin_of(launches: Launches, rerun: Rerun) -> Origin | None:
+    """Of the first NaN that a launch stores."""
+    if not (stored := first_stored_nan(rerun)):
+        return None
+    access, mask, code = stored
+    origins = Origins(launches)
+    written = origins.written(rerun, access, mask)
+    if not written:
+        return None
+    nan = _follow(origins, Float(written[0], code), np.isnan)
+    return Origin(nan, _follow(origins, nan, np.isinf))
+
+
+def _follow(origins: Origins, start: Float, is_wanted: np.ufunc) -> Float:
+    """Back through such values, to the first."""
+    current = start
+    for _ in range(_MOST_VALUES):
+        earlier = next((each for each in _floats_behind(origins, current) if is_wanted(each.number)), None)
+        if earlier is None:
+            break
+        current = earlier
+    return current
+
+
+def _floats_behind(origins: Origins, number: Float) -> Iterator[Float]:
+    """Bits that an instruction only moves keep their type."""
+    thread, position, _ = number.value.node
+    point = thread.point(position)
+    is_product = point.kind == Kind.RESULT and "mma" in (point.instruction.opcode, *point.instruction.modifiers)
+    kind = value_types.source_type(point.instruction) if point.kind == Kind.RESULT else None
+    if kind and kind.kind in "su" and point.instruction.opcode == "cvt":
+        return
+    for rerun, node in origins.sources(number.value):
+        code = value_types.code_of(kind) if kind and kind.kind == "f" else number.code
+        if is_product:
+            code = value_types.matrix_type(point.instruction, node.thread.point(node.position).register)
+        whole = (1 << SIZES[code]) - 1
+        for start in range(0, node.mask.bit_length() if code in FLOATS else 0, SIZES[code]):
+            if node.mask >> start & whole == whole:
+                yield Float(Value(rerun, node._replace(mask=whole << start)), code)
+
+
+class NanWatch:
+    """Looks at what each launch has written, and notes a NaN that it made."""
+
+    def __init__(self) -> None:
+        self._searches: Counter[Kernel] = Counter()
+
+    def __call__(self, launch: Launch, result: Result, inputs: Inputs) -> None:
+        inputs.may_store_nan = any(
+            _has_nan(buffer, code, result) for buffer, code in _float_outputs(launch, result).items()
+        )
+        if not inputs.may_store_nan or self._searches[launch.kernel] >= _SEARCHES_A_KERNEL:
+            return
+        self._searches[launch.kernel] += 1
+        try:
+            rerun = Rerun(0, inputs.recording(), list)
+            origin = origin_of(Launches({}), rerun)
+        except KitlibError:  # the launch was too large to keep
+            return
+        if origin and not _is_load(origin.nan):
+            result.findings.append(_note(launch, rerun, origin))
+
+
+def _is_load(number: Float) -> bool:
+    return number.value.node.thread.point(number.value.node.position).kind == Kind.READ
+
+
+def _note(launch: Launch, rerun: Rerun, origin: Origin) -> Finding:
+    thread, position, _ = origin.nan.value.node
+    block, index = rerun.where(thread.number)
+    message = f"{launch.kernel.name} stores a NaN that this line made"
+    if origin.first != origin.nan:
+        first = origin.first.value.node
+        verb = "loaded" if _is_load(origin.first) else "made"
+        message += f", from an infinity that line {first.thread.line(first.position)[1]} {verb}"
+    place = Place(launch.kernel.name, *thread.line(position))
+    trace = Trace(place, (place,), launch.stack)
+    return Finding("other", message, trace=trace, severity="info", reason=Reason.MADE_NAN, thread=index, block=block)
+
+
+class _FloatStores:
+    """The types of the floats that a kernel stores, by the parameter, or else by the line."""
+
+    def __init__(self, kernel: Kernel) -> None:
+        pointers = (each for each in kernel.parameters if each.type.endswith("*"))
+        self.by_parameter = {each.name: values.element_type(each.type[:-1])[0] for each in pointers}
+        self.by_line: dict[tuple[str, int], Code] = {}
+        def_use = DefUse(kernel.reach.functions)
+        for step in def_use.function_of:
+            is_store = step.opcode in ("st", "atom", "red") or "store" in step.modifiers
+            if is_store and declared_space(step) in ("global", "generic"):
+                kind = value_types.moved_type(def_use, step)
+                if kind and kind.kind == "f":
+                    self.by_line[kernel.module.source.line_of(step)] = value_types.code_of(kind)
+
+
+def _float_outputs(launch: Launch, result: Result) -> dict[Buffer, Code]:
+    kernel = launch.kernel
+    if _FloatStores not in kernel.compiled:
+        kernel.compiled[_FloatStores] = _FloatStores(kernel)
+    stores = kernel.compiled[_FloatStores]
+    outputs = {}
+    for file, line, access, _, target in result.counts.groups if result.counts else ():
+        if access != "read" and target and target.buffer:
+            code = stores.by_parameter.get(target.name) or stores.by_line.get((file, line))
+            if code in FLOATS:
+                outputs[target.buffer] = code
+    return outputs
+
+
+def _has_nan(buffer: Buffer, code: Code, result: Result) -> bool:
+    """In the pages that the launch has written."""
+    parts = [buffer.data]
+    if buffer.size > 8 * PAGE and result.overwritten:
+        pages = np.sort(result.overwritten.pages["page"][result.overwritten.pages["slot"] == buffer.slot])
+        runs = np.split(pages, np.flatnonzero(np.diff(pages) > 8) + 1)
+        parts = [buffer.data[run[0] * PAGE : (run[-1] + 1) * PAGE] for run in runs if len(run)]
+    return any(_holds_nan(part, code) for part in parts)
+
+
+def _holds_nan(data: np.ndarray, code: Code) -> bool:
+    if code in ("float16", "bfloat16"):  # NumPy is slow with the one, and lacks the other
+        infinity = 0x7C00 if code == "float16" else 0x7F80
+        return bool((data[: len(data) // 2 * 2].view(np.uint16) & 0x7FFF).max(initial=0) > infinity)
+    largest = values.from_bytes(data, code).max(initial=0)
+    return bool(largest != largest)

@@ -1,0 +1,252 @@
+"""A thread's entries as steps in the source's terms: its assignments, accesses, barriers and faults."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from kitlib.running.cuda.regions import Space
+from kitlib.running.debugger import flow, unknowns, values
+from kitlib.running.debugger.arrays import Array
+from kitlib.running.debugger.executions import Execution
+from kitlib.running.debugger.logs import Node, Thread
+from kitlib.running.debugger.tracer import FAULTED, Kind, Point
+from kitlib.running.debugger.values import SIZES
+from kitlib.running.engine.state.sites import AccessKind
+from kitlib.running.ptx.accesses import declared_space
+from kitlib.running.ptx.analysis.value_types import code_of, moved_type, result_type
+from kitlib.running.ptx.marked_pointers import CHECK_SHIFT, MARK
+from kitlib.running.ptx.notes import Code, Note
+from kitlib.running.ptx.syntax import TYPES, Special, leaves
+
+MAX_STEPS = 100_000
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    event: str
+    name: str | None
+    value: Any
+    line: tuple[str, int] | None
+    thread: int
+    nodes: list[Node] = field(default_factory=list)
+    """The entries that it stands for."""
+    time: int = 0
+    element: int | None = None
+    array: Array | None = None
+    offset: int = 0
+    """Of an access, in its array."""
+    code: Code = "int8"
+    note: Note | None = None
+    twins: list[Node] = field(default_factory=list)
+    """Those of the launch's own build, if `nodes` are of the one with names."""
+
+    @property
+    def is_access(self) -> bool:
+        """Whether both builds of a kernel must make it."""
+        is_private = self.array is not None and self.array.space == Space.LOCAL
+        return self.event == "fault" or (self.event in ("load", "store", "atomic") and not is_private)
+
+
+def steps_of(thread: Thread, is_tiled: bool) -> list[Step]:
+    """Of a Triton program's thread, only its accesses of global memory and its faults."""
+    reader = _Reader(thread, is_tiled)
+    steps: list[Step] = []
+    for position in np.flatnonzero(_step_points(thread.execution, is_tiled)[thread.point_numbers]).tolist():
+        steps += reader.steps_at(position)
+        if len(steps) > MAX_STEPS:
+            break
+    return steps
+
+
+def result_step(node: Node, code: Code | None = None) -> Step:
+    """A value that no variable is known to hold."""
+    thread, position, mask = node
+    code = code or _result_code(thread.execution, thread.point(position))
+    bits = thread.values[position] >> 8 * ((mask & -mask).bit_length() - 1)
+    return Step(
+        "assign", None, values.number(bits, code), thread.line(position), thread.number, [node], thread.time(position)
+    )
+
+
+def _result_code(execution: Execution, point: Point) -> Code:
+    kind = moved_type(execution.symbols.def_use, point.instruction) or result_type(point.instruction)
+    if kind and (kind.kind == "f" or kind.bits == 1):
+        return code_of(kind)
+    return code_of(TYPES[f"s{8 * min(point.size, 8)}"])
+
+
+def _step_points(execution: Execution, is_tiled: bool) -> np.ndarray:
+    if execution.step_points is None:
+        execution.step_points = np.array([_may_be_step(execution, point, is_tiled) for point in execution.points], bool)
+    return execution.step_points
+
+
+def _may_be_step(execution: Execution, point: Point, is_tiled: bool) -> bool:
+    if point.kind in (Kind.READ, Kind.WRITE):
+        is_compilers = is_tiled and declared_space(point.instruction) != "global" and point.instruction.opcode != "cp"
+        return (point.site is not None or (point.kind == Kind.WRITE and not is_tiled)) and not is_compilers
+    if point.kind == Kind.RESULT:
+        return not is_tiled and not execution.has_names and _leaves_its_line(execution, point)
+    return point.kind == Kind.ABORT or (point.kind in (Kind.NOTE, Kind.BARRIER, Kind.COPY) and not is_tiled)
+
+
+def _leaves_its_line(execution: Execution, point: Point) -> bool:
+    """Without names, a line's steps are what it computes for other lines."""
+    symbols = execution.symbols
+    instruction = point.instruction
+    is_given = any(isinstance(leaf, Special) for leaf in leaves(instruction.operands[1:]))
+    if is_given or instruction.opcode in ("ld", "ldu", "cvta", "atom"):
+        return False
+    if symbols.has_own_lines and not symbols.module.source.own_location(instruction):
+        return False
+    readers = symbols.def_use.readers_of(point.register)
+    return any(symbols.line_of(reader) != symbols.line_of(instruction) for reader in readers)
+
+
+def unmarked(thread: Thread, position: int) -> tuple[int, int, int | None]:
+    """An access's address, one in the array that it was meant for, and the position of the index check that failed."""
+    address = thread.addresses[position]
+    checks = thread.execution.symbols.index_checks
+    number = (address - MARK + (1 << CHECK_SHIFT - 1)) >> CHECK_SHIFT
+    if not 0 <= number < len(checks):
+        return address, address, None
+    earlier = range(position, -1, -1)
+    at = next(at for at in earlier if thread.point(at).instruction is checks.instructions[number])
+    check = checks.checks[number]
+    element, origin = (flow.value_of(thread, at, operand) or 0 for operand in (check.address, check.origin))
+    return (element + address - MARK - (number << CHECK_SHIFT) + 2**63) % 2**64 - 2**63, origin, at
+
+
+class _Reader:
+    """It is given a thread's entries in order."""
+
+    def __init__(self, thread: Thread, is_tiled: bool) -> None:
+        self._thread = thread
+        self._arrays = thread.execution.arrays
+        self._is_tiled = is_tiled
+        self._unknown = unknowns.unknown_entries(thread)
+        self._exceptions = thread.execution.recording.code.exceptions
+        self._parts: list[tuple[Any, Node]] = []
+        self._stack: dict[int, int | None] = {}
+        """Its bytes, for the variables that live there."""
+        self._residents: dict[int, Note] = {}
+        """Those variables, by their places."""
+        self._array_at = cache(self._arrays.at)
+
+    def steps_at(self, position: int) -> Iterator[Step]:
+        thread = self._thread
+        match thread.point(position).kind:
+            case Kind.READ | Kind.WRITE:
+                yield from self._access(position)
+            case Kind.NOTE:
+                yield from self._note(position)
+            case Kind.COPY:
+                source, size = thread.addresses[position], thread.point(position).size
+                self._stack.update({thread.places[position] + at: self._stack.get(source + at) for at in range(size)})
+            case Kind.RESULT:
+                yield (
+                    result_step(thread.whole(position))
+                    if position not in self._unknown
+                    else self._unknown_result(position)
+                )
+            case Kind.BARRIER:
+                yield self._step("barrier", None, None, position, [])
+            case Kind.ABORT:
+                yield self._step("fault", None, None, position, flow.condition_before(thread, position))
+
+    def _unknown_result(self, position: int) -> Step:
+        return self._step("assign", None, None, position, [self._thread.whole(position)])
+
+    def _step(self, event: str, name: str | None, value: Any, position: int, nodes: list[Node], **rest: Any) -> Step:
+        thread = self._thread
+        return Step(event, name, value, thread.line(position), thread.number, nodes, thread.time(position), **rest)
+
+    def _access(self, position: int) -> Iterator[Step]:
+        thread = self._thread
+        point = thread.point(position)
+        place = thread.places[position]
+        if place >= 0 and point.kind == Kind.WRITE and thread.execution.has_names:
+            yield from self._write_to_stack(position)
+        if point.site is None or (point.is_atomic and point.kind == Kind.READ):
+            return
+        address, origin, _ = unmarked(thread, position)
+        array = self._array_at(origin)
+        if array and array.buffer and array.buffer.kind == "INTERNAL":
+            if self._exceptions and array.buffer.variable == self._exceptions.code_variable:
+                yield self._step("fault", None, None, position, flow.condition_before(thread, position))
+        elif place == FAULTED or (array and self._is_users(array, point)):
+            yield from self._elements(position, address, array)
+
+    def _is_users(self, array: Array, point: Point) -> bool:
+        """Not so for the parameters, Triton's shared memory, or a C++ function's stack, which its variables show."""
+        execution = self._thread.execution
+        if array.space == Space.LOCAL:
+            is_blank = point.kind == Kind.WRITE and execution.symbols.sites[point.site or 0].kind == AccessKind.READ
+            return not is_blank and (not execution.has_names or execution.recording.code.language == "numba")
+        return array.buffer is not None or (array.space == Space.SHARED and not self._is_tiled)
+
+    def _elements(self, position: int, address: int, array: Array | None) -> Iterator[Step]:
+        thread = self._thread
+        point = thread.point(position)
+        code = self._arrays.type_of(array, point.instruction)
+        element_bytes = array.element_bytes(code) if array else 1
+        if SIZES[code] > point.size:
+            code = self._arrays.type_of(None, point.instruction)
+        size = min(SIZES[code], point.size)
+        is_fault = thread.places[position] == FAULTED
+        event = "fault" if is_fault else "atomic" if point.is_atomic else "load" if point.kind == Kind.READ else "store"
+        is_known = position not in self._unknown and not (is_fault and (point.kind == Kind.READ or point.is_atomic))
+        for start in range(0, point.size, size):
+            value = self._arrays.scalar(thread.values[position] >> 8 * start, code) if is_known else None
+            offset = (array.offset_of(address) if array else address) + start
+            nodes = [Node(thread, position, (1 << size) - 1 << start)]
+            where = {"element": offset // element_bytes if array else None, "array": array, "offset": offset}
+            yield self._step(event, array and array.name, value, position, nodes, code=code, **where)
+
+    def _note(self, position: int) -> Iterator[Step]:
+        thread = self._thread
+        note = thread.execution.note(thread.point(position).instruction)
+        if note.form == "memory":
+            place = thread.places[position]
+            self._residents = {
+                at: other
+                for at, other in self._residents.items()
+                if at + values.size_of(other.type) <= place or at >= place + values.size_of(note.type)
+            }
+            self._residents[place] = note
+            if thread.point(position).instruction.operands[1].base.space == "param":
+                yield self._resident(
+                    place, position, thread.private_writers(place, (1 << values.size_of(note.type)) - 1, position)
+                )
+            else:
+                self._stack.update(dict.fromkeys(range(place, place + values.size_of(note.type))))
+            return
+        data = thread.values[position].to_bytes(8, "little")
+        value = None if position in self._unknown else values.unpack(data, note.type, self._arrays.scalar)
+        self._parts = [*self._parts[: thread.addresses[position]], (value, Node(thread, position, 1))]
+        if len(self._parts) >= sum(note.shape):
+            parts, nodes = zip(*self._parts, strict=True)
+            if note.form == "complex":
+                value = None if None in parts else complex(*parts[:2])
+            yield self._step(
+                "assign", note.name, parts if note.form == "tuple" else value, position, list(nodes), note=note
+            )
+
+    def _write_to_stack(self, position: int) -> Iterator[Step]:
+        thread = self._thread
+        place, size = thread.places[position], thread.point(position).size
+        data = [None] * size if position in self._unknown else thread.values[position].to_bytes(8, "little")[:size]
+        self._stack.update(zip(range(place, place + size), data, strict=True))
+        for start, note in self._residents.items():
+            if start <= place < start + values.size_of(note.type):
+                yield self._resident(start, position, [thread.whole(position)])
+
+    def _resident(self, place: int, position: int, nodes: list[Node]) -> Step:
+        note = self._residents[place]
+        data = [self._stack.get(at) for at in range(place, place + values.size_of(note.type))]
+        return self._step(
+            "assign", note.name, values.unpack(data, note.type, self._arrays.scalar), position, nodes, note=note
+        )

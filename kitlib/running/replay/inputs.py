@@ -1,0 +1,257 @@
+"""The memory that one launch started from, kept so that it can be run again.
+
+It is taken after the launch, when the bytes that it accessed are known: they are the buffers as they are then, with the
+pages that it overwrote put back.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
+
+import numpy as np
+from msgspec.structs import replace
+
+from kitlib.errors import KitlibError
+from kitlib.reference.gpus import Gpu
+from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.modules.module import Kernel
+from kitlib.running.cuda.regions import Space
+from kitlib.running.cuda.results import Counts, Overwritten, Result
+from kitlib.running.findings.facts import InvalidAccess
+from kitlib.running.ptx.syntax import Function, round_up
+from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording
+from kitlib.running.replay.snapshots import described, variables_of
+from kitlib.units import KIB, MIB, format_bytes
+
+MAX_KEPT_BYTES = 256 * MIB
+"""Of the inputs that one run keeps in memory."""
+_SMALL_BYTES = 32 * KIB
+"""A buffer of this size is kept whole. A page of the bitmap of written bytes stands for as many."""
+_WIDEST_ACCESS = 32
+_NO_PAGES = Pages([], b"")
+
+_recent_copies: WeakValueDictionary[tuple[int, int], np.ndarray] = WeakValueDictionary()
+_compare = ctypes.CDLL(None).memcmp
+_compare.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
+
+
+class _Part(NamedTuple):
+    """Of a buffer, after the launch."""
+
+    described: RecordedBuffer
+    slot: int
+    start: int
+    stop: int
+    data: np.ndarray | None
+    """None if the launch has overwritten every page of it."""
+    written: np.ndarray | None
+
+
+class Inputs:
+    def __init__(self, launch: Launch, result: Result, snapshot: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
+        """Until `take`, which must come before the next launch, it copies nothing."""
+        self._launch = launch
+        self._result = result
+        self._gpu = gpu
+        self._snapshot = snapshot
+        self._parts: list[_Part] | None = None
+        self._overwritten: Overwritten | None = None
+        self._why_dropped = ""
+        self.may_store_nan = False
+        groups = result.counts.groups if result.counts else []
+        written = (group.target.buffer for group in groups if group.target and group.access != "read")
+        self.outputs = {buffer.address: buffer.size for buffer in written if buffer}
+        """The sizes of the buffers that it wrote, by their addresses."""
+        self.arrays: list[Any] = [each.content.data for each in snapshot or ()]
+        """All that it holds."""
+
+    @property
+    def names(self) -> list[tuple[str, int]]:
+        """Each name of each of its buffers, with the buffer's address."""
+        launch = self._launch
+        groups = self._result.counts.groups if self._result.counts else []
+        buffers = [*launch.buffers, *(group.target.buffer for group in groups if group.target and group.target.buffer)]
+        named = [(name, each.address) for each in buffers for name in (launch.name_of(each), each.name) if name]
+        return list(dict.fromkeys(named + [(each.name, each.buffer_address) for each in launch.tensors]))
+
+    @property
+    def is_kept(self) -> bool:
+        return not self._why_dropped
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.arrays))
+
+    def take(self, most_bytes: int = MAX_KEPT_BYTES, whole_bytes: int = MAX_KEPT_BYTES // 16) -> None:
+        """Buffers are kept whole if they have no more than `whole_bytes` together."""
+        if self._parts is not None or self._snapshot is not None or self._why_dropped:
+            return
+        overwritten = self._result.overwritten
+        if overwritten is None:
+            self.drop("it wrote more than that" if self._result.has_started else "it did not start")
+            return
+        ranges = _ranges(self._launch, self._result.counts, whole_bytes)
+        if (size := sum(stop - start for start, stop in ranges.values())) > min(most_bytes, MAX_KEPT_BYTES):
+            is_sparse = size <= MAX_KEPT_BYTES
+            self.drop(
+                "it accessed few bytes of large buffers" if is_sparse else f"its buffers have {format_bytes(size)}"
+            )
+            return
+        self._overwritten = Overwritten(overwritten.pages.copy(), _copy_of(overwritten.data))
+        self._parts = [self._part(buffer, *extent) for buffer, extent in ranges.items()]
+        held = [self._overwritten.data, *(array for part in self._parts for array in (part.data, part.written))]
+        self.arrays = [array for array in held if array is not None]
+
+    def _part(self, buffer: Buffer, start: int, stop: int) -> _Part:
+        assert self._overwritten
+        is_overwritten = False
+        if stop - start > _SMALL_BYTES and buffer.address in self.outputs:
+            is_overwritten = np.count_nonzero(self._overwritten.pages["slot"] == buffer.slot) * PAGE >= stop - start
+        data = None if is_overwritten else _copy_of(buffer.data[start:stop])
+        written = None if buffer.written is None else _copy_of(buffer.written[start // 8 : (stop + 7) // 8])
+        return _Part(described(self._launch, buffer, _NO_PAGES, None), buffer.slot, start, stop, data, written)
+
+    def drop(self, why: str) -> None:
+        self._why_dropped = why
+        self._snapshot = self._parts = self._overwritten = None
+        self.arrays = []
+
+    def recording(self, with_builds: bool = False) -> Recording:
+        """`with_builds` adds the other builds of its kernel that a replay or a trace may need, for a file."""
+        self.take()
+        launch, result = self._launch, self._result
+        if self._why_dropped:
+            raise KitlibError(
+                f"The inputs of this launch of {launch.kernel.name} were not kept. A run keeps up to "
+                f"{format_bytes(MAX_KEPT_BYTES)}, and {self._why_dropped}. Run it by itself, or on less data. "
+                "With record=True a launch that has a finding or makes a NaN is kept up to 1 GiB."
+            )
+        buffers = self._snapshot if self._snapshot is not None else [*map(self._before, self._parts or ())]
+        faults = [finding for finding in result.findings if isinstance(finding, InvalidAccess)]
+        return Recording(
+            code=self._code_with_builds() if with_builds else _code(launch.kernel),
+            grid=launch.grid,
+            block=launch.block,
+            dynamic_shared=launch.dynamic_shared,
+            shared_limit=launch.shared_limit,
+            is_cooperative=launch.is_cooperative,
+            chosen_blocks=launch.chosen_blocks,
+            parameters=launch.parameters,
+            buffers=[replace(each, is_output=each.address in self.outputs) for each in buffers],
+            stack=launch.stack,
+            card=self._gpu,
+            registers=result.registers,
+            tensors=list(launch.tensors),
+            host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),
+            runtime_call=launch.runtime_call,
+            has_races=any(each.hazards and each.hazards[0].where.space != "shared" for each in result.findings),
+        )
+
+    def compile_named(self) -> Sequence[str]:
+        compile_named = self._launch.kernel.module.source.compile_named
+        return compile_named() if compile_named else []
+
+    def _code_with_builds(self) -> RecordedCode:
+        kernel = self._launch.kernel
+        has_barrier_finding = any(finding.kind == "barrier" for finding in self._result.findings)
+        unoptimised = _texts(kernel.module.source.compile_unoptimised) if has_barrier_finding else []
+        return replace(_code(kernel), unoptimised=unoptimised, named=_texts(self.compile_named))
+
+    def _before(self, part: _Part) -> RecordedBuffer:
+        assert self._overwritten
+        is_output = part.described.address in self.outputs
+        data = _padded(part.data, part.stop - part.start, is_output)
+        written = None if part.written is None else _padded(part.written, len(part.written), is_output)
+        if is_output:
+            self._overwritten.put_back(part.slot, data, written, part.start)
+        is_whole = part.described.is_freed or part.stop - part.start == part.described.size
+        return replace(
+            part.described,
+            content=_pages(data, part.start),
+            written=None if written is None else _pages(written, part.start // 8),
+            kept=None if is_whole else (part.start, part.stop),
+        )
+
+
+def _ranges(launch: Launch, counts: Counts | None, whole_bytes: int) -> dict[Buffer, tuple[int, int]]:
+    """What to keep of each buffer that the launch was given, or has accessed."""
+    groups: dict[Buffer, list[int]] = {buffer: [] for buffer in (*launch.buffers, *variables_of(launch.kernel))}
+    for number, group in enumerate(counts.groups if counts else ()):
+        if group.target and group.target.buffer:
+            groups.setdefault(group.target.buffer, []).append(number)
+    ranges = {buffer: (0, len(buffer.data)) for buffer in groups}
+    if sum(stop for _, stop in ranges.values()) > whole_bytes:
+        large = (buffer for buffer in groups if len(buffer.data) > _SMALL_BYTES and buffer.space == Space.GLOBAL)
+        ranges |= {buffer: _accessed(buffer, counts, groups[buffer]) for buffer in large}
+    return ranges
+
+
+def _accessed(buffer: Buffer, counts: Counts | None, groups: list[int]) -> tuple[int, int]:
+    if not counts or not groups:
+        return 0, 0
+    is_wanted = np.zeros(len(counts.groups), bool)
+    is_wanted[groups] = True
+    rows = is_wanted[counts.group]
+    start = min(max(int(counts.min_offset[rows].min()), 0), buffer.size) // _SMALL_BYTES * _SMALL_BYTES
+    stop = round_up(int(counts.max_offset[rows].max()) + _WIDEST_ACCESS, PAGE)
+    return start, max(min(stop, buffer.size), start)
+
+
+def _copy_of(array: np.ndarray) -> np.ndarray:
+    """Launches share the copy of what has not changed, such as weights. To compare is also quicker than to copy."""
+    if len(array) <= _SMALL_BYTES:
+        return array.copy()
+    key = array.ctypes.data, len(array)
+    copy = _recent_copies.get(key)
+    if copy is None or _compare(copy.ctypes.data, *key):
+        copy = _recent_copies[key] = array.copy()
+    return copy
+
+
+def _padded(array: np.ndarray | None, size: int, must_copy: bool) -> np.ndarray:
+    """To whole pages."""
+    if array is not None and not size % PAGE and not must_copy:
+        return array
+    pages = np.zeros(round_up(size, PAGE), np.uint8)
+    if array is not None:
+        pages[:size] = array
+    return pages
+
+
+def _pages(array: np.ndarray, start: int) -> Pages:
+    return Pages(list(range(start // PAGE, (start + len(array)) // PAGE)), array.data)  # type: ignore[arg-type]
+
+
+def _texts(compile_build: Callable[[], Sequence[str]] | None) -> list[str]:
+    with suppress(KitlibError):
+        return list(compile_build()) if compile_build else []
+    return []
+
+
+def _code(kernel: Kernel) -> RecordedCode:
+    if RecordedCode not in kernel.compiled:
+        module = kernel.module
+        source = module.source
+        files = {location.file for location in kernel.reach.locations()}
+        functions = {name: symbol for name, symbol in module.symbols.items() if isinstance(symbol, Function)}
+        addresses = module.variables.function_addresses
+        kernel.compiled[RecordedCode] = RecordedCode(
+            texts=module.texts,
+            symbol=kernel.entry.name,
+            name=kernel.name,
+            file_names={file: source.file_name(file) for file in files},
+            own_files=[file for file in files if source.is_own(file)],
+            listing=kernel.listing,
+            variable_names=dict(source.variable_names),
+            function_addresses={name: addresses[each] for name, each in functions.items() if each in addresses},
+            exceptions=kernel.exceptions,
+            unoptimised=[],
+            recipe=kernel.recipe,
+            language=source.language,
+            parameters=kernel.parameters,
+        )
+    code: RecordedCode = kernel.compiled[RecordedCode]
+    return code
