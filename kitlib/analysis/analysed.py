@@ -32,7 +32,7 @@ def analyse(case: Case) -> "Analysis":
 def _as_it_is_now(case: Case) -> Case:
     """pandas copies on write, so these copies cost nothing and do not follow a later change."""
     frames = {name: frame.copy(deep=False) for name, frame in case.frames.items()}
-    return Case(**frames, texts=dict(case.texts), recordings=dict(case.recordings))
+    return Case(**frames, texts=dict(case.texts), recordings=dict(case.recordings), inputs={})
 
 
 def _is_same(case: Case, other: Case) -> bool:

@@ -9,6 +9,7 @@ from kitlib.analysis.frame_rows import RowValues, distinct_values, first, matchi
 from kitlib.case import Case
 from kitlib.errors import KitlibError
 from kitlib.reference.lookup import explain
+from kitlib.views.chains import chain_lines
 from kitlib.views.listing import listing
 from kitlib.views.words import counted, one_line, place
 
@@ -26,6 +27,8 @@ class Detail:
     """What its error or Xid stands for, where no cause says more."""
     code: list[tuple[int, str, bool]]
     """Each line's number and text, and whether it is the problem's own."""
+    chain: list[str]
+    """The steps that led to its fault."""
     backtrace: list[str]
     log: list[str]
 
@@ -48,6 +51,7 @@ def detail_of(case: Case, problem_id: int) -> Detail:
         causes=causes + beside,
         meaning="" if causes else meaning(finding),
         code=_code(case, finding),
+        chain=chain_lines(case, finding),
         backtrace=_backtrace(case, finding),
         log=_log(case, finding),
     )

@@ -12,6 +12,7 @@ from kitlib.analysis.rules.doubts import STOPS
 from kitlib.analysis.steps import Step
 from kitlib.case import Case
 from kitlib.units import plural
+from kitlib.views.chains import values_behind
 from kitlib.views.detail import meaning
 from kitlib.views.hints import ON_A_PAGE, Hints, in_python
 from kitlib.views.listing import listing
@@ -39,6 +40,8 @@ class ProblemSummary(NamedTuple):
     code: str
     """The text of its line."""
     first_thread: str
+    values: str
+    """Those of that thread that led to it."""
     chart: str
     """The call that draws its other threads, where the reader can make it."""
     figures: str
@@ -142,6 +145,7 @@ def _summaries(analysis: Analysis, problems: list[RowValues], hints: Hints) -> l
             message=problem.message,
             code=one_line(listing(case, problem.file, finding.source_id).get(problem.line, "").strip(), 120),
             first_thread=_first_thread(case, finding),
+            values=values_behind(case, finding),
             chart=hints.call(_chart_of(case, finding)),
             figures=analysis.figures_of(problem.problem_id),
             meaning="" if is_told else explanation,

@@ -168,7 +168,7 @@ class Workbench(ipywidgets.VBox):
         source = self._picked("Source")
         self._remove.disabled = source is None
         whole = self.case if source is None else narrowing.by_sources(self.case, [source])
-        part: Case = Excerpt(**whole.frames, texts=whole.texts, recordings={}, whole=whole)
+        part: Case = Excerpt(**whole.frames, texts=whole.texts, recordings={}, inputs={}, whole=whole)
         if self._picked("Launch") is not None:
             part = narrowing.by_launch(part, self._picked("Launch"))
         if self._picked("Kernel") is not None:

@@ -87,7 +87,7 @@ def _trace_thread(
     if launch is None:
         launch = int(findings["launch_id"].iloc[0]) if len(findings) else max(launches.kept)
     rerun = launches[launch]
-    wanted = {}
+    wanted: dict[str, int] = {}
     for name, index, sizes in (("block", block, rerun.recording.grid), ("thread", thread, rerun.recording.block)):
         if index is not None:
             wanted |= dict(zip(_columns(name), _index(name, index, sizes), strict=True))
@@ -229,7 +229,7 @@ def history(case: CaseLike, buffer: str, element: Index) -> pd.DataFrame:
     for rerun, access, address, size in found:
         for step in buffers.as_steps(rerun, access, address, size):
             twin = buffers.traced(rerun, access, address) if has_numbers else None
-            rows.append(frames.row_of(rerun, step, twin and rerun.story(access.thread).numbers[twin]))
+            rows.append(frames.row_of(rerun, step, rerun.story(access.thread).numbers[twin] if twin else None))
     return frames.frame_of(rows)
 
 

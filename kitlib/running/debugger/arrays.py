@@ -130,7 +130,7 @@ class Arrays:
             name = symbols.module.source.variable_name(symbol)
             return Array(name, slot << SLOT_SHIFT, size or self._recording.dynamic_shared, Space.SHARED)
         buffer = symbols.memory.buffers.get(slot)
-        return buffer and Array(buffer.description, buffer.address, buffer.size, buffer.space)
+        return Array(buffer.description, buffer.address, buffer.size, buffer.space) if buffer else None
 
     def _add_views(self) -> None:
         shapes = self._shapes()

@@ -120,7 +120,7 @@ def buffer_map(rerun: Rerun, array: Array) -> BufferMap:
     blocks, threads = np.where(writers < 0, -1, divmod(writers, rerun.own.thread_count))
     numbers = values.from_bytes(data, code)[:: array.width]
     parts = numbers, is_written.reshape(count, element_bytes).all(axis=1), blocks, threads
-    return BufferMap(*(part.reshape(array.shape or count) for part in parts))
+    return BufferMap(*(np.reshape(part, array.shape or count) for part in parts))
 
 
 def _mark_writers(writers: np.ndarray, log: Log, start: int, element_bytes: int) -> None:

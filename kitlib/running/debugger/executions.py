@@ -123,8 +123,10 @@ class Execution:
             Violation.ASSERTION,
             Violation.TRAP,
         )
-        epochs = outcome.detections["epoch"][np.isin(outcome.detections["violation"], faults)] if outcome else []
-        if not outcome or not len(epochs):
+        epochs = (
+            outcome.detections["epoch"][np.isin(outcome.detections["violation"], faults)].tolist() if outcome else ()
+        )
+        if not outcome or not epochs:
             return None
         who = outcome.decode(int(epochs[0]))
         return self.number_of(who.block, who.thread)

@@ -154,11 +154,11 @@ def _is_load(number: Float) -> bool:
 def _note(launch: Launch, rerun: Rerun, origin: Origin) -> Finding:
     thread, position, _ = origin.nan.value.node
     block, index = rerun.where(thread.number)
-    message = f"{launch.kernel.name} stores a NaN that this line made"
+    message = "This line made a NaN that the launch stored"
     if origin.first != origin.nan:
         first = origin.first.value.node
         verb = "loaded" if _is_load(origin.first) else "made"
-        message += f", from an infinity that line {first.thread.line(first.position)[1]} {verb}"
+        message += f". It came from an infinity that line {first.thread.line(first.position)[1]} {verb}"
     place = Place(launch.kernel.name, *thread.line(position))
     trace = Trace(place, (place,), launch.stack)
     return Finding("other", message, trace=trace, severity="info", reason=Reason.MADE_NAN, thread=index, block=block)

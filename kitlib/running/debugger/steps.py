@@ -204,7 +204,7 @@ class _Reader:
             offset = (array.offset_of(address) if array else address) + start
             nodes = [Node(thread, position, (1 << size) - 1 << start)]
             where = {"element": offset // element_bytes if array else None, "array": array, "offset": offset}
-            yield self._step(event, array and array.name, value, position, nodes, code=code, **where)
+            yield self._step(event, array.name if array else None, value, position, nodes, code=code, **where)
 
     def _note(self, position: int) -> Iterator[Step]:
         thread = self._thread

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from itertools import groupby
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _tile(held: list[tuple[Thread, np.ndarray]], unknown: dict[Thread, list[int]
         holders[indices] = np.stack([np.full(len(indices), number), positions[1:]], axis=1)
         is_known[indices] = ~np.isin(positions[1:], unknown[thread]) if unknown[thread] else True
     tile = values.from_words(words, code)
-    value = tile if is_known.all() else np.ma.masked_array(tile, ~is_known)
+    value: Any = tile if is_known.all() else np.ma.masked_array(tile, ~is_known)
     if not note.shape:
         value = first.execution.arrays.scalar(int(words[0]), code) if is_known.all() else None
     elif size == math.prod(note.shape):

@@ -109,7 +109,7 @@ class Inputs:
         assert self._overwritten
         is_overwritten = False
         if stop - start > _SMALL_BYTES and buffer.address in self.outputs:
-            is_overwritten = np.count_nonzero(self._overwritten.pages["slot"] == buffer.slot) * PAGE >= stop - start
+            is_overwritten = int((self._overwritten.pages["slot"] == buffer.slot).sum()) * PAGE >= stop - start
         data = None if is_overwritten else _copy_of(buffer.data[start:stop])
         written = None if buffer.written is None else _copy_of(buffer.written[start // 8 : (stop + 7) // 8])
         return _Part(described(self._launch, buffer, _NO_PAGES, None), buffer.slot, start, stop, data, written)
