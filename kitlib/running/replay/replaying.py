@@ -134,14 +134,15 @@ def _replay_one(
     variables = {recorded.variable: buffer for recorded, buffer in pairs if recorded.variable}
     mended = _compiled(kernel, recording) if recording.code.name == name else None
     try:
-        restored = restore_kernel(context.device, recording.code, variables)
+        # Its module frees the variables when it is dropped, so it must outlive the launch of a fix too.
+        restored = original = restore_kernel(context.device, recording.code, variables)
     except CompileError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
     parameters = _fitting(recording, restored, f"The recording of launch {launch_id} is damaged: its kernel")
     if mended:
         # A framework's function is compiled for the recorded types, but C++ declares its own.
         is_cpp = isinstance(kernel, Kernel)
-        parameters = converted(recording, restored.entry, mended) if is_cpp else _fitting(recording, mended, "The fix")
+        parameters = converted(recording, original.entry, mended) if is_cpp else _fitting(recording, mended, "The fix")
         restored = restore_kernel(context.device, recording.code, variables, mended)
     engine.recorded_registers = recording.registers
     engine.is_mended = mended is not None
