@@ -102,6 +102,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     run.add_argument("--save", metavar="FILE.kitcase", help="also write the case")
     run.add_argument("--max-steps", type=whole_number, help="how long a kernel may run on the CPU")
+    run.add_argument("--sample", type=whole_number, metavar="N", help="on the CPU: run only N blocks of each launch")
     run.add_argument(
         "--record", action="store_true", help="with --save: keep the launches that fault, for `kitlib replay`"
     )
@@ -176,6 +177,7 @@ def _run(options: argparse.Namespace) -> int:
         "record": options.record,
         "strict": options.strict,
         "suppress": options.suppress,
+        "sample": options.sample,
     }
     if files := _program_files(words):
         arguments = words[len(files) :]

@@ -36,6 +36,7 @@ def _options_of_a_run(timeout: str) -> Callable[[Any], Any]:
         argument("--record", action="store_true", help="keep the launches that fault, for kitlib.replay"),
         argument("--strict", action="store_true", help="count notes as warnings"),
         argument("--suppress", help="a TOML file of findings that are accepted"),
+        argument("--sample", type=whole_number, help="on the CPU: run only this many blocks of each launch"),
     ]
 
     def declare(magic: Any) -> Any:
@@ -148,6 +149,7 @@ class KitlibMagics(Magics):
             "record": options.record,
             "strict": options.strict,
             "suppress": options.suppress,
+            "sample": options.sample,
         }
 
     def _keep(self, variable: str | None, case: kitlib.Case) -> kitlib.Case:

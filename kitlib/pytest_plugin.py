@@ -19,6 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--kitlib-device", metavar="CARD", help="with --kitlib: apply this card's memory and limits")
     group.addoption("--kitlib-strict", action="store_true", help="with --kitlib: fail on notes too")
     group.addoption("--kitlib-suppress", metavar="FILE.toml", help="with --kitlib: findings that are accepted")
+    group.addoption("--kitlib-sample", type=int, metavar="N", help="with --kitlib: run only N blocks of each launch")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -44,7 +45,7 @@ class Checker:
             policy = policy_of(options.kitlib_suppress, options.kitlib_strict)
         except KitlibError as error:
             raise pytest.UsageError(str(error)) from None
-        self.settings = session.Settings(device=options.kitlib_device, policy=policy)
+        self.settings = session.Settings(device=options.kitlib_device, policy=policy, sample=options.kitlib_sample)
         self.outside = self._new_context()
         self.exits = ExitStack()
         self.exits.enter_context(current.entered(self.outside, is_block=True))
@@ -77,7 +78,7 @@ class Checker:
             return (yield)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_makereport(self) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(self, call: Any) -> Generator[None, Any, Any]:
         """Setting up, the test and tearing down each answer for their own findings."""
         report = yield
         log = self.context.log
@@ -89,6 +90,9 @@ class Checker:
         elif verdict:
             report.outcome = "failed"
             report.longrepr = f"kitlib: {verdict}"
+        elif report.when == "call" and self.settings.sample and _is_inconclusive(self.context, call):
+            report.outcome = "skipped"
+            report.longrepr = (*report.location[:2], "kitlib found nothing in a sample of the blocks")
         return report
 
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -102,10 +106,22 @@ class Checker:
 
 
 def _verdict_on_faults(context: "Context", start: int = 0) -> str | None:
-    """None if the log has only notes from the entry `start` on."""
+    """None if the log has only notes and samples from the entry `start` on."""
+    from kitlib.case.reasons import Reason
     from kitlib.running.findings.rows import case_of
 
     if not context.log.has_faults(start):
         return None
     case = case_of(context.log)
-    return repr(case) if (case.findings["severity"] != "info").any() else None
+    faults = case.findings[case.findings["severity"] != "info"]
+    return None if faults["reason"].isin([Reason.SAMPLED]).all() else repr(case)
+
+
+def _is_inconclusive(context: "Context", call: Any) -> bool:
+    """A sampled test is not clean, and its assertions say nothing of results that were never computed."""
+    from kitlib.case.reasons import Reason
+    from kitlib.running.findings.rows import case_of
+
+    if call.excinfo and not call.excinfo.errisinstance(AssertionError):
+        return False
+    return bool(case_of(context.log).findings["reason"].isin([Reason.SAMPLED]).any())

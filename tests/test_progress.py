@@ -1,6 +1,8 @@
 import io
+import re
 import subprocess
 import sys
+import time
 
 import nbformat
 import pytest
@@ -27,6 +29,17 @@ def test_a_bar_goes_to_standard_error_only_if_that_is_a_terminal(monkeypatch, st
     monkeypatch.setattr(sys, "stderr", stream())
     exec(WORK)
     assert ("3/10" in sys.stderr.getvalue()) == is_shown
+
+
+def test_a_long_series_of_short_steps_shows_which_one_it_has_reached(monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.05)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    series = progress.Series("launch")
+    for _ in range(10):
+        with series.bar("fill", 8, "block"):
+            time.sleep(0.01)
+    assert re.search(r"fill, launch 10: .* 0/8", sys.stderr.getvalue())
+    assert "\rfill: " not in sys.stderr.getvalue()
 
 
 def test_a_wait_of_unknown_length_counts_its_seconds(monkeypatch):

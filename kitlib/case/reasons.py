@@ -15,6 +15,8 @@ class Reason(StrEnum):
     """A launch or a program was stopped at its time limit."""
     CHOSEN_BLOCKS = auto()
     """Only some of a launch's blocks were run."""
+    SAMPLED = auto()
+    """Only a sample of a launch's blocks was run, and the program went on without the others' results."""
     UNSUPPORTED = auto()
     """The code uses something that kitlib cannot run."""
     ENDED_EARLY = auto()

@@ -74,6 +74,7 @@ def sanitize(
     record: bool = False,
     strict: bool = False,
     suppress: SuppressionFile = None,
+    sample: int | None = None,
 ) -> Run:
     """Runs the GPU code of a `with` block, checked.
 
@@ -95,6 +96,9 @@ def sanitize(
         Whether notes count as warnings, so that they fail the run.
     suppress
         A TOML file of findings that are accepted, each with its reason. The nearest `pyproject.toml` adds its own.
+    sample
+        On the CPU, run only this many blocks of each larger launch: the first, the last and a spread between them.
+        The Case is then never clean.
 
     Returns
     -------
@@ -109,7 +113,7 @@ def sanitize(
     'findings'
     """
     child.join()
-    return Run(Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict)))
+    return Run(Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample))
 
 
 def run(
@@ -127,6 +131,7 @@ def run(
     record: bool = False,
     strict: bool = False,
     suppress: SuppressionFile = None,
+    sample: int | None = None,
 ) -> Case:
     """Launches a kernel once, checked. It may be called from several threads at once.
 
@@ -140,7 +145,7 @@ def run(
         The kernel's arguments. NumPy arrays are updated in place. For a `Kernel`, a tuple is a struct.
     shared
         The dynamic shared memory, in bytes.
-    backend, device, tools, timeout, max_steps
+    backend, device, tools, timeout, max_steps, sample
         As for `sanitize`. With none of them, a launch inside a `sanitize` block takes that block's.
     blocks
         The only blocks to run, by number or as `(x, y, z)`, on the CPU. If any is left out, the Case is never clean.
@@ -160,7 +165,9 @@ def run(
     [32]
     """
     child.join()
-    settings = Settings(backend or "cpu", device, tools, timeout, max_steps, record, policy_of(suppress, strict))
+    settings = Settings(
+        backend or "cpu", device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample
+    )
     outer = current.find_context()
     is_part = outer is not None and backend in (None, outer.log.origin) and settings.is_default()
     context = session.part_of(outer, settings) if outer and is_part else session.new_context(settings)

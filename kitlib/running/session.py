@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any
 
 from kitlib.errors import KitlibError, needing_numba_cuda
@@ -29,14 +30,19 @@ class Settings:
     max_steps: int | None = None
     record: bool = False
     policy: Policy = field(default_factory=Policy)
+    sample: int | None = None
 
     def __post_init__(self) -> None:
         if self.backend not in ("cpu", "gpu"):
             raise KitlibError(f'backend is "cpu" or "gpu", not {self.backend!r}')
+        if self.sample is not None and (not isinstance(self.sample, Integral) or self.sample < 1):
+            raise KitlibError(f"sample is how many blocks of a launch to run, such as 64, not {self.sample!r}")
+        if self.sample and self.backend == "gpu":
+            raise KitlibError("sample is for a run on the CPU. A GPU runs every block.")
 
     def is_default(self) -> bool:
         """Whether it leaves the card and the checks as they would be."""
-        return all(option is None for option in (self.device, self.tools, self.timeout, self.max_steps))
+        return all(option is None for option in (self.device, self.tools, self.timeout, self.max_steps, self.sample))
 
 
 def new_context(settings: Settings) -> Context:
@@ -47,7 +53,7 @@ def new_context(settings: Settings) -> Context:
     log = Log(settings.backend, policy=settings.policy)
     backend: Backend
     if settings.backend == "cpu":
-        backend = CpuBackend(settings.max_steps)
+        backend = CpuBackend(settings.max_steps, settings.sample)
     else:
         with needing_numba_cuda("The GPU backend"):
             from kitlib.running.gpu.gpu_backend import GpuBackend

@@ -32,15 +32,20 @@ STOPS = {
     ),
     Reason.ENGINE_LIMIT: _Stop(
         "A launch in {} is too large for the CPU engine, so the rest of it was not checked.",
-        "Use a smaller input, or check some of its blocks with blocks=.",
+        "Use a smaller input, or check some of its blocks with sample=64 or --sample 64.",
     ),
     Reason.TIME_LIMIT: _Stop(
         "The check of {} was stopped at its time limit, so there may be more errors.",
-        "Raise the timeout, or use a smaller input.",
+        "Raise the timeout, or use a smaller input. On the CPU, sample=64 or --sample 64 runs only 64 blocks a launch.",
     ),
     Reason.CHOSEN_BLOCKS: _Stop(
         "Only some blocks of {} were run, so the others were not checked.",
         "Run it again without blocks= to check them all.",
+    ),
+    Reason.SAMPLED: _Stop(
+        "Only a sample of the blocks of {} was run. What the others would write is missing but counts as written, so "
+        "later findings and wrong results may follow from that.",
+        "To be sure of those, or that it is clean, run it without sample on a smaller input.",
     ),
     Reason.ENDED_EARLY: _Stop(
         "The program failed before its end in {}, so the rest of it was not checked.",

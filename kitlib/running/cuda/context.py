@@ -222,6 +222,8 @@ class Context:
             result = launch.review(launch, self._run(launch))
             if self.recorder:
                 self.recorder.after(launch, result, memory, self.gpu)
+        for buffer in result.presumed_written:
+            self.device.memory.mark_all_written(buffer)
         self.log.add(launched := Launched(launch, result))
         if result.has_started:
             self.settings.launched.add(launch.kernel)
@@ -252,7 +254,8 @@ class Context:
         if launch.blocks_to_run < launch.block_count:
             message = f"Only {launch.blocks_to_run:,} of the launch's {plural(launch.block_count, 'block')} ran"
             trace = Trace.on_host(launch.stack)
-            result.findings.append(Finding("tool_error", message, trace=trace, reason=Reason.CHOSEN_BLOCKS))
+            reason = Reason.SAMPLED if launch.is_sampled else Reason.CHOSEN_BLOCKS
+            result.findings.append(Finding("tool_error", message, trace=trace, reason=reason))
             result.is_complete = False
         return result
 

@@ -60,6 +60,8 @@ class Launch:
     """The shared memory that the kernel has opted in to; None for all that the card allows."""
     chosen_blocks: list[int] | None = None
     """The numbers of the only blocks to run."""
+    is_sampled: bool = False
+    """Whether those stand for all the blocks, so that the program can go on."""
     may_overlap: bool = False
     """Whether a GPU could run other work, or host code that shares its memory, meanwhile."""
     needs_footprints: bool = False

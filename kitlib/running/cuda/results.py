@@ -87,6 +87,8 @@ class Result:
     """What the recorder keeps in memory of the launch."""
     chains: list[tuple[Fact, list[dict[str, Any]]]] = field(default_factory=list)
     """For some of its faults, the rows of `case.chains`."""
+    presumed_written: list[Buffer] = field(default_factory=list)
+    """What the blocks that a sample left out might have written."""
     recording: bytes | None = None
     """What `replay` needs to run the launch again."""
     touched: dict[tuple[Buffer, str], Touched] = field(default_factory=dict)

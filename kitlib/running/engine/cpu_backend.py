@@ -9,6 +9,7 @@ from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
 from kitlib.running.engine import launcher as engine
+from kitlib.running.engine import sampling
 from kitlib.running.engine.codegen.page_saver import PageSaver
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.outcome import result_of
@@ -18,8 +19,12 @@ _DETAILED_ROWS_A_RUN = 4 * engine.DETAILED_DETECTIONS
 
 
 class CpuBackend:
-    def __init__(self, max_steps: int | None, between_slices: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, max_steps: int | None, sample: int | None = None, between_slices: Callable[[], None] = lambda: None
+    ) -> None:
         """`between_slices` is called many times a second during a launch, and may raise to stop it."""
+        self._sample = sample
+        self._progress = progress.Series("launch")
         self._between_slices = between_slices
         self.max_steps = max_steps or engine.MAX_STEPS
         self._detailed_rows_left = _DETAILED_ROWS_A_RUN
@@ -40,8 +45,10 @@ class CpuBackend:
             kernel.compiled[Program] = Program(kernel, [PageSaver()])
         program = kernel.compiled[Program]
         (saver,) = program.symbols.probes
+        if self._sample:
+            sampling.choose_blocks(program, launch, self._sample)
         detail = min(engine.DETAILED_DETECTIONS, max(self._detailed_rows_left, 0))
-        with progress.bar(kernel.name, launch.blocks_to_run, "block") as show_progress, saver.saving():
+        with self._progress.bar(kernel.name, launch.blocks_to_run, "block") as show_progress, saver.saving():
 
             def advance(blocks: int) -> None:
                 self._between_slices()
@@ -52,5 +59,7 @@ class CpuBackend:
         result.overwritten = saver.take()
         if result.interruption:
             result.interruption.add_note(message_of(result.findings[-1], launch))
+        if launch.is_sampled:
+            sampling.allow_for_other_blocks(program, launch, result)
         self._detailed_rows_left -= sum(1 + len(finding.hazards) for finding in result.findings)
         return result
