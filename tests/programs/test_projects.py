@@ -1,6 +1,7 @@
 """Projects built by their own build files, as the docs say, on a machine with no CUDA toolkit."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -85,6 +86,13 @@ def test_a_failed_build_gives_its_status_and_the_fix(capsys):
     Path("old.cu").write_text("__global__ void k(int *p) { *p = __shfl_down(*p, 1); }")
     assert main(["build", "--", "sh", "-c", "nvcc -c old.cu || exit 7"]) == 7
     assert "Use __shfl_down_sync" in capsys.readouterr().err
+
+
+def test_an_old_cmakes_probe_sees_the_architectures_that_it_asked_for(capsys):
+    Path("CMakeCUDACompilerId.cu").touch()
+    choices = [f"-gencode=arch=compute_{number},code=sm_{number}" for number in (60, 70)]
+    assert main(["build", "--", "nvcc", "--dryrun", *choices, "CMakeCUDACompilerId.cu"]) == 0
+    assert re.findall(r"-arch compute_(\d+)", capsys.readouterr().err) == ["60", "70"]
 
 
 @pytest.mark.parametrize(

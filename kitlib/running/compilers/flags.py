@@ -46,8 +46,7 @@ class _Option(NamedTuple):
 def checkable(options: Sequence[str]) -> Checkable:
     """Each architecture gets PTX and no machine code, which the engine has no use for."""
     given = list(_parsed(options))
-    choices = " ".join(each.value for each in given if each.name in _ARCHITECTURE)
-    asked = re.findall(r"(?<!\S)(?:arch=)?[a-z]+_(\d+[a-z]?)", choices)
+    asked = architectures(options)
     dropped = [name for name in asked if name.isdigit() and int(name) < _OLDEST]
     targets = dict.fromkeys(str(_OLDEST) if name in dropped else name for name in asked) or [_DEFAULT]
     added = [f"-gencode=arch=compute_{name},code=compute_{name}" for name in targets]
@@ -56,6 +55,12 @@ def checkable(options: Sequence[str]) -> Checkable:
     added.append("-cudart=none" if names_runtime else "-cudart=shared")
     kept = [_REPLACED.get(word, word) for each in given if _is_kept(each) for word in each.words]
     return Checkable([*added, *_line_numbers(given), *kept], [f"sm_{name}" for name in dropped])
+
+
+def architectures(options: Sequence[str]) -> list[str]:
+    """The virtual ones that the options name, such as "90a"."""
+    choices = " ".join(each.value for each in _parsed(options) if each.name in _ARCHITECTURE)
+    return list(dict.fromkeys(re.findall(r"(?<!\S)(?:arch=)?[a-z]+_(\d+[a-z]?)", choices)))
 
 
 def for_gpu(options: Sequence[str], capability: str) -> list[str]:

@@ -18,7 +18,8 @@ def main(folder: Path, name: str, options: list[str]) -> int:
     environment["PATH"] = os.pathsep.join(part for part in os.get_exec_path() if Path(part) != folder / "host")
     # make's job server reaches a compiler through inherited descriptors.
     done = subprocess.run(command, env=environment, stderr=subprocess.PIPE, close_fds=False, check=False)
-    sys.stderr.buffer.write(done.stderr)
+    is_cmakes_probe = any(word.endswith("CMakeCUDACompilerId.cu") for word in options)
+    sys.stderr.buffer.write(_as_asked(done.stderr, options) if is_cmakes_probe else done.stderr)
     if done.returncode:
         for fix in removed_names.fixes(done.stderr.decode(errors="replace"), folder):
             print(f"kitlib: {fix}", file=sys.stderr)
@@ -31,6 +32,14 @@ def _nvcc(folder: Path, options: list[str]) -> list[str]:
         with Path(file).open("a") as listing:
             print(*dropped, file=listing)
     return [*overlay.nvcc_command(folder), *options]
+
+
+def _as_asked(verbose_output: bytes, options: list[str]) -> bytes:
+    """CMake before 3.23 stops unless nvcc's verbose output names just the architectures that it asked for."""
+    if not (asked := flags.architectures(options)):
+        return verbose_output
+    listing = "".join(f" -arch compute_{name}" for name in asked)
+    return verbose_output.replace(b"-arch compute_", b"-arch=compute_") + f"kitlib was asked for{listing}\n".encode()
 
 
 def _host_compiler(folder: Path, name: str, options: list[str]) -> list[str]:
