@@ -117,7 +117,7 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as: -- make -j4")
 
     replay = command(_replay)
-    replay.add_argument("file", metavar="FILE.kitcase", help="one that was saved from a run with --record")
+    replay.add_argument("file", metavar="FILE", help="a core dump, or a .kitcase of one or of a run with --record")
     replay.add_argument("--save", metavar="FILE.kitcase", help="also write the replay's case")
     replay.add_argument("--max-steps", type=whole_number, help="how long a kernel may run")
 
@@ -232,7 +232,7 @@ def _build(options: argparse.Namespace) -> int:
 
 
 def _replay(options: argparse.Namespace) -> int:
-    """Run a case file's recorded launches again, on the CPU."""
+    """Run recorded launches, or a core dump's faulting blocks, again on the CPU."""
     if options.save:
         _check_case_path(options.save)
         _spare_inputs(options.save, [options.file])

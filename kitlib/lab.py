@@ -16,6 +16,7 @@ import nbformat
 
 from kitlib.errors import KitlibError, ReadError
 from kitlib.running.engine.native import library
+from kitlib.units import GIB
 
 _PACKAGE = Path(__file__).parent
 # A wheel carries the notebooks and their data inside the package; a checkout has them beside it.
@@ -79,8 +80,10 @@ def _fingerprint(paths: list[Path], own_folder: Path) -> dict[str, str]:
 
 
 def _digest(file: Path) -> bytes:
-    """Empty for a file that cannot be read, which the notebook will report."""
+    """Empty for a file that cannot be read, which the notebook will report. A core dump may take minutes to read."""
     with contextlib.suppress(OSError), file.open("rb") as opened:
+        if (status := file.stat()).st_size > GIB:
+            return f"{status.st_size} {status.st_mtime_ns}".encode()
         return hashlib.file_digest(opened, "sha256").digest()
     return b""
 

@@ -1,11 +1,12 @@
 """A module's code as the driver loaded it: what is at each address, and the PTX that it was compiled from."""
 
 import io
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import SymbolTableSection
 
 from kitlib.readers.dumps.line_tables import Lines, LineTable
 
@@ -35,7 +36,8 @@ class Cubin:
         self._sections: dict[str, Any] = {section.name: section for section in sections}
         # The driver loads a kernel when it is first launched. The others have no address.
         self._code = [each for each in sections if each["sh_addr"] and each["sh_flags"] & SH_FLAGS.SHF_EXECINSTR]
-        symbols = list(self._sections[".symtab"].iter_symbols()) if ".symtab" in self._sections else []
+        table = self._sections.get(".symtab")
+        symbols = list(table.iter_symbols()) if isinstance(table, SymbolTableSection) else []
         self._functions = _of_type(symbols, "STT_FUNC")
         self.variables = _of_type(symbols, "STT_OBJECT")
         self._bytes_of = cache(self._read)
@@ -80,6 +82,7 @@ class Cubin:
         section = self._sections.get(f".nv.shared.{kernel}")
         return section["sh_size"] if section else 0
 
+    @cached_property
     def ptx(self) -> dict[str, str]:
         """By the name that `ptx_line_at` gives: empty, unless several files were linked. Comments are blank lines."""
         texts = {name: self._bytes_of(name) for name in self._sections if name.startswith(_PTX)}

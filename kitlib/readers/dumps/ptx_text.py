@@ -14,7 +14,7 @@ _INSTRUCTION = re.compile(r"(?:\{\s*)?[@a-z]")
 
 def kernel_texts(cubin: Cubin, kernel: str) -> dict[str, list[str]]:
     """The lines of each text, with the other kernels' left blank."""
-    return {name: list(_without_the_rest(text, kernel)) for name, text in cubin.ptx().items()}
+    return {name: list(_without_the_rest(text, kernel)) for name, text in cubin.ptx.items()}
 
 
 def with_source_lines(cubin: Cubin, texts: dict[str, list[str]], faults: list[int]) -> list[str]:

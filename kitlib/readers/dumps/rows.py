@@ -131,7 +131,7 @@ class _Rows:
             lacks = {}
             if not len(self._memory) or grid.parameters is None:
                 lacks[Reason.DUMP_LACKS_MEMORY] = "it was made with no global memory"
-            if not grid.symbol or not grid.cubin.ptx():
+            if not grid.symbol or not grid.cubin.ptx:
                 lacks[Reason.DUMP_LACKS_PTX] = "the kernel was built with no line information, and so has no PTX"
             for reason, why in lacks.items():
                 note = {"kind": "other", "severity": "info", "reason": reason.value}
@@ -203,9 +203,7 @@ def _framework(grid: Grid) -> str | None:
 
 
 def _language(grid: Grid) -> str | None:
-    return (
-        "triton" if any(f"{_TRITON_POINTER}{grid.symbol}_param" in ptx for ptx in grid.cubin.ptx().values()) else None
-    )
+    return "triton" if any(f"{_TRITON_POINTER}{grid.symbol}_param" in ptx for ptx in grid.cubin.ptx.values()) else None
 
 
 def _xyz(name: str, values: Index) -> Fields:

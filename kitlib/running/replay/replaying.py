@@ -179,6 +179,8 @@ def _fitting(recording: Recording, kernel: Kernel, whose: str) -> bytes:
 def _compiled(kernel: Any, recording: Recording) -> Kernel:
     if isinstance(kernel, Kernel):
         return kernel
+    if recording.dump:
+        raise KitlibError("A dump does not know its arguments' types, so its fixed kernel must be a kitlib.Kernel")
     context = session.new_context(session.Settings())
     with current.entered(context):
         return frontends.recompile(context, kernel, recording.code.recipe)

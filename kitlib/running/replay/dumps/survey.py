@@ -18,6 +18,7 @@ from kitlib.running.cuda.memory.buffers import Buffer, Kind, map_privately
 from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.run_log import Log
 from kitlib.running.engine.cpu_backend import CpuBackend
+from kitlib.running.findings import facts
 from kitlib.running.ptx.syntax import round_up
 from kitlib.running.replay.dumps.agreement import STOPS_A_GPU, AccessRange, address_of, ranges_of
 from kitlib.running.replay.dumps.dumped_memory import DumpedMemory, Span, merged, words_of
@@ -112,6 +113,9 @@ class Survey:
         parts = (Span(start, min(start + step, span.stop)) for span in spans for start in range(*span, step))
         self._parts = list(map(self._map, parts))
         result = self._launch(self._recording.parameters)
+        is_stopped = any(isinstance(fact, facts.StepLimit | facts.EngineLimit) for fact in result.findings)
+        if is_stopped and not any(fact.kind in STOPS_A_GPU for fact in result.findings):
+            raise NotCheckedError("the run was stopped before any fault")
         self._bad_addresses = {address_of(fact) for fact in result.findings if fact.kind == "invalid_access"}
         return result
 
