@@ -151,6 +151,12 @@ def colours(field: str, palette: dict[str, str], **legend: Any) -> alt.Color:
     return alt.Color(f"{field}:N", scale=scale, legend=alt.Legend(title=None, **legend))
 
 
+def text_colour(background: str) -> str:
+    """The colour of text that can be read on it."""
+    red, green, blue = bytes.fromhex(background[1:])
+    return INK if 0.3 * red + 0.59 * green + 0.11 * blue > 130 else "white"
+
+
 def by_room(wide: object, narrow: object, at_least: int = 500) -> Any:
     """A property that has one value where a plot may take so many pixels, and another where it may not."""
     return alt.ExprRef(f"{ROOM} >= {at_least} ? {wide} : {narrow}")

@@ -137,9 +137,44 @@ def test_memory_shows_the_holes_of_a_fragmented_pool():
     assert drawn(figure, "segment").state.tolist() == ["active", "cached"] * 16 + ["failed request"]
 
 
-def test_memory_says_when_a_snapshot_is_later_than_its_failure():
-    assert "later than the failure" in repr(plot.memory(kitlib.load(DATA / "torch_leak.pickle")))
-    assert "later than the failure" not in repr(plot.memory(kitlib.load(DATA / "torch_fragmented.pickle")))
+def test_memory_shows_a_snapshot_at_its_failure_or_at_the_moment_asked_for():
+    case = kitlib.load(DATA / "train_failed.pickle.xz")
+    # PyTorch's own message has these figures.
+    assert drawn(plot.memory(case), "part")["size"].tolist() == ["3.07 GiB", "492.5 MiB", "53.12 MiB", "55.12 MiB"]
+    assert plot.memory(case, at=0).title == "GPU 0 has 2 MiB in use at event 0"
+    assert "failed request" not in set(drawn(plot.memory(case, at="end"), "part").part)
+
+
+def test_a_call_site_keeps_its_colour_from_chart_to_chart():
+    def palette(figure, first_site):
+        scales = [scale for scale in figure._vega["scales"] if first_site in scale["domain"]]
+        return dict(zip(scales[0]["domain"], scales[0]["range"], strict=True))
+
+    case, site = kitlib.load(DATA / "train_failed.pickle.xz"), "feed_forward (train.py:32)"
+    flames = drawn(plot.stacks(case), "frame").query("frame == @site")
+    assert {palette(plot.timeline(case), site)[site], palette(plot.memory(case), site)[site]} == set(flames.colour)
+
+
+def test_stacks_nests_each_frame_under_its_caller():
+    case = kitlib.load(DATA / "train_failed.pickle.xz")
+    boxes = drawn(plot.stacks(case), "frame")
+    assert boxes.query("depth == 0").stop.max() == kitlib.memory_at(case, "failure").requested_bytes.sum()
+    for box in boxes.query("depth > 0").itertuples():
+        assert len(boxes.query("depth == @box.depth - 1 and start <= @box.start and stop >= @box.stop")) == 1
+    assert not boxes.frame.str.contains("_call_impl").any()
+
+
+def test_timeline_by_role():
+    figure = plot.timeline(DATA / "train_failed.pickle.xz", by="role")
+    assert figure.title.endswith("of it activations")
+    assert set(drawn(figure, "site").site) >= {"parameters", "gradients", "optimizer", "temporary"}
+
+
+@pytest.mark.parametrize("chart", [plot.memory, plot.timeline, plot.stacks])
+def test_a_damaged_history_is_not_drawn(chart):
+    figure = chart(history(("alloc", 1, 10, 3), ("alloc", 1, 10, 3)))
+    assert figure.empty
+    assert "event 1 allocates 0x1, which is still in use" in repr(figure)
 
 
 def test_memory_takes_a_log_s_last_run_and_marks_the_32_bit_limits():
@@ -258,13 +293,13 @@ def test_source_keeps_two_versions_of_one_file_apart():
 def test_memory_shows_a_run_at_its_peak():
     run = history(("alloc", 1, 10, 3), ("free", 1, 10, 3), ("alloc", 1, 20, 3), ("alloc", 2, 5, 3), ("free", 1, 20, 3))
     run.sources.loc[0, "origin"] = "cpu"
-    assert plot.memory(run).title == "GPU 0 has 25 MiB in use"
+    assert plot.memory(run).title == "GPU 0 has 25 MiB in use at the peak"
 
 
 def test_memory_shows_a_run_as_it_was_when_a_request_failed():
     run = history(("alloc", 1, 10, 3), ("oom", None, 20, 3), ("alloc", 2, 20, 3), held=30)
     run.sources.loc[0, "origin"] = "cpu"
-    assert plot.memory(run).title == "GPU 0 has 10 MiB in use"
+    assert plot.memory(run).title == "GPU 0 has 10 MiB in use at the failure"
 
 
 def test_blocks_owns_up_to_findings_that_name_no_block():

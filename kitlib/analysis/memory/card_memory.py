@@ -4,11 +4,14 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import RowValues, matching, records
+from kitlib.analysis.frame_rows import RowValues, first, matching, records
 from kitlib.analysis.machines import candidates, observed_or_nominal
+from kitlib.analysis.memory import layout
 from kitlib.analysis.memory.budget import Budget, budget_of
+from kitlib.analysis.memory.history import History, Moment, foremost, histories, latest
 from kitlib.case import Case
 from kitlib.case.schema import conform
+from kitlib.errors import KitlibError
 
 ACTIVE = "active"
 CACHED = "cached"
@@ -21,6 +24,7 @@ UNRECORDED = "not recorded"
 _MOST_CARDS = 16
 _KEYS = ["source_id", "device"]
 _OBSERVED = ["source_id", "numbering", "device"]
+_LASTING = [*_OBSERVED, "name", "total_bytes"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,9 @@ class CardMemory:
     """Of the request that failed, if its size is known."""
     rule: str | None
     """The rule that explains that failure."""
+    history: History | None = None
+    position: int = -1
+    """If `held` was rebuilt from a history, the event that it follows."""
 
     @property
     def request(self) -> int | None:
@@ -69,25 +76,59 @@ class MemoryOfCards:
         return max(self.cards, key=lambda card: (card.request is not None, card.ran_out, len(card.held), card.used))
 
 
-def memory_of_cards(case: Case, causes: pd.DataFrame) -> MemoryOfCards:
-    """A log is taken at its crash, a snapshot at its end, and a run at its first failed request or else its peak."""
+def memory_of_cards(case: Case, causes: pd.DataFrame, at: Moment | None = None) -> MemoryOfCards:
+    """A log is taken at its crash, and a history at its first failed request or else at its peak, unless `at`."""
     shown = _until_the_crash(case)
-    runs = case.sources["source_id"][case.sources["origin"] != "file"]
-    held = _held(shown, runs).dropna(subset="bytes").fillna({"device": 0})
+    moments = _moments(case, at)
+    held = shown.allocations[shown.allocations["state"] != "freed"].dropna(subset="bytes").fillna({"device": 0})
     failed = matching(case.findings, kind="out_of_memory").fillna({"device": 0})
-    failed = failed[~(failed["source_id"].isin(runs) & failed.duplicated(_KEYS))]
-    own, others = _observations(shown.devices, pd.concat([failed[_KEYS], held[_KEYS]]).drop_duplicates())
+    used = [failed[_KEYS], held[_KEYS], pd.DataFrame(list(moments), columns=_KEYS, dtype="Int64")]
+    own, others = _observations(shown.devices, pd.concat(used).drop_duplicates())
 
     cards = []
     for card in records(own.head(_MOST_CARDS)):
         place = {"source_id": card.source_id, "device": card.device}
-        cards.append(_card(case, card, _latest(matching(held, **place)), matching(failed, **place), causes))
+        if moment := moments.get((card.source_id, card.device)):
+            cards.append(_card_in_history(case, card, *moment, matching(failed, **place), causes))
+        else:
+            cards.append(_card(case, card, latest(matching(held, **place)), matching(failed, **place), causes))
     cards += [_card(case, card, held[:0], failed[:0], causes) for card in records(others[: _MOST_CARDS - len(cards)])]
     return MemoryOfCards(
-        cards=[card for card in cards if card.parts or card.request],
+        cards=[card for card in cards if card.parts or card.request or card.history is not None],
         left_out=len(own) + len(others) - len(cards),
         log_goes_on=len(shown.allocations) < len(case.allocations),
     )
+
+
+def _moments(case: Case, at: Moment | None) -> dict[tuple[int, int], tuple[History, int]]:
+    """Each history, and the position at which it is shown. A failure or an event is of one history alone."""
+    asked = foremost(case, moment=at)
+    if asked is None and at is not None:
+        raise KitlibError("the case has no allocations, so it has no moments to choose from")
+    moments = {}
+    for history in histories(case):
+        is_asked = at in ("peak", "end") or (history is asked and at is not None)
+        if not history.damage:
+            position = history.position(at if at is not None and is_asked else history.telling_moment)
+            if len(history) or history.is_snapshot:
+                moments[history.source.source_id, history.device] = history, position
+    return moments
+
+
+def _card_in_history(
+    case: Case, card: RowValues, history: History, position: int, failures: pd.DataFrame, causes: pd.DataFrame
+) -> CardMemory:
+    failure = next((failure for failure in history.failures if failure.position == position), None)
+    failures = matching(failures, bytes=failure.size)[:1] if failure else failures[:0]
+    # What was free is known only at a failure.
+    if history.failures and not failure:
+        card = first(conform("devices", {name: [card[name]] for name in _LASTING}))
+    shown = _card(case, card, layout.allocations_at(history, position), failures, causes)
+    parts = dict(shown.parts)
+    if history.reserved is not None and history.segments.empty and UNRECORDED in parts:
+        cached = max(int(history.reserved[position]) - parts.get(ACTIVE, 0), 0)
+        parts |= {CACHED: cached, UNRECORDED: parts.pop(UNRECORDED) - cached}
+    return replace(shown, parts=parts, history=history, position=position)
 
 
 def _card(case: Case, card: RowValues, held: pd.DataFrame, failures: pd.DataFrame, causes: pd.DataFrame) -> CardMemory:
@@ -139,36 +180,14 @@ def _observations(devices: pd.DataFrame, used: pd.DataFrame) -> tuple[pd.DataFra
     return own, others.drop(own["index"].dropna(), errors="ignore")
 
 
-def _held(case: Case, runs: pd.Series) -> pd.DataFrame:
-    """What each file holds at its end, and each run at its first failed request or else at its peak."""
-    histories = case.memory_events[case.memory_events["source_id"].isin(runs)]
-    allocations = case.allocations
-    held = allocations[(allocations["state"] != "freed") & ~allocations["source_id"].isin(histories["source_id"])]
-    peaks = []
-    for _, events in histories.groupby("source_id"):
-        sizes = events["bytes"]
-        change = sizes.where(events["action"] == "alloc", 0) - sizes.where(events["action"] == "free", 0)
-        failed = events["action"] == "oom"
-        moment = failed.argmax() if failed.any() else change.fillna(0).cumsum().argmax()
-        live = events.iloc[: moment + 1].query("action != 'oom'").drop_duplicates("address", keep="last")
-        live = matching(live, action="alloc")
-        peaks.append(conform("allocations", live[["source_id", "device", "address", "bytes"]].assign(state="active")))
-    return pd.concat([held, *peaks], ignore_index=True)
-
-
-def _latest(held: pd.DataFrame) -> pd.DataFrame:
-    """A log restates its sizes with every run or error; only the last statement of each holds."""
-    restated = held["address"].isna()
-    return pd.concat([held[~restated], held[restated].drop_duplicates(["name", "state"], keep="last")])
-
-
 def _parts(card: RowValues, total: int | None, held: pd.DataFrame, budget: Budget | None) -> dict[str, int]:
     is_cached = held["state"].isin(["cached"])
     private = (budget and budget.failure.private_pool_bytes) or 0
     parts = {ACTIVE: held["bytes"][~is_cached].sum() - private, CACHED: held["bytes"][is_cached].sum() + private}
     used = card.used_bytes
-    if used is None and total and card.free_bytes is not None:
-        used = total - card.free_bytes
+    free = budget.free if budget and budget.room else card.free_bytes
+    if used is None and total and free is not None:
+        used = total - free
     if used is not None:
         is_later = (held["log_line"] > (card.log_line or float("inf"))).fillna(False)
         own = held["bytes"][~is_later].sum()
@@ -180,4 +199,6 @@ def _parts(card: RowValues, total: int | None, held: pd.DataFrame, budget: Budge
     parts = {part: int(size) for part, size in parts.items() if size > 0}
     if total is not None:
         parts[UNRECORDED if used is None else FREE] = max(0, total - sum(parts.values()))
+    elif budget and budget.room and free and not budget.room.is_capped:
+        parts[FREE] = free
     return parts

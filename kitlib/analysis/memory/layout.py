@@ -52,7 +52,10 @@ def is_small(segments: pd.DataFrame, blocks: pd.DataFrame) -> np.ndarray:
 
 
 def allocations_at(history: History, position: int) -> pd.DataFrame:
-    """The frame `allocations` as it was then, with the cached blocks, and a role for each active one."""
+    """The frame `allocations` as it was then, with the cached blocks.
+
+    An active block has its role, and its label in `history.blocks`. The cached ones have the label UNKNOWN.
+    """
     blocks = blocks_at(history, position)
     segments = segments_at(history, position)
     pools = np.where(segments["pool"] != UNKNOWN, "private", np.where(is_small(segments, blocks), "small", "large"))
@@ -75,7 +78,7 @@ def allocations_at(history: History, position: int) -> pd.DataFrame:
         "role": rows["role"].to_numpy(object, na_value=None).tolist(),
         "pool_id": nullable(of_segment["pool"]),
     }
-    return conform("allocations", frame)
+    return conform("allocations", frame).set_axis([*blocks.index, *[UNKNOWN] * (len(rows) - len(blocks))])
 
 
 def names_of(history: History, blocks: pd.DataFrame) -> list[str | None]:

@@ -6,19 +6,32 @@ import pandas as pd
 from kitlib.analysis.frame_rows import matching, where
 from kitlib.analysis.ownership import is_own_code
 
-_NOT_HAND_WRITTEN_PYTHON = r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl|tcc|S)$|/torchinductor_|^<eval_with_key>"
+_NATIVE = r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl|tcc|S)$|^\?*$"
+_GENERATED = r"/torchinductor_|^<eval_with_key>"
+_PLUMBING = ["_call_impl", "_wrapped_call_impl", "_fn", "_use_grad", "decorate_context", "inner", "maybe_fallback", "wrapper"]
+"""The functions through which PyTorch calls others."""
 
 
 def own_lines(backtraces: pd.DataFrame, is_python: bool) -> pd.DataFrame:
-    """By `stack_id`, the function, file and line.
-
-    In a Python program the C++ frames are PyTorch's, the interpreter's or the C library's, whatever their paths.
-    """
-    is_own = is_own_code(backtraces["file"]) & (backtraces["line"] != 0).fillna(True)
-    if is_python:
-        is_own &= ~backtraces["file"].str.contains(_NOT_HAND_WRITTEN_PYTHON, na=False)
-    frames = where(backtraces, is_own).sort_values("depth").drop_duplicates("stack_id")
+    """By `stack_id`, the function, file and line."""
+    frames = where(backtraces, _is_own(backtraces, is_python)).sort_values("depth").drop_duplicates("stack_id")
     return frames.set_index("stack_id")[["function", "file", "line"]]
+
+
+def telling_frames(backtraces: pd.DataFrame, is_python: bool) -> pd.DataFrame:
+    """The frames that say something of an allocation, each with `is_own`. Of C++, those are backward's nodes."""
+    is_own = _is_own(backtraces, is_python)
+    is_noise = backtraces["function"].isin(_PLUMBING)
+    if is_python:
+        is_node = backtraces["function"].str.contains(r"Backward\d*::apply\(", na=False)
+        is_noise |= backtraces["file"].str.contains(_NATIVE, na=True) & ~is_node
+    return backtraces.assign(is_own=is_own)[is_own | ~is_noise]
+
+
+def _is_own(backtraces: pd.DataFrame, is_python: bool) -> pd.Series:
+    """In a Python program the C++ frames are PyTorch's, the interpreter's or the C library's, whatever their paths."""
+    is_own = is_own_code(backtraces["file"]) & (backtraces["line"] != 0).fillna(True)
+    return is_own & ~backtraces["file"].str.contains(f"{_NATIVE}|{_GENERATED}", na=False) if is_python else is_own
 
 
 def site_numbers(lines: pd.DataFrame, stacks: pd.Series) -> np.ndarray:

@@ -6,10 +6,13 @@ import altair as alt
 import pandas as pd
 
 from kitlib.analysis import analyse
-from kitlib.analysis.memory.card_memory import FREE, IN_USE, OTHERS, OUTSIDE_POOL, UNRECORDED, CardMemory
+from kitlib.analysis.memory.card_memory import FREE, IN_USE, OTHERS, OUTSIDE_POOL, UNRECORDED, CardMemory, memory_of_cards
+from kitlib.analysis.memory.history import Moment, foremost
 from kitlib.case import Case
 from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.units import GIB, format_bytes, plural
+from kitlib.views.charts.call_sites import groups_of
+from kitlib.views.charts.moments import damaged, when
 from kitlib.views.charts.segments import COLOURS, REQUEST, segment_map
 from kitlib.views.figure import (
     GREEN,
@@ -32,15 +35,16 @@ _COLOURS = COLOURS | {OUTSIDE_POOL: GREEN, OTHERS: GREY, IN_USE: MUTED, FREE: PA
 _ROW_HEIGHT = 62
 
 
-def memory(case: CaseLike) -> Figure:
+def memory(case: CaseLike, *, at: Moment | None = None) -> Figure:
     """Each card's memory against its capacity, with any failed request, and a map of the pool's segments.
-
-    A log is shown at its crash, a snapshot at its end, and a run at its first failed request or else at its peak.
 
     Parameters
     ----------
     case
         A Case, the object from `with kitlib.sanitize() as run`, or a path to load.
+    at
+        A moment, as for `memory_at`. By default it is the first failed request, or else the peak. A log has just one
+        moment, its crash.
 
     Returns
     -------
@@ -53,29 +57,33 @@ def memory(case: CaseLike) -> Figure:
     """
     case = as_case(case)
     analysis = analyse(case)
-    cards = analysis.memory.cards
+    history = foremost(analysis.placed)
+    if history is not None and history.damage:
+        return damaged(history)
+    shown = analysis.memory if at is None else memory_of_cards(analysis.placed, analysis.causes, at)
+    cards = shown.cards
     if not cards:
         return nothing(
             "No device memory to draw",
             "Load a PyTorch memory snapshot, an out-of-memory message or the output of nvidia-smi, or run a kernel.",
         )
-    worst = analysis.memory.worst
-    left_out = analysis.memory.left_out
+    worst = shown.worst
+    if at is not None:
+        asked = foremost(analysis.placed, moment=at)
+        worst = next((card for card in cards if card.history is asked), worst)
+    left_out = shown.left_out
     panels = [_bars(case, cards)]
     pooled = worst.held.dropna(subset=["segment_address", "address"])
     if len(pooled):
-        panels.append(segment_map(pooled, worst.request))
+        panels.append(segment_map(pooled, worst.request, None if worst.history is None else groups_of(worst.history)))
 
-    actions = case.memory_events.action[case.memory_events.source_id.isin(pooled.source_id.head(1))]
-    freed_since = ((actions == "oom").cummax() & (actions == "free")).any()
     had_room = worst.budget and worst.budget.had_room
-    was_cut = analysis.memory.log_goes_on
+    was_cut = shown.log_goes_on
     remedy = "load the output of nvidia-smi with it" if (case.sources.origin == "file").any() else "run with device="
     notes = [
         "The log goes on: this is the memory at its first crash after an allocation." if was_cut else "",
-        "The snapshot is later than the failure, and some memory was freed in between." if freed_since else "",
         "The card had room for it: look for a cap on the process." if had_room else "",
-        "" if worst.total else f"The card's capacity is not in the evidence: {remedy}.",
+        "" if worst.total or FREE in worst.parts else f"The card's capacity is not in the evidence: {remedy}.",
         f"Not shown: {plural(left_out, 'other card')}." if left_out else "",
     ]
     title = _finding(worst)
@@ -97,7 +105,8 @@ def _finding(card: CardMemory) -> str:
     if not card.used and UNRECORDED in card.parts and not card.ran_out:
         return f"{_name(card)} has {format_bytes(card.parts[UNRECORDED])}; the evidence does not say how much is in use"
     if not card.ran_out:
-        return f"{_name(card)} has {in_use}"
+        moment = f" {when(card.history, card.position)}" if card.history else ""
+        return f"{_name(card)} has {in_use}{moment}"
     if card.budget is None:
         return f"A request of unstated size fails on {_name(card)}" + (f", with {in_use}" if card.used else "")
 
@@ -133,7 +142,7 @@ def _bars(case: Case, cards: list[CardMemory]) -> Any:
         capacity = f": {format_bytes(card.total)}" if card.total else ""
         source = base_name(names.get(card.observation.source_id)) if has_several_sources else ""
         label = ", ".join(filter(None, [_name(card), one_line(card.observation.name, 40), source])) + capacity
-        captions.append((label, " · ".join(sizes), top, top + 22, card.total or card.used))
+        captions.append((label, " · ".join(sizes), top, top + 22, card.total or start))
     parts = pd.DataFrame(bars, columns=["part", "start", "stop", "top", "bottom", "size"])
     outlines = chart_of(pd.DataFrame(captions, columns=["card", "sizes", "top", "bottom", "stop"]).assign(start=0))
 
