@@ -14,7 +14,7 @@ from kitlib.analysis.memory.history import History, foremost
 from kitlib.analysis.memory.lifetimes import UNKNOWN, integers
 from kitlib.case import Case
 from kitlib.views.charts.call_sites import Frame, call_paths, frames_of, groups_of
-from kitlib.views.figure import GREY, PALE, RED, text_colour
+from kitlib.views.figure import GREY, RED, text_colour
 from kitlib.views.words import one_line
 
 SCRIPT = "\n".join(
@@ -45,7 +45,7 @@ def _content(history: History) -> dict[str, Any]:
         [frames.setdefault(frame, len(frames)) for frame in path]
         for path in [*paths, *(freeing.get(stack, []) for stack in freeing_stacks)]
     ]
-    colours = [groups["site"].palette.get(frame.name, GREY) if frame.is_own else PALE for frame in frames]
+    colours = [groups["site"].palette.get(frame.name, GREY) for frame in frames]
     times = history.events["time"].ffill().bfill()
     names = layout.names_of(history, blocks) if history.rows["name"].notna().any() else []
     return {
@@ -56,7 +56,13 @@ def _content(history: History) -> dict[str, Any]:
         "failureColour": RED,
         "palettes": {by: list(each.palette.items()) for by, each in groups.items()},
         "frames": [
-            {"name": frame.name, "file": frame.path, "isOwn": frame.is_own, "colour": colour, "ink": text_colour(colour)}
+            {
+                "name": frame.name,
+                "file": frame.path,
+                "isOwn": frame.is_own,
+                "colour": colour,
+                "ink": text_colour(colour),
+            }
             for frame, colour in zip(frames, colours, strict=True)
         ],
         "paths": numbered,

@@ -15,6 +15,7 @@ from kitlib.errors import KitlibError
 from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.sharing import redaction
 from kitlib.sharing.whole_file import write_whole
+from kitlib.views import memory_browser
 from kitlib.views.charts import CHARTS, fitting_charts
 from kitlib.views.detail import detail_of
 from kitlib.views.figure import chart_style, vega_script
@@ -77,6 +78,10 @@ def as_html(case: Case, notes: str = "") -> str:
         if not (figure := chart(case)).empty
     }
     fitting = fitting_charts(case)
+    # Where scripts run, the timeline's picture gives way to the whole history.
+    history = memory_browser.packed_history(case) if "timeline" in fitting else None
+    if history:
+        drawn["timeline"]["history"] = history
     return render(
         "report.html",
         verdict=verdict,
@@ -88,5 +93,7 @@ def as_html(case: Case, notes: str = "") -> str:
         version=version("kitlib"),
         nonce=secrets.token_urlsafe(),
         chart_style=Markup(chart_style("body", "@media (prefers-color-scheme: dark)")),
+        memory_script=Markup(memory_browser.SCRIPT if history else ""),
+        memory_style=Markup(memory_browser.STYLE if history else ""),
         vega=Markup(vega_script()),
     )

@@ -18,6 +18,7 @@ from kitlib.views.caveats import Excerpt
 from kitlib.views.charts import CHARTS, fitting_charts
 from kitlib.views.charts.grid_indices import drawn_grid, name_index
 from kitlib.views.detail import detail_of, label
+from kitlib.views.memory_browser import packed_history
 from kitlib.views.reports import report
 from kitlib.views.templating import render
 from kitlib.views.verdict import MOST_CAUSES, verdict_on
@@ -25,7 +26,7 @@ from kitlib.views.words import base_name, kernel_name, spoken
 from kitlib.widgets import narrowing
 from kitlib.widgets.additions import add_uploads
 from kitlib.widgets.intake import Intake, Upload
-from kitlib.widgets.parts import Chart, Download, Notice, PageSetup, dropdown, row
+from kitlib.widgets.parts import Chart, Download, MemoryBrowser, Notice, PageSetup, dropdown, row
 from kitlib.widgets.table import Table
 
 _MOST_OPTIONS = 500
@@ -75,13 +76,14 @@ class Workbench(ipywidgets.VBox):
         self._detail = ipywidgets.HTML()
         self._chart_name = ipywidgets.ToggleButtons(options=list(CHARTS), style={"button_width": "90px"})
         self._chart = Chart(on_block=lambda block: self._update(self._pick_block, block))
+        self._memory = MemoryBrowser()
         self._all_blocks = ipywidgets.Button(
             icon="times", tooltip="Show every block's rows", layout={"width": "fit-content", "max_width": "99%"}
         )
         self._table = Table()
         controls = row(*self._filters.values(), self._remove, self._replay)
         above = [self._intake, self._intake_notice, controls, self._notice]
-        middle = [self._problem, self._detail, self._chart_name, self._chart]
+        middle = [self._problem, self._detail, self._chart_name, self._chart, self._memory]
         below = [self._all_blocks, self._table, *self._build_downloads()]
         super().__init__([*above, *middle, *below, PageSetup()])
         self.add_class("kitlib-widget")
@@ -245,8 +247,12 @@ class Workbench(ipywidgets.VBox):
         return f"Only block {name_index(block, drawn_grid(focus))} of {kernel_name(focus.kernel)}, {which}"
 
     def _draw(self) -> None:
-        options = {"block": self._block} if self._chart_name.value == "blocks" else {}
-        self._chart.show(CHARTS[self._chart_name.value](self._shown, **options))
+        name = self._chart_name.value
+        history = packed_history(self._shown) if name == "timeline" else None
+        self._memory.show(history)
+        self._chart.layout.display = "none" if history else None
+        if not history:
+            self._chart.show(CHARTS[name](self._shown, **({"block": self._block} if name == "blocks" else {})))
 
     def _build_downloads(self) -> list[ipywidgets.Widget]:
         private = ipywidgets.Checkbox(description="without personal details", indent=False, layout={"width": "auto"})

@@ -13,6 +13,7 @@ import ipywidgets
 import traitlets
 
 from kitlib.errors import KitlibError, KitlibWarning
+from kitlib.views import memory_browser
 from kitlib.views.figure import Figure, chart_style, vega_script
 
 PLAIN_TEXT = "tex2jax_ignore mathjax_ignore"
@@ -44,6 +45,18 @@ class Chart(anywidget.AnyWidget):
 
     def show(self, figure: Figure) -> None:
         self.spec = figure._vega
+
+
+class MemoryBrowser(anywidget.AnyWidget):
+    """A history of allocations, to zoom in on and click through. It does all its work in the page."""
+
+    _esm = memory_browser.SCRIPT + asset("memory.js")
+    _css = memory_browser.STYLE
+    packed = traitlets.Unicode().tag(sync=True)
+
+    def show(self, packed: str | None) -> None:
+        self.packed = packed or ""
+        self.layout.display = None if packed else "none"
 
 
 class Notice(ipywidgets.HTML):

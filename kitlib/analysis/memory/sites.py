@@ -8,7 +8,16 @@ from kitlib.analysis.ownership import is_own_code
 
 _NATIVE = r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl|tcc|S)$|^\?*$"
 _GENERATED = r"/torchinductor_|^<eval_with_key>"
-_PLUMBING = ["_call_impl", "_wrapped_call_impl", "_fn", "_use_grad", "decorate_context", "inner", "maybe_fallback", "wrapper"]
+_PLUMBING = [
+    "_call_impl",
+    "_wrapped_call_impl",
+    "_fn",
+    "_use_grad",
+    "decorate_context",
+    "inner",
+    "maybe_fallback",
+    "wrapper",
+]
 """The functions through which PyTorch calls others."""
 
 

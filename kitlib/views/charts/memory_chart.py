@@ -6,14 +6,22 @@ import altair as alt
 import pandas as pd
 
 from kitlib.analysis import analyse
-from kitlib.analysis.memory.card_memory import FREE, IN_USE, OTHERS, OUTSIDE_POOL, UNRECORDED, CardMemory, memory_of_cards
+from kitlib.analysis.memory.card_memory import (
+    FREE,
+    IN_USE,
+    OTHERS,
+    OUTSIDE_POOL,
+    UNRECORDED,
+    CardMemory,
+    memory_of_cards,
+)
 from kitlib.analysis.memory.history import Moment, foremost
 from kitlib.case import Case
 from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.units import GIB, format_bytes, plural
 from kitlib.views.charts.call_sites import groups_of
 from kitlib.views.charts.moments import damaged, when
-from kitlib.views.charts.segments import COLOURS, REQUEST, segment_map
+from kitlib.views.charts.segments import BESIDE_SITES, COLOURS, REQUEST, segment_map
 from kitlib.views.figure import (
     GREEN,
     GREY,
@@ -72,10 +80,11 @@ def memory(case: CaseLike, *, at: Moment | None = None) -> Figure:
         asked = foremost(analysis.placed, moment=at)
         worst = next((card for card in cards if card.history is asked), worst)
     left_out = shown.left_out
-    panels = [_bars(case, cards)]
     pooled = worst.held.dropna(subset=["segment_address", "address"])
+    groups = groups_of(worst.history) if len(pooled) and worst.history is not None else None
+    panels = [_bars(case, cards, _COLOURS | (BESIDE_SITES if groups else {}))]
     if len(pooled):
-        panels.append(segment_map(pooled, worst.request, None if worst.history is None else groups_of(worst.history)))
+        panels.append(segment_map(pooled, worst.request, groups))
 
     had_room = worst.budget and worst.budget.had_room
     was_cut = shown.log_goes_on
@@ -116,15 +125,15 @@ def _finding(card: CardMemory) -> str:
         return f"{request} exceeds " + (f"the whole card's {format_bytes(card.total)}" if card.total else "any card")
     if card.rule == "fragmentation" and budget.cached and budget.largest_cached and budget.cached > budget.set_aside:
         in_holes = f"in holes of at most {format_bytes(budget.largest_cached)}"
-        return f"{request} fails: {format_bytes(budget.cached)} is cached, {in_holes}"
+        return f"{request} fails: {format_bytes(budget.unused)} is cached, {in_holes}"
     if card.rule == "fragmentation":
-        return f"{request} fails, though {format_bytes((budget.cached or 0) + budget.set_aside)} is cached and unused"
+        return f"{request} fails, though {format_bytes(budget.unused)} is cached and unused"
     if card.rule == "other_process":
         return f"{request} fails: {OTHERS} hold {format_bytes(budget.others or 0)}{of_total}"
     return f"{request} fails with {in_use}" if card.used else f"{request} fails"
 
 
-def _bars(case: Case, cards: list[CardMemory]) -> Any:
+def _bars(case: Case, cards: list[CardMemory], part_colours: dict[str, str]) -> Any:
     names = case.sources.set_index("source_id").name
     has_several_sources = len({card.observation.source_id for card in cards}) > 1
     bars = []
@@ -154,7 +163,7 @@ def _bars(case: Case, cards: list[CardMemory]) -> Any:
     }
     palette = colours(
         "part",
-        {part: colour for part, colour in _COLOURS.items() if part in set(parts.part)},
+        {part: colour for part, colour in part_colours.items() if part in set(parts.part)},
         symbolStrokeColor=GREY,
         symbolStrokeWidth=1,
         columns=by_room(0, 2),

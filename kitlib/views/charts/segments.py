@@ -8,11 +8,13 @@ import pandas as pd
 
 from kitlib.units import format_bytes
 from kitlib.views.charts.call_sites import Groups
-from kitlib.views.figure import BLUE, GREY, PALE, RED, SKY, WIDTH, by_room, byte_axis, chart_of, colours
+from kitlib.views.figure import BLUE, GREY, MUTED, RED, SKY, WIDTH, by_room, byte_axis, chart_of, colours
 from kitlib.views.words import hex_address
 
 REQUEST = "failed request"
 COLOURS = {"active": BLUE, "cached": SKY, REQUEST: RED}
+BESIDE_SITES = COLOURS | {"active": MUTED, "cached": "#d9dee3"}
+"""Where call sites have the colours."""
 
 _MOST_SEGMENTS = 12
 _MOST_PIECES = 128
@@ -23,8 +25,10 @@ def segment_map(blocks: pd.DataFrame, request: int | None, groups: Groups | None
 
     With `groups`, the blocks are of a history, and have their call sites' colours.
     """
-    sites = "active" if groups is None else np.array(list(groups.palette))[np.append(groups.of_blocks, -1)[blocks.index]]
-    palette = COLOURS if groups is None else groups.palette | {"cached": PALE, REQUEST: RED}
+    sites = (
+        "active" if groups is None else np.array(list(groups.palette))[np.append(groups.of_blocks, -1)[blocks.index]]
+    )
+    palette = COLOURS if groups is None else groups.palette | BESIDE_SITES
     blocks = blocks[["segment_address", "address", "bytes"]].assign(
         cached=blocks.bytes.where(blocks.state == "cached", 0), site=sites
     )
@@ -41,7 +45,13 @@ def segment_map(blocks: pd.DataFrame, request: int | None, groups: Groups | None
     pieces = (
         blocks.sort_values(["cached", "bytes"], ascending=[True, False])
         .groupby(["segment_address", start // smallest, blocks.bytes >= smallest])
-        .agg(start=("start", "min"), stop=("stop", "max"), cached=("cached", "sum"), blocks=("start", "size"), site=("site", "first"))
+        .agg(
+            start=("start", "min"),
+            stop=("stop", "max"),
+            cached=("cached", "sum"),
+            blocks=("start", "size"),
+            site=("site", "first"),
+        )
         .reset_index("segment_address")
     )
     order = {address: f"{nth + 1}" for nth, address in enumerate(shown.index)}
@@ -63,7 +73,9 @@ def segment_map(blocks: pd.DataFrame, request: int | None, groups: Groups | None
     title = "The pool, a row for each segment"
     if len(sizes) > len(shown):
         title = f"{len(shown)} of {len(sizes):,} segments, with the most in holes"
-    colour = colours("site", {name: each for name, each in palette.items() if name in set(frame.site)}, columns=by_room(3, 1))
+    colour = colours(
+        "site", {name: each for name, each in palette.items() if name in set(frame.site)}, columns=by_room(3, 1)
+    )
     return (
         chart_of(frame)
         .mark_bar(stroke=GREY, strokeWidth=0.4)

@@ -59,7 +59,9 @@ def stacks(case: CaseLike, *, at: Moment | None = None, device: int | None = Non
     groups = groups_of(history)
     held = live["size"].groupby(groups.names(live.index)).sum()
     title = f"{format_bytes(total)} is live {when(history, position)}{largest_share(held)}"
-    note = f"GPU {history.device}: {plural(len(live), 'allocation')}. Callers are on top, and libraries' frames are pale."
+    note = (
+        f"GPU {history.device}: {plural(len(live), 'allocation')}. Callers are on top, and libraries' frames are pale."
+    )
     return figure(_flames(history, live, total, groups.palette), title, [note])
 
 

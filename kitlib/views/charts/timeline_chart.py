@@ -79,7 +79,9 @@ def timeline(case: CaseLike, *, device: int | None = None, by: Grouping = "site"
     others = sum(map(bool, histories(placed))) - 1 if device is None else 0
     notes = [
         f"GPU {history.device}: {plural(len(history), 'event')}" + (f" in {seconds:,.2f} s." if seconds > 0 else "."),
-        "A run goes on as if a failed request had been granted." if failures and history.source.origin != "file" else "",
+        "A run goes on as if a failed request had been granted."
+        if failures and history.source.origin != "file"
+        else "",
         f"Not shown: {others:,} more of other GPUs or sources." if others else "",
     ]
     return figure(alt.layer(*layers).properties(width=WIDTH, height=260), title, notes)

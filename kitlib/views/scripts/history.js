@@ -85,7 +85,7 @@ function describeEvent({ events }, position) {
 }
 
 function formatCount(count, decimals = 0) {
-  return count.toLocaleString("en-US", { maximumFractionDigits: decimals });
+  return count.toLocaleString("en-US", { maximumFractionDigits: decimals, roundingMode: "halfEven" });
 }
 
 function plural(count, noun) {

@@ -38,7 +38,7 @@ function allocationTable(history, state, live, update) {
   const eventAt = (position, otherwise) => (position in history.events.sequence ? formatCount(history.events.sequence[position]) : otherwise);
   const rows = chosen.slice(0, MOST_ROWS).map((block) => {
     const site = [swatch(colourOf(history, state, block)), siteOf(history, block)];
-    const cells = [[formatBytes(size[block])], [roleOf(history, block)], site, [eventAt(born[block], "earlier")], [eventAt(died[block], "never")]];
+    const cells = [[formatBytes(size[block])], [roleOf(history, block)], site, [eventAt(born[block], "earlier")], [eventAt(died[block], "not yet")]];
     const choose = () => update({ block });
     const row = element("tr", { tabIndex: 0, onclick: choose, onkeydown: ({ key }) => key === "Enter" && choose() });
     row.dataset.block = block;
@@ -74,7 +74,7 @@ function allocationDetail(history, block, goTo) {
       "p",
       {},
       ...(isOlder ? ["Allocated before the history"] : ["Allocated at ", link(born[block])]),
-      ...(isKept ? [", and never freed."] : [", and freed at ", link(died[block]), `.${lifetime}`]),
+      ...(isKept ? [", and still alive at the end."] : [", and freed at ", link(died[block]), `.${lifetime}`]),
     ),
     ...stack("Allocated by, innermost first:", path[block]),
     ...stack("Freed by:", freedBy[block]),
@@ -96,12 +96,13 @@ function flameGraph(history, state, live, update) {
   const graph = element("div", { className: "flames" });
   let deepest = 0;
   const place = (node, calls, start) => {
-    const all = { name: state.calls.length ? "◂ all allocations" : "all allocations", colour: "#8883", ink: "inherit" };
+    const all = { name: state.calls.length ? "◂ all allocations" : "all allocations" };
     const frame = history.frames[calls.at(-1)] ?? all;
     const label = node === root && state.calls.length ? frame.name : `${frame.name}: ${formatBytes(node.size)}`;
     const box = element("button", { title: label, onclick: () => update({ calls }) }, label);
     const [left, width] = [start / root.size || 0, node === root ? 1 : node.size / root.size].map((share) => `${100 * share}%`);
-    Object.assign(box.style, { left, width, top: `${calls.length * FLAME_ROW}px`, background: frame.colour, color: frame.ink });
+    Object.assign(box.style, { left, width, top: `${calls.length * FLAME_ROW}px` });
+    if (frame.isOwn) Object.assign(box.style, { background: frame.colour, color: frame.ink });
     graph.append(box);
     deepest = Math.max(deepest, calls.length);
     for (const [call, below] of [...node.calls].sort((a, b) => b[1].size - a[1].size)) {
@@ -142,7 +143,7 @@ function drawSegments(canvas, history, state, segments) {
 }
 
 function describeSegments(segments) {
-  const unused = segments.reduce((sum, { size, used }) => sum + size - used, 0);
+  const reserved = segments.reduce((sum, { size }) => sum + size, 0);
   const leftOut = segments.length > MOST_SEGMENTS ? ` (${MOST_SEGMENTS} are drawn)` : "";
-  return `${plural(segments.length, "segment")}${leftOut}, with ${formatBytes(unused)} unused`;
+  return `Segments: ${formatCount(segments.length)}${leftOut}, of ${formatBytes(reserved)} in all`;
 }

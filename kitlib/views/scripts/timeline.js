@@ -238,12 +238,12 @@ class Timeline {
     const isShown = (position) => this.start < position + 0.5 && position + 0.5 < this.stop;
     const line = (position, width, colour) =>
       fillBox(pen, { x: this.xOf(position + 0.5) - width / 2, y: PLOT.top - 6, width, height: PLOT.height + 6 }, colour);
+    if (isShown(this.state.position)) line(this.state.position, 1.5, pen.ink);
     const shown = failures.filter(({ position }) => isShown(position));
     shown.forEach(({ position }) => line(position, 3, failureColour));
     for (const { position, size } of shown.slice(0, 1)) {
       const x = this.xOf(position + 0.5);
       write(pen, `a request for ${formatBytes(size)} fails`, x, 8, x > PLOT.left + this.width / 2 ? "right" : "left", failureColour);
     }
-    if (isShown(this.state.position)) line(this.state.position, 1.5, pen.ink);
   }
 }
