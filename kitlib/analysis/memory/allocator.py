@@ -35,11 +35,13 @@ class Pool:
     def __init__(self, is_small: bool, settings: Settings) -> None:
         self.reserved = 0
         self.least_remainder = SMALLEST_BLOCK if is_small else LARGEST_SMALL_BLOCK + 1
-        self.max_split = settings.max_split
+        self.max_split = self.never_split = settings.max_split
         self.free: list[Block] = []
         self.size_at: dict[int, int] = {}
         self.start_before: dict[int, int] = {}
         self.segments: set[Block] = set()
+        self.unmapped: dict[int, int] = {}
+        """The size of each gap in an expandable segment, by its address."""
 
     def give(self, size: int, address: int) -> None:
         """Add a free block, joined to its free neighbours."""
@@ -48,6 +50,9 @@ class Pool:
             address = before
         if address + size in self.size_at:
             size += self.remove(address + size)
+        self._insert(size, address)
+
+    def _insert(self, size: int, address: int) -> None:
         insort(self.free, (size, address))
         self.size_at[address] = size
         self.start_before[address + size] = address
@@ -63,13 +68,25 @@ class Pool:
         if index == len(self.free):
             return None
         found, address = self.free[index]
+        if address + found in self.unmapped:
+            found, address = self._best_before_a_gap(index)
         return address if found < (self.max_split if size < self.max_split else size + LARGE_SEGMENT) else None
+
+    def _best_before_a_gap(self, index: int) -> Block:
+        """A block before a gap counts with that gap, since it can grow into it."""
+
+        def reach(block: Block) -> int:
+            return block[0] + self.unmapped.get(sum(block), 0)
+
+        while index + 1 < len(self.free) and reach(self.free[index + 1]) < reach(self.free[index]):
+            index += 1
+        return self.free[index]
 
     def take(self, size: int, address: int) -> Block:
         found = self.remove(address)
-        if found - size < self.least_remainder or size >= self.max_split:
+        if found - size < self.least_remainder or size >= self.never_split:
             return found, address
-        self.give(found - size, address + size)
+        self._insert(found - size, address + size)
         return size, address
 
     def growth(self, size: int) -> int:
@@ -113,30 +130,9 @@ class ExpandablePool(Pool):
 
     def __init__(self, is_small: bool, settings: Settings) -> None:
         super().__init__(is_small, settings)
-        self.least_remainder = SMALLEST_BLOCK
+        self.least_remainder, self.never_split = 1, ENDLESS
         self.page = SMALL_SEGMENT if is_small else LARGE_SEGMENT
         self.unmapped = {0: ENDLESS}
-        """The size of each gap, by its address."""
-
-    def find(self, size: int) -> int | None:
-        """A block before a gap counts with that gap, since it can grow into it."""
-        free, unmapped = self.free, self.unmapped
-        index = bisect_left(free, (size,))
-        if index == len(free):
-            return None
-        found, address = free[index]
-        while (gap := unmapped.get(address + found)) and index + 1 < len(free):
-            index += 1
-            other, other_address = free[index]
-            if other + unmapped.get(other_address + other, 0) >= found + gap:
-                break
-            found, address = other, other_address
-        return address if found < (self.max_split if size < self.max_split else size + LARGE_SEGMENT) else None
-
-    def take(self, size: int, address: int) -> Block:
-        if rest := self.remove(address) - size:
-            self.give(rest, address + size)
-        return size, address
 
     def growth(self, size: int) -> int:
         return sum(pages for pages, _ in self._plan(size)[1])

@@ -163,8 +163,8 @@ class Simulator:
         return releases[~is_forced], np.unique(following[is_forced])
 
     @cached_property
-    def script(self) -> list[tuple[int, int, int]]:
-        """What happens, in order: the position, the action, and the number of the request."""
+    def script(self) -> list[list[int]]:
+        """What happens, in order: the positions, the actions, and the numbers of the requests."""
         history = self.history
         count = len(history.blocks)
         died = history.blocks["died"].to_numpy()
@@ -175,7 +175,7 @@ class Simulator:
         actions = np.repeat([_EMPTY_CACHE, _ALLOCATE, _FAIL, _FREE], lengths)
         numbers = np.concatenate([emptied, np.arange(len(self.requests)), freed])
         order = np.argsort(positions, kind="stable")
-        return list(zip(positions[order].tolist(), actions[order].tolist(), numbers[order].tolist(), strict=True))
+        return [column[order].tolist() for column in (positions, actions, numbers)]
 
     @cached_property
     def new_segments(self) -> dict[int, int]:
@@ -224,7 +224,7 @@ class _Replay:
     def run(self, is_as_recorded: bool = False) -> Outcome:
         sizes, pools, placed, outcome = self.sizes, self.pools, self.placed, self.outcome
         self._note(BEFORE)
-        for position, action, number in self.simulator.script:
+        for position, action, number in zip(*self.simulator.script, strict=True):
             if action == _FREE:
                 pools[number].give(*placed[number])  # type: ignore[misc]
             elif action == _EMPTY_CACHE:

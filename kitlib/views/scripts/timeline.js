@@ -113,13 +113,6 @@ class Timeline {
     return Math.floor((position - this.first) / this.step);
   }
 
-  // The first column whose moment is not before the position.
-  columnFrom(position) {
-    const column = Math.max(this.columnOf(position), 0);
-    if (column >= this.moments.length) return this.moments.length;
-    return this.moments[column] < position ? column + 1 : column;
-  }
-
   // Each column is drawn at its fullest moment, so that no peak is lost.
   divide() {
     const { history } = this;
@@ -153,8 +146,10 @@ class Timeline {
     const changes = palette.map(() => new Float64Array(columns + 1));
     const bands = palette.map(() => []);
     const thinnest = (THINNEST_BAND / PLOT.height) * this.ceiling;
+    const columnFrom = this.columnFinder();
     for (let block = 0; block < size.length; block++) {
-      const [from, to] = [this.columnFrom(born[block]), this.columnFrom(died[block])];
+      const from = columnFrom(born[block]);
+      const to = columnFrom(died[block]);
       if (from >= to) continue;
       if (size[block] >= thinnest || block === this.state.block) bands[group[block]].push([block, from, to]);
       else {
@@ -184,6 +179,14 @@ class Timeline {
     for (const box of this.boxes) {
       if (box.block === this.state.block) fillBox(pen, { ...box, height: Math.max(box.height, 2) }, pen.ink, 0.8);
     }
+  }
+
+  // Gives the first column whose moment is not before a position. It is asked twice for every block, so it is a table.
+  columnFinder() {
+    const { first, moments } = this;
+    const table = new Uint16Array(moments.at(-1) + 2 - first);
+    moments.forEach((moment, column) => table.fill(column + 1, moment + 1 - first, (moments[column + 1] ?? Infinity) + 1 - first));
+    return (position) => table[Math.min(Math.max(position - first, 0), table.length - 1)];
   }
 
   // The groups whose bytes live longest lie at the bottom, where they stay level.
