@@ -58,16 +58,10 @@ class Simulator:
 
     def __init__(self, history: History) -> None:
         self.history = history
-        failed = {
-            "born": [failure.position for failure in history.failures],
-            "size": [failure.size for failure in history.failures],
-            "stream": [failure.stream for failure in history.failures],
-        }
-        blocks = history.blocks.assign(pool=_private_pools(history))
-        self.requests = pd.concat(
-            [blocks, pd.DataFrame(failed, dtype=np.int64).assign(pool=UNKNOWN)[[*failed, "pool"]]]
-        )
-        self.requests = self.requests[["born", "size", "stream", "pool"]].reset_index(drop=True)
+        columns = ["born", "size", "stream", "pool"]
+        failed = [(failure.position, failure.size, failure.stream, UNKNOWN) for failure in history.failures]
+        served = history.blocks.assign(pool=_private_pools(history))[columns]
+        self.requests = pd.concat([served, pd.DataFrame(failed, columns=columns, dtype=np.int64)], ignore_index=True)
         self._outcomes: dict[tuple[Settings, Capacity | None, bool, float], Outcome] = {}
         self._room_at = cache(lambda failure: room_at(history, failure).capacity)
 
@@ -216,7 +210,7 @@ class _Replay:
         self.shifts: dict[Pool, int] = {}
         self.real_addresses = {} if afresh else simulator.new_segments
         self.segments_made = 0
-        self.lowest = 1 << 60
+        self.lowest = 1 << 45
         self.outcome = Outcome()
         if not afresh:
             self._restore_start()
@@ -265,7 +259,7 @@ class _Replay:
 
         Their order decides between equal blocks, so it is the job's where that is known. Else each is the lowest yet.
         """
-        rank = self.lowest - 1 if real_address is None else real_address >> 20
+        rank = self.lowest - 1 if real_address is None else real_address % 2**64 >> 20 | 1 << 44
         self.lowest = min(self.lowest, rank)
         self.segments_made += 1
         return (rank << 24 | self.segments_made) << 62
