@@ -150,7 +150,7 @@ def test_a_call_site_keeps_its_colour_from_chart_to_chart():
         scales = [scale for scale in figure._vega["scales"] if first_site in scale["domain"]]
         return dict(zip(scales[0]["domain"], scales[0]["range"], strict=True))
 
-    case, site = kitlib.load(DATA / "train_failed.pickle.xz"), "feed_forward (train.py:32)"
+    case, site = kitlib.load(DATA / "train_failed.pickle.xz"), "attend (train.py:27)"
     flames = drawn(plot.stacks(case), "frame").query("frame == @site")
     assert {palette(plot.timeline(case), site)[site], palette(plot.memory(case), site)[site]} == set(flames.colour)
 

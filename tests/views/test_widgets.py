@@ -202,9 +202,11 @@ def test_every_view_follows_the_source_of_the_picked_problem(picked):
     both, alone = kitlib.workbench(kitlib.load(files)), kitlib.workbench(files[picked])
     both._problem.value = int(analyse(both.case).findings.query("source_id == @picked").problem_id.iloc[0])
     alone._problem.index = 1
-    for chart in ("memory", "timeline"):
+    for chart in ("memory", "stacks"):
         both._chart_name.value = alone._chart_name.value = chart
         assert heading(both) == heading(alone)
+    both._chart_name.value = alone._chart_name.value = "timeline"
+    assert both._memory.packed == alone._memory.packed != ""
     both._table.frame.value = "allocations"
     assert set(both.selection.source_id) == {picked}
 

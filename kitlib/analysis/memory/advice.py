@@ -59,8 +59,8 @@ def setting(case: Case, budget: Budget) -> str:
     serving = simulator_of(case, budget.recorded.history).serving_setting(budget.recorded.failure)
     if serving is None:
         return ""
-    change = f"Set PYTORCH_CUDA_ALLOC_CONF={serving}" if serving else "Unset PYTORCH_CUDA_ALLOC_CONF"
-    return f"{change}: in a replay of the history, that serves this request."
+    change = f"Set `PYTORCH_CUDA_ALLOC_CONF={serving}`" if serving else "Unset `PYTORCH_CUDA_ALLOC_CONF`"
+    return f"{change}, which serves this request in a replay of the history."
 
 
 def about_settings(case: Case, budget: Budget) -> str:

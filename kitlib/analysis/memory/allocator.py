@@ -13,8 +13,6 @@ from kitlib.analysis.memory.settings import (
 )
 
 ENDLESS = 1 << 62
-_ADDRESS_BITS = 134
-_ADDRESS_MASK = (1 << _ADDRESS_BITS) - 1
 
 
 class Capacity(NamedTuple):
@@ -31,10 +29,6 @@ Block = tuple[int, int]
 """Its size, and its address."""
 
 
-def _block(key: int) -> Block:
-    return key >> _ADDRESS_BITS, key & _ADDRESS_MASK
-
-
 class Pool:
     """The free blocks of one stream's small or large pool, in plain segments."""
 
@@ -42,8 +36,7 @@ class Pool:
         self.reserved = 0
         self.least_remainder = SMALLEST_BLOCK if is_small else LARGEST_SMALL_BLOCK + 1
         self.max_split = self.never_split = settings.max_split
-        self.free: list[int] = []
-        """In order, each as its size above its address in one integer. Tuples take twice as long to search."""
+        self.free: list[Block] = []
         self.size_at: dict[int, int] = {}
         self.start_before: dict[int, int] = {}
         self.segments: set[Block] = set()
@@ -60,21 +53,21 @@ class Pool:
         self._insert(size, address)
 
     def _insert(self, size: int, address: int) -> None:
-        insort(self.free, size << _ADDRESS_BITS | address)
+        insort(self.free, (size, address))
         self.size_at[address] = size
         self.start_before[address + size] = address
 
     def remove(self, address: int) -> int:
         size = self.size_at.pop(address)
-        del self.start_before[address + size], self.free[bisect_left(self.free, size << _ADDRESS_BITS | address)]
+        del self.start_before[address + size], self.free[bisect_left(self.free, (size, address))]
         return size
 
     def find(self, size: int) -> int | None:
         """The address of the smallest free block that holds it, and then the lowest."""
-        index = bisect_left(self.free, size << _ADDRESS_BITS)
+        index = bisect_left(self.free, (size,))
         if index == len(self.free):
             return None
-        found, address = _block(self.free[index])
+        found, address = self.free[index]
         if address + found in self.unmapped:
             found, address = self._best_before_a_gap(index)
         return address if found < (self.max_split if size < self.max_split else size + LARGE_SEGMENT) else None
@@ -82,13 +75,12 @@ class Pool:
     def _best_before_a_gap(self, index: int) -> Block:
         """A block before a gap counts with that gap, since it can grow into it."""
 
-        def reach(key: int) -> int:
-            size, address = _block(key)
-            return size + self.unmapped.get(address + size, 0)
+        def reach(block: Block) -> int:
+            return block[0] + self.unmapped.get(sum(block), 0)
 
         while index + 1 < len(self.free) and reach(self.free[index + 1]) < reach(self.free[index]):
             index += 1
-        return _block(self.free[index])
+        return self.free[index]
 
     def take(self, size: int, address: int) -> Block:
         found = self.remove(address)
@@ -113,14 +105,14 @@ class Pool:
 
     def release(self) -> None:
         """Give back to the driver all that can be."""
-        for block in self.segments.intersection(map(_block, self.free)):
+        for block in self.segments.intersection(self.free):
             self._release_segment(block)
 
     def release_oversize(self, size: int) -> bool:
         """Give back just enough of the blocks that are too large to split; False if they are too few."""
         wanted = max(size, self.max_split)
-        index = bisect_left(self.free, wanted << _ADDRESS_BITS)
-        for block in map(_block, self.free[index : index + 1] or self.free[::-1]):
+        index = bisect_left(self.free, (wanted,))
+        for block in self.free[index : index + 1] or self.free[::-1]:
             if wanted <= 0 or block[0] < self.max_split:
                 break
             if block in self.segments:
@@ -174,7 +166,7 @@ class ExpandablePool(Pool):
 
     def release(self) -> None:
         gap_before = {start + size: start for start, size in self.unmapped.items()}
-        for size, address in map(_block, self.free[bisect_left(self.free, self.page << _ADDRESS_BITS) :]):
+        for size, address in self.free[bisect_left(self.free, (self.page,)) :]:
             start, end = -(-address // self.page) * self.page, (address + size) // self.page * self.page
             if start >= end:
                 continue

@@ -210,7 +210,7 @@ class _Replay:
         self.shifts: dict[Pool, int] = {}
         self.real_addresses = {} if afresh else simulator.new_segments
         self.segments_made = 0
-        self.lowest = 1 << 45
+        self.lowest = 1 << 44
         self.outcome = Outcome()
         if not afresh:
             self._restore_start()
@@ -259,7 +259,7 @@ class _Replay:
 
         Their order decides between equal blocks, so it is the job's where that is known. Else each is the lowest yet.
         """
-        rank = self.lowest - 1 if real_address is None else real_address % 2**64 >> 20 | 1 << 44
+        rank = self.lowest - 1 if real_address is None else real_address >> 20
         self.lowest = min(self.lowest, rank)
         self.segments_made += 1
         return (rank << 24 | self.segments_made) << 62

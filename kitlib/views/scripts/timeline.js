@@ -89,9 +89,18 @@ class Timeline {
 
   onRelease(event) {
     if (this.press && !this.press.isDrag) {
-      this.update({ position: this.momentUnder(event), block: boxUnder(this.boxes, event)?.block ?? null });
+      const position = this.momentUnder(event);
+      const box = boxUnder(this.boxes, event);
+      this.update({ position, block: box ? (box.block ?? this.largestThinBlock(box.group, position)) : null });
     }
     this.press = null;
+  }
+
+  // It stands for all those of a group that are too thin to tell apart.
+  largestThinBlock(number, position) {
+    const { size, [this.state.by]: group } = this.history.blocks;
+    const thin = aliveAt(this.history.blocks, position).filter((block) => group[block] === number && size[block] < this.thinnest);
+    return thin.sort((a, b) => size[b] - size[a])[0] ?? null;
   }
 
   onKey(event) {
@@ -127,6 +136,7 @@ class Timeline {
     }
     const heights = this.moments.map((at) => Math.max(history.live[at], history.events.reserved[at] ?? 0));
     this.ceiling = Math.max(...heights, 1) * 1.02;
+    this.thinnest = (THINNEST_BAND / PLOT.height) * this.ceiling;
   }
 
   draw() {
@@ -145,13 +155,12 @@ class Timeline {
     const columns = this.moments.length;
     const changes = palette.map(() => new Float64Array(columns + 1));
     const bands = palette.map(() => []);
-    const thinnest = (THINNEST_BAND / PLOT.height) * this.ceiling;
     const columnFrom = this.columnFinder();
     for (let block = 0; block < size.length; block++) {
       const from = columnFrom(born[block]);
       const to = columnFrom(died[block]);
       if (from >= to) continue;
-      if (size[block] >= thinnest || block === this.state.block) bands[group[block]].push([block, from, to]);
+      if (size[block] >= this.thinnest || block === this.state.block) bands[group[block]].push([block, from, to]);
       else {
         changes[group[block]][from] += size[block];
         changes[group[block]][to] -= size[block];
@@ -162,7 +171,9 @@ class Timeline {
     for (const number of this.stackingOrder()) {
       const colour = palette[number][1];
       runningTotals(changes[number]).subarray(0, columns).forEach((bytes, column) => {
-        if (bytes) fillBox(pen, this.boxAt(column, column + 1, floors[column], bytes), colour);
+        if (!bytes) return;
+        this.boxes.push({ ...this.boxAt(column, column + 1, floors[column], bytes), group: number });
+        fillBox(pen, this.boxes.at(-1), colour);
         floors[column] += bytes;
       });
       bands[number].forEach(([block, from, to], nth) => {
