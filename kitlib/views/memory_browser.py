@@ -36,7 +36,7 @@ def packed_history(case: Case) -> str | None:
 
 def _content(history: History) -> dict[str, Any]:
     blocks, segments = history.blocks, history.segments
-    groups = {by: groups_of(history, by) for by in ("site", "role")}  # type: ignore[arg-type]
+    groups = {by: groups_of(history, by) for by in ("site", "role")}
     path_numbers, paths = call_paths(history, blocks)
     freeing_stacks, freed_by = np.unique(blocks["freed_by"], return_inverse=True)
     freeing = frames_of(history, freeing_stacks)

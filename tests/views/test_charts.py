@@ -160,7 +160,7 @@ def test_stacks_nests_each_frame_under_its_caller():
     boxes = drawn(plot.stacks(case), "frame")
     assert boxes.query("depth == 0").stop.max() == kitlib.memory_at(case, "failure").requested_bytes.sum()
     for box in boxes.query("depth > 0").itertuples():
-        assert len(boxes.query("depth == @box.depth - 1 and start <= @box.start and stop >= @box.stop")) == 1
+        assert ((boxes.depth == box.depth - 1) & (boxes.start <= box.start) & (boxes.stop >= box.stop)).sum() == 1
     assert not boxes.frame.str.contains("_call_impl").any()
 
 

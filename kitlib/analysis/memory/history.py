@@ -85,6 +85,8 @@ class History:
         """The lifetimes of the allocations. What only a total tells of is one block, with no address."""
         blocks = lifetimes.blocks_of(self.events, self.rows, self._is_complete)
         lifetimes.check_older_blocks(blocks, self.segments, self.events)
+        if self.is_snapshot and len(self):
+            lifetimes.check_overlaps(lifetimes.alive(blocks, int(lifetimes.level(blocks, len(self)).argmax()) - 1))
         if unlisted := self._unlisted_bytes(blocks):
             rest = dict.fromkeys(blocks, UNKNOWN) | {"size": unlisted, "born": BEFORE, "died": len(self)}
             blocks = pd.concat([pd.DataFrame([rest]), blocks], ignore_index=True)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kitlib.analysis.memory.history import History
-from kitlib.analysis.memory.lifetimes import UNKNOWN, DamagedHistoryError, alive, nullable
+from kitlib.analysis.memory.lifetimes import UNKNOWN, alive, nullable
 from kitlib.analysis.memory.roles import ROLES
 from kitlib.analysis.memory.settings import LARGEST_SMALL_BLOCK, SMALL_SEGMENT
 from kitlib.case.schema import conform
@@ -32,8 +32,6 @@ def blocks_at(history: History, position: int) -> pd.DataFrame:
     segment_ends = np.append(segments["address"] + segments["size"], 0)[segment]
     segment = np.where(starts < segment_ends, segment, UNKNOWN)
     room = np.minimum(np.append(starts[1:], segment_ends[-1:]), segment_ends) - starts
-    if len(history) and (overlaps := (segment != UNKNOWN) & (room < blocks["size"])).any():
-        raise DamagedHistoryError(f"the history is damaged: the block at {starts[overlaps][0]:#x} overlaps the next")
 
     rounded = history.settings.rounded(blocks["size"].to_numpy())
     # A block keeps what was too little to split off.
@@ -41,7 +39,8 @@ def blocks_at(history: History, position: int) -> pd.DataFrame:
         rounded >= history.settings.max_split
     )
     takes_room = (segment != UNKNOWN) & ((is_unsplit & (not history.settings.expandable)) | (room < rounded))
-    sizes = np.where(blocks["bytes"] != UNKNOWN, blocks["bytes"], np.where(takes_room, room, rounded))
+    sizes = np.where(takes_room, np.maximum(room, blocks["size"]), rounded)
+    sizes = np.where(blocks["bytes"] == UNKNOWN, sizes, blocks["bytes"])
     return blocks.assign(bytes=sizes, segment=segment)
 
 
@@ -73,9 +72,9 @@ def allocations_at(history: History, position: int) -> pd.DataFrame:
         "state": rows["state"],
         "segment_address": nullable(of_segment["address"], "UInt64"),
         "stack_id": nullable(rows["stack"]),
-        "pool": of_segment["kind"].to_numpy(object, na_value=None).tolist(),
+        "pool": of_segment["kind"].astype("string"),
         "stream": nullable(of_segment["stream"], "UInt64"),
-        "role": rows["role"].to_numpy(object, na_value=None).tolist(),
+        "role": rows["role"].astype("string"),
         "pool_id": nullable(of_segment["pool"]),
     }
     return conform("allocations", frame).set_axis([*blocks.index, *[UNKNOWN] * (len(rows) - len(blocks))])

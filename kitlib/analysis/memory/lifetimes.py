@@ -95,6 +95,14 @@ def check_older_blocks(blocks: pd.DataFrame, segments: pd.DataFrame, events: pd.
             _refuse(events, clash["born"], f"takes {clash['address']:#x}, where an older block is still in use")
 
 
+def check_overlaps(live: pd.DataFrame) -> None:
+    """Of blocks that are alive together."""
+    placed = live[live["address"] != UNKNOWN].sort_values("address")
+    overlapping = placed["address"][placed["address"].diff() < placed["size"].shift()]
+    if len(overlapping):
+        raise DamagedHistoryError(f"the history is damaged: the block at {overlapping.iloc[0]:#x} overlaps another")
+
+
 def _table(frame: pd.DataFrame, position: np.ndarray | int, is_start: np.ndarray | bool) -> pd.DataFrame:
     pool = integers(frame["pool_id"])
     if "pool" in frame:
@@ -114,7 +122,7 @@ def _steps(events: pd.DataFrame, start: str, end: str) -> pd.DataFrame:
     if (steps["size"] < 0).any():
         _refuse(events, steps["position"][steps["size"] < 0].iloc[0], "has no size, or a negative one")
     if steps["size"].to_numpy(float).sum() > 2**62:
-        _refuse(events, steps["position"][steps["size"].idxmax()], "is larger than any memory")
+        _refuse(events, steps["position"].iloc[steps["size"].argmax()], "is larger than any memory")
     return steps
 
 

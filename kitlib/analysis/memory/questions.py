@@ -10,7 +10,7 @@ from kitlib.analysis.analysed import analyse
 from kitlib.analysis.memory import layout, settings
 from kitlib.analysis.memory.allocator import Capacity
 from kitlib.analysis.memory.history import History, Moment, foremost
-from kitlib.analysis.memory.lifetimes import BEFORE, nullable
+from kitlib.analysis.memory.lifetimes import BEFORE, check_overlaps, nullable
 from kitlib.analysis.memory.room import CONTEXT_BYTES, room_at
 from kitlib.analysis.memory.simulation import USUAL_SETTINGS, simulator_of
 from kitlib.case.schema import ROLE
@@ -55,11 +55,10 @@ def memory_at(case: CaseLike, moment: Moment, *, device: int | None = None) -> p
         raise KitlibError(
             f"the case has no allocations{'' if device is None else f' on GPU {device}'}. {HOW_TO_RECORD}"
         )
-    return live_allocations(history, history.position(moment))
-
-
-def live_allocations(history: History, position: int) -> pd.DataFrame:
+    position = history.position(moment)
     blocks = layout.blocks_at(history, position).sort_values(["bytes", "born"], ascending=[False, True])
+    if history.is_snapshot:
+        check_overlaps(blocks)
     lines = history.own_lines.reindex(blocks["stack"])
     born, died = blocks["born"].to_numpy(), blocks["died"].to_numpy()
     columns = {

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -60,7 +61,7 @@ def phases_of(blocks: pd.DataFrame, backtraces: pd.DataFrame, length: int, is_sn
     without_stack = Phase.BACKWARD if is_training and is_snapshot else Phase.OUTSIDE
 
     def of(stacks: pd.Series, is_event: pd.Series) -> np.ndarray:
-        known = np.append(of_stack.to_numpy(np.int64), Phase.OUTSIDE)[of_stack.index.get_indexer(stacks)]
+        known = np.append(of_stack.to_numpy(np.int64), Phase.OUTSIDE)[of_stack.index.get_indexer(pd.Index(stacks))]
         return np.where((stacks == UNKNOWN) & is_event, without_stack, known)
 
     born = of(blocks["stack"], blocks["born"] != BEFORE)
@@ -81,16 +82,16 @@ def _next_run(blocks: pd.DataFrame, run: np.ndarray, after_the_last: int) -> np.
 def _phases_of_stacks(backtraces: pd.DataFrame) -> pd.Series:
     frames = backtraces.sort_values(["stack_id", "depth"])
     codes, names = pd.factorize(frames["file"].fillna("") + ":" + frames["function"].fillna(""))
-    names = pd.Series(names).str.replace("\\", "/")
-    signs = [names.str.contains(sign).to_numpy(bool) for sign in _SIGNS.values()]
-    phase = pd.Series(np.select(signs, list(_SIGNS), Phase.OUTSIDE)[codes], frames["stack_id"].to_numpy("int64"))
+    distinct = pd.Series(names).str.replace("\\", "/")
+
+    def match(pattern: str) -> pd.Series:
+        return pd.Series(distinct.str.contains(pattern).to_numpy(bool)[codes], frames["stack_id"].to_numpy("int64"))
 
     # An optimizer's own step that calls code from elsewhere is running a closure, which is no part of the step.
-    is_pytorch = names.str.contains(r"(?:^|/)torch/|^[^:]*(?:\.cpp|\?\?)?:(?:at|c10|torch)::|^:").to_numpy(bool)[codes]
-    is_python = names.str.contains(r"\.py:").to_numpy(bool)[codes]
-    has_foreign = pd.Series(is_python & ~is_pytorch, phase.index).groupby(level=0).cummax()
-    is_closure = (names.str.contains(_OWN_STEP).to_numpy(bool)[codes] & has_foreign).groupby(level=0).cummax()
-    phase = phase[(phase != Phase.OUTSIDE).to_numpy() & ~is_closure.to_numpy()]
+    calls_elsewhere = (match(r"\.py:") & ~match(r"(?:^|/)torch/")).groupby(level=0).cummax()
+    is_around_closure = (match(_OWN_STEP) & calls_elsewhere).groupby(level=0).cummax()
+    phase = pd.Series(np.select(list(map(match, _SIGNS.values())), list(_SIGNS), Phase.OUTSIDE), calls_elsewhere.index)
+    phase = phase[(phase != Phase.OUTSIDE) & ~is_around_closure]
 
     innermost = phase[~phase.index.duplicated()]
     # A forward pass inside backward computes a checkpoint again.
@@ -111,7 +112,7 @@ def roles_of(blocks: pd.DataFrame, phases: Phases, length: int) -> np.ndarray:
     is_line_over = is_freed & (blocks["freed_by"] == blocks["stack"]).to_numpy() & (blocks["stack"] != UNKNOWN)
     # With no later allocation, the block may have been held until the program unwound.
     is_line_over &= died < _next_run(blocks, _runs(blocks["stack"].to_numpy()), BEFORE)
-    choices = [
+    choices: list[tuple[Any, Any]] = [
         (blocks["role"] != UNKNOWN, blocks["role"]),
         (born == Phase.BUILDING, PARAMETERS),
         (born == Phase.NEW_STATE, OPTIMIZER),

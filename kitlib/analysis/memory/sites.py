@@ -46,7 +46,7 @@ def _is_own(backtraces: pd.DataFrame, is_python: bool) -> pd.Series:
 def site_numbers(lines: pd.DataFrame, stacks: pd.Series) -> np.ndarray:
     """For each stack, a number that those with the same one of these `own_lines` share; -1 if it has none."""
     numbers = lines.groupby(["file", "line"], dropna=False).ngroup().to_numpy()
-    return np.append(numbers, -1)[lines.index.get_indexer(stacks)]
+    return np.append(numbers, -1)[lines.index.get_indexer(pd.Index(stacks))]
 
 
 def caller_of_model(backtraces: pd.DataFrame, stack_id: int) -> pd.DataFrame:

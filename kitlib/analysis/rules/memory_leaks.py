@@ -58,7 +58,7 @@ def _diagnosis(case: Case, history: History, leak: growth.Growth, explained: lis
         if setting := advice.setting(case, budget):
             fix += f" {setting} It only puts the failure off."
     findings = pd.concat([case.findings[:0], *(budget.rows["findings"] for budget in explained)])
-    events = history.events.take(leak.kept["born"][leak.kept["born"] != BEFORE])
+    events = history.events.take(leak.kept["born"][leak.kept["born"] != BEFORE].to_numpy())
     return Diagnosis(
         "high" if explained else "medium", summary, evidence, fix, {"findings": findings, "memory_events": events}
     )

@@ -58,7 +58,7 @@ def _read(trace: Any, collector: Collector) -> None:
 
 
 def _end(span: Fields) -> float:
-    return span["ts"] + span["dur"]  # type: ignore[no-any-return]
+    return span["ts"] + span["dur"]
 
 
 def _open_spans(spans: dict[tuple[str, str], list[Fields]], event: Fields) -> list[Fields]:

@@ -51,7 +51,7 @@ def groups_of(history: History, by: Grouping = "site") -> Groups:
         raise KitlibError(f"by is 'site' or 'role', not {by!r}")
     lines = history.own_lines
     codes, names = pd.factorize(pd.Series([*(_name(line) for line in records(lines)), BACKWARD]))
-    known = lines.index.get_indexer(history.blocks["stack"])
+    known = lines.index.get_indexer(pd.Index(history.blocks["stack"]))
     sites = np.where((known >= 0) | (history.phases.born == Phase.BACKWARD), codes[known], UNKNOWN)
     chosen = _peaks(history.blocks, sites).drop(UNKNOWN, errors="ignore").nlargest(len(_COLOURS)).index
     places = chosen.get_indexer(pd.Index(sites))

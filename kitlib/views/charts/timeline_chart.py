@@ -70,11 +70,11 @@ def timeline(case: CaseLike, *, device: int | None = None, by: Grouping = "site"
         layers.append(line.encode(x=x, y=y, strokeDash=dashes))
     layers += _landmarks(history, peak, failures)
 
-    title = f"Live memory peaks at {format_bytes(live[peak])}{largest_share(levels.loc[peak])}"
+    title = f"Live memory peaks at {format_bytes(live[peak])}{largest_share(levels.T[peak])}"
     if failures:
         # Who held the peak may have let go of it long before.
         moment = failures[0].position
-        title = f"At the failure, {format_bytes(live[moment])} is live{largest_share(levels.loc[moment])}"
+        title = f"At the failure, {format_bytes(live[moment])} is live{largest_share(levels.T[moment])}"
     seconds = (history.events.time.max() - history.events.time.min()).total_seconds()
     others = sum(map(bool, histories(placed))) - 1 if device is None else 0
     notes = [
