@@ -93,3 +93,7 @@ class Result:
     """What `replay` needs to run the launch again."""
     touched: dict[tuple[Buffer, str], Touched] = field(default_factory=dict)
     """If the launch `needs_footprints`: by buffer and kind of access, exactly which bytes."""
+
+    @property
+    def detailed_rows(self) -> int:
+        return sum(1 + len(finding.hazards) for finding in self.findings)

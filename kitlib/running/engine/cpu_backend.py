@@ -13,6 +13,7 @@ from kitlib.running.engine import sampling
 from kitlib.running.engine.codegen.page_saver import PageSaver
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.outcome import result_of
+from kitlib.running.engine.repeats import Repeats
 from kitlib.running.findings.wording import message_of
 
 _DETAILED_ROWS_A_RUN = 4 * engine.DETAILED_DETECTIONS
@@ -24,6 +25,7 @@ class CpuBackend:
     ) -> None:
         """`between_slices` is called many times a second during a launch, and may raise to stop it."""
         self._sample = sample
+        self._repeats = Repeats()
         self._progress = progress.Series("launch")
         self._between_slices = between_slices
         self.max_steps = max_steps or engine.MAX_STEPS
@@ -44,11 +46,18 @@ class CpuBackend:
         if Program not in kernel.compiled:
             kernel.compiled[Program] = Program(kernel, [PageSaver()])
         program = kernel.compiled[Program]
-        (saver,) = program.symbols.probes
         if self._sample:
             sampling.choose_blocks(program, launch, self._sample)
         detail = min(engine.DETAILED_DETECTIONS, max(self._detailed_rows_left, 0))
-        with self._progress.bar(kernel.name, launch.blocks_to_run, "block") as show_progress, saver.saving():
+        result = self._repeats.result_of(launch, detail, lambda: self._run(program, launch, detail))
+        if launch.is_sampled:
+            sampling.allow_for_other_blocks(program, launch, result)
+        self._detailed_rows_left -= result.detailed_rows
+        return result
+
+    def _run(self, program: Program, launch: Launch, detail: int) -> Result:
+        (saver,) = program.symbols.probes
+        with self._progress.bar(launch.kernel.name, launch.blocks_to_run, "block") as show_progress, saver.saving():
 
             def advance(blocks: int) -> None:
                 self._between_slices()
@@ -59,7 +68,4 @@ class CpuBackend:
         result.overwritten = saver.take()
         if result.interruption:
             result.interruption.add_note(message_of(result.findings[-1], launch))
-        if launch.is_sampled:
-            sampling.allow_for_other_blocks(program, launch, result)
-        self._detailed_rows_left -= sum(1 + len(finding.hazards) for finding in result.findings)
         return result

@@ -4,38 +4,29 @@ It is taken after the launch, when the bytes that it accessed are known: they ar
 pages that it overwrote put back.
 """
 
-import ctypes
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 from msgspec.structs import replace
 
 from kitlib.errors import KitlibError
 from kitlib.reference.gpus import Gpu
+from kitlib.running.cuda.accessed_bytes import SMALL_BYTES, accessed_ranges, shared_copy
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.regions import Space
-from kitlib.running.cuda.results import Counts, Overwritten, Result
+from kitlib.running.cuda.results import Overwritten, Result
 from kitlib.running.findings.facts import InvalidAccess
 from kitlib.running.ptx.syntax import Function, round_up
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording
-from kitlib.running.replay.snapshots import described, variables_of
-from kitlib.units import KIB, MIB, format_bytes
+from kitlib.running.replay.snapshots import described
+from kitlib.units import MIB, format_bytes
 
 MAX_KEPT_BYTES = 256 * MIB
 """Of the inputs that one run keeps in memory."""
-_SMALL_BYTES = 32 * KIB
-"""A buffer of this size is kept whole. A page of the bitmap of written bytes stands for as many."""
-_WIDEST_ACCESS = 32
 _NO_PAGES = Pages([], b"")
-
-_recent_copies: WeakValueDictionary[tuple[int, int], np.ndarray] = WeakValueDictionary()
-_compare = ctypes.CDLL(None).memcmp
-_compare.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
 class _Part(NamedTuple):
@@ -93,14 +84,14 @@ class Inputs:
         if overwritten is None:
             self.drop("it wrote more than that" if self._result.has_started else "it did not start")
             return
-        ranges = _ranges(self._launch, self._result.counts, whole_bytes)
+        ranges = accessed_ranges(self._launch, self._result.counts, whole_bytes)
         if (size := sum(stop - start for start, stop in ranges.values())) > min(most_bytes, MAX_KEPT_BYTES):
             is_sparse = size <= MAX_KEPT_BYTES
             self.drop(
                 "it accessed few bytes of large buffers" if is_sparse else f"its buffers have {format_bytes(size)}"
             )
             return
-        self._overwritten = Overwritten(overwritten.pages.copy(), _copy_of(overwritten.data))
+        self._overwritten = Overwritten(overwritten.pages.copy(), shared_copy(overwritten.data))
         self._parts = [self._part(buffer, *extent) for buffer, extent in ranges.items()]
         held = [self._overwritten.data, *(array for part in self._parts for array in (part.data, part.written))]
         self.arrays = [array for array in held if array is not None]
@@ -108,10 +99,10 @@ class Inputs:
     def _part(self, buffer: Buffer, start: int, stop: int) -> _Part:
         assert self._overwritten
         is_overwritten = False
-        if stop - start > _SMALL_BYTES and buffer.address in self.outputs:
+        if stop - start > SMALL_BYTES and buffer.address in self.outputs:
             is_overwritten = int((self._overwritten.pages["slot"] == buffer.slot).sum()) * PAGE >= stop - start
-        data = None if is_overwritten else _copy_of(buffer.data[start:stop])
-        written = None if buffer.written is None else _copy_of(buffer.written[start // 8 : (stop + 7) // 8])
+        data = None if is_overwritten else shared_copy(buffer.data[start:stop])
+        written = None if buffer.written is None else shared_copy(buffer.written[start // 8 : (stop + 7) // 8])
         return _Part(described(self._launch, buffer, _NO_PAGES, None), buffer.slot, start, stop, data, written)
 
     def drop(self, why: str) -> None:
@@ -174,41 +165,6 @@ class Inputs:
             written=None if written is None else _pages(written, part.start // 8),
             kept=None if is_whole else (part.start, part.stop),
         )
-
-
-def _ranges(launch: Launch, counts: Counts | None, whole_bytes: int) -> dict[Buffer, tuple[int, int]]:
-    """What to keep of each buffer that the launch was given, or has accessed."""
-    groups: dict[Buffer, list[int]] = {buffer: [] for buffer in (*launch.buffers, *variables_of(launch.kernel))}
-    for number, group in enumerate(counts.groups if counts else ()):
-        if group.target and group.target.buffer:
-            groups.setdefault(group.target.buffer, []).append(number)
-    ranges = {buffer: (0, len(buffer.data)) for buffer in groups}
-    if sum(stop for _, stop in ranges.values()) > whole_bytes:
-        large = (buffer for buffer in groups if len(buffer.data) > _SMALL_BYTES and buffer.space == Space.GLOBAL)
-        ranges |= {buffer: _accessed(buffer, counts, groups[buffer]) for buffer in large}
-    return ranges
-
-
-def _accessed(buffer: Buffer, counts: Counts | None, groups: list[int]) -> tuple[int, int]:
-    if not counts or not groups:
-        return 0, 0
-    is_wanted = np.zeros(len(counts.groups), bool)
-    is_wanted[groups] = True
-    rows = is_wanted[counts.group]
-    start = min(max(int(counts.min_offset[rows].min()), 0), buffer.size) // _SMALL_BYTES * _SMALL_BYTES
-    stop = round_up(int(counts.max_offset[rows].max()) + _WIDEST_ACCESS, PAGE)
-    return start, max(min(stop, buffer.size), start)
-
-
-def _copy_of(array: np.ndarray) -> np.ndarray:
-    """Launches share the copy of what has not changed, such as weights. To compare is also quicker than to copy."""
-    if len(array) <= _SMALL_BYTES:
-        return array.copy()
-    key = array.ctypes.data, len(array)
-    copy = _recent_copies.get(key)
-    if copy is None or _compare(copy.ctypes.data, *key):
-        copy = _recent_copies[key] = array.copy()
-    return copy
 
 
 def _padded(array: np.ndarray | None, size: int, must_copy: bool) -> np.ndarray:

@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kitlib.running.cuda.accessed_bytes import variables_of
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
-from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer
 from kitlib.units import MIB
@@ -27,11 +26,6 @@ def snapshot(launch: Launch, limit: int) -> list[RecordedBuffer] | None:
         return _Snapshot(launch, limit).take()
     except _TooLargeError:
         return None
-
-
-def variables_of(kernel: Kernel) -> list[Buffer]:
-    variables = kernel.module.variables
-    return [variables.buffer(variable) for variable in kernel.reach.variables if variable.space in SPACES]
 
 
 def described(launch: Launch, buffer: Buffer, content: Pages, written: Pages | None) -> RecordedBuffer:
