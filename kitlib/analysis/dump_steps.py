@@ -19,8 +19,11 @@ def steps_for_a_dump(case: Case, finding: RowValues) -> Iterator[Step]:
         yield Step("kitlib.replay(case)", why, is_kitlibs=True)
     elif finding.kind == "hang":
         yield _for_a_hang(finding)
+    elif finding.launch_id is None:
+        why = "The launch had ended before the GPU stopped, so the dump cannot be replayed. This names the thread."
+        yield Step(f"compute-sanitizer --tool memcheck {program_of(framework)}", why)
     elif not lacks:
-        yield Step(None, "The whole dump is needed, taken while the faulting grid still ran, to replay the fault.")
+        yield Step(None, "The dump can be replayed with no GPU, which finds the thread and its data. Keep it for that.")
     if Reason.DUMP_LACKS_MEMORY in lacks:
         why = "With no skip_global_memory among its flags, and not lightweight, a dump has the data for a replay."
         flags = "CUDA_COREDUMP_GENERATION_FLAGS=skip_nonrelocated_elf_images"
