@@ -233,3 +233,26 @@ def test_the_replay_of_a_damaged_dump_is_refused_or_never_clean(count):
             statuses.add("refused")
     assert "findings" in statuses
     assert "clean" not in statuses
+
+
+@pytest.mark.parametrize(
+    ("name", "thread", "load"),
+    [
+        ("gather", 13, ["ids", 397, FAR]),
+        ("dynamic", 200, ["slots", 200, 5000]),
+        ("variables", 37, ["starts", 37, FAR]),
+        ("overwritten", 40, ["links", 40, FAR]),
+    ],
+)
+def test_the_debugger_leads_to_the_bad_value(name, thread, load):
+    loaded = kitlib.load(path_of(name), SOURCE)
+    again = kitlib.replay(loaded)
+    assert kitlib.diagnose(again)["rule"].tolist() == ["bad_index_in_data"]
+    for trace in map(kitlib.trace, [loaded, again]):
+        assert trace.thread == (thread, 0, 0)
+        assert load in trace.why()[["name", "element", "value"]].dropna().values.tolist()
+
+
+def test_a_replay_that_agrees_reproduces_the_dumps_problem():
+    case = kitlib.load(path_of("gather"))
+    assert kitlib.compare(case, kitlib.replay(case))["outcome"].tolist() == ["remaining"]

@@ -47,12 +47,18 @@ def parameters_of(entry: Function, source: str) -> list[Parameter]:
     code = _COMMENT.sub("", source)
     count = len(entry.parameters)
     types = _mangled_types(entry.name)
-    overloads = [found for found in _declarations(code, short_name(entry.name)) if len(found) == count]
+    overloads = overloads_of(short_name(entry.name), count, code)
     same_types = [found for found in overloads if [parameter.type for parameter in found] == types]
     parameters = next(iter(same_types or overloads), [Parameter("")] * count)
     if len(types) == count:
         parameters = [parameter._replace(type=kind) for parameter, kind in zip(parameters, types, strict=True)]
     return [parameter._replace(fields=_fields(code, parameter.type)) for parameter in parameters]
+
+
+def overloads_of(name: str, count: int, source: str) -> list[list[Parameter]]:
+    """The distinct declarations with so many parameters."""
+    declarations = _declarations(_COMMENT.sub("", source), name)
+    return [list(found) for found in dict.fromkeys(map(tuple, declarations)) if len(found) == count]
 
 
 @cache

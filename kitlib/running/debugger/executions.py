@@ -128,7 +128,11 @@ class Execution:
         )
         if not outcome or not epochs:
             return None
-        who = outcome.decode(int(epochs[0]))
+        threads = [outcome.decode(int(epoch)) for epoch in epochs]
+        # Another warp than a core dump's may fault only because the launch had overwritten its input.
+        warps = {(fault.block, fault.warp) for fault in self.recording.dump.faults} if self.recording.dump else set()
+        blamed = (each for each in threads if (each.block, self.number_of((0, 0, 0), each.thread) // 32) in warps)
+        who = next(blamed, threads[0])
         return self.number_of(who.block, who.thread)
 
     def number_of(self, block: Sequence[int], thread: Sequence[int]) -> int:

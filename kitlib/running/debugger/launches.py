@@ -10,6 +10,7 @@ import pandas as pd
 from kitlib.case import Case
 from kitlib.errors import KitlibError, NotCheckedError, ReadError
 from kitlib.running.debugger.stories import Rerun
+from kitlib.running.replay.dumps.naming import with_source
 from kitlib.running.replay.recording import Recording, decode
 
 _NOT_KEPT = (
@@ -44,14 +45,16 @@ class _Recorded:
     is_kept = True
     may_store_nan = True
 
-    def __init__(self, data: SupportsBytes) -> None:
+    def __init__(self, data: SupportsBytes, listings: pd.DataFrame) -> None:
         self._data = data
+        self._listings = listings
 
     @cached_property
     def _recording(self) -> Recording:
+        data = bytes(self._data)
         try:
-            return decode(bytes(self._data))
-        except ReadError as error:
+            return with_source(decode(data), self._listings)
+        except KitlibError as error:
             raise ReadError(f"A recording is damaged: {error}") from error
 
     def recording(self) -> Recording:
@@ -133,7 +136,7 @@ _latest: WeakKeyDictionary[Case, Launches] = WeakKeyDictionary()
 def launches_of(case: Case) -> Launches:
     """The logs of the last Case that was asked for are kept."""
     if (launches := _latest.get(case)) is None:
-        recorded = {launch_id: _Recorded(data) for launch_id, data in case.recordings.items()}
+        recorded = {launch_id: _Recorded(data, case.listings) for launch_id, data in case.recordings.items()}
         kept = {
             launch_id: inputs
             for launch_id, inputs in case.inputs.items()

@@ -22,7 +22,7 @@ from kitlib.running.findings.rows import case_of
 from kitlib.running.ptx.syntax import pack
 from kitlib.running.replay.conversion import converted
 from kitlib.running.replay.dumps.agreement import held_against
-from kitlib.running.replay.dumps.naming import add_source
+from kitlib.running.replay.dumps.naming import with_source
 from kitlib.running.replay.recording import Recording, decode
 from kitlib.running.replay.restoring import restore_buffers, restore_kernel
 from kitlib.units import printable
@@ -124,9 +124,7 @@ def _replay_one(
     launch_id: int, data: bytes, case: Case, context: Context, engine: _Engine, kernel: Any, name: str | None
 ) -> None:
     try:
-        recording = decode(data)
-        if recording.dump:
-            add_source(recording, case.listings)
+        recording = with_source(decode(data), case.listings)
         buffers = restore_buffers(context.device.memory, recording.buffers)
     except KitlibError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pandas as pd
 
 from kitlib.analysis.short_names import base_name
-from kitlib.running.compilers.signatures import parameters_of
+from kitlib.running.compilers.signatures import Parameter, overloads_of
 from kitlib.running.ptx.parser import parse
 from kitlib.running.ptx.syntax import Function, pack
 from kitlib.running.replay.dumps.dumped_memory import ALIGNMENT, words_of
@@ -22,8 +22,10 @@ _TRITON_SCRATCH = 2
 """The most null pointers that Triton adds after a kernel's own parameters."""
 
 
-def add_source(recording: Recording, listings: pd.DataFrame) -> None:
-    """From the files that were loaded beside the dump, which names them by the reporter's paths."""
+def with_source(recording: Recording, listings: pd.DataFrame) -> Recording:
+    """A dump's gets the files that were loaded beside it, which it names by the reporter's paths."""
+    if not recording.dump:
+        return recording
     texts = listings.dropna(subset=["line", "text"]).groupby("file")
     for file in recording.code.own_files:
         matches = [rows for name, rows in texts if base_name(str(name)) == base_name(file)]
@@ -31,12 +33,15 @@ def add_source(recording: Recording, listings: pd.DataFrame) -> None:
             recording.code.listing[file] = dict(zip(matches[0]["line"].tolist(), matches[0]["text"], strict=True))
     if recording.code.listing and isinstance(entry := parse(recording.code.texts).get(recording.code.symbol), Function):
         name_buffers(recording, entry)
+    return recording
 
 
 def name_buffers(recording: Recording, entry: Function) -> None:
     positions = pack(entry.parameters)[0]
     words = words_of(recording.parameters)
     names = _names(recording, entry, [words.get(start) for start in positions.values()])
+    if len(set(names)) == len(names):
+        recording.code.parameters = list(map(Parameter, names))
     pointers: dict[int, str] = {}
     for name, (parameter, start) in zip(names, positions.items(), strict=True):
         for offset in range(0, parameter.size - 7, 8):
@@ -62,7 +67,8 @@ def _names(recording: Recording, entry: Function, values: list[int | None]) -> l
             # It also drops an argument that is 1 or None, and then the count shows that the names would be wrong.
             declared += [""] * sum(value == 0 for value in values[-_TRITON_SCRATCH:])
     else:
-        declared = [parameter.name for parameter in parameters_of(entry, "\n".join(files.values()))] if files else []
+        overloads = overloads_of(recording.code.name, len(values), "\n".join(files.values()))
+        declared = [parameter.name for parameter in overloads[0]] if len(overloads) == 1 else []
     if len(declared) != len(set(numbers)):
         declared = [""] * len(numbers)
     return [declared[number] or f"param_{number}" for number in numbers]
