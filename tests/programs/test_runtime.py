@@ -69,3 +69,15 @@ def test_the_trap_of_a_grid_barrier_names_the_launch_that_it_needs():
 def test_a_graphs_own_branch_is_not_called_a_stream_of_the_program():
     hazards = run("unordered.cu", "graph_branches").hazards
     assert hazards[["first_stream", "second_stream"]].values.tolist() == [["stream first", "graph branch 1"]]
+
+
+@pytest.mark.parametrize(
+    ("scenario", "names"),
+    [
+        ("freed_on_another_stream", ["stream first", "stream second"]),
+        ("pageable_copy_has_not_arrived", ["the default stream", "stream side"]),
+        ("per_thread_streams", ["a thread's default stream", "a thread's default stream #2"]),
+    ],
+)
+def test_streams_are_named_by_their_variables(scenario, names):
+    assert run("unordered.cu", scenario).hazards[["first_stream", "second_stream"]].values.tolist()[0] == names

@@ -1,10 +1,14 @@
 """Races between streams, and with the host, in racing and ordered pairs."""
 
+import re
+import time
+
 import numpy as np
 import pytest
 from numba import cuda
 
 import kitlib
+from kitlib.running.cuda.streams.footprints import Footprint
 
 
 @cuda.jit
@@ -86,7 +90,7 @@ def test_a_race_has_both_sides():
         write[1, 8, writer](a, 0, 1)
         a[4:].copy_to_host(stream=copier)
     (hazard,) = run.case.hazards.itertuples()
-    assert (hazard.first_stream, hazard.first_operation, hazard.first_line) == ("stream writer", "write", 12)
+    assert (hazard.first_stream, hazard.first_operation, hazard.first_line) == ("stream writer", "write", 16)
     assert (hazard.second_stream, hazard.second_operation, hazard.hazard) == ("stream copier", "the copy", "RAW")
     assert run.case.findings[["offset", "bytes"]].values.tolist() == [[32, 32]]
 
@@ -179,3 +183,69 @@ def test_defer_cleanup_defers():
             cuda.device_array(4)
             assert run.case.allocations["state"].tolist() == ["active"]
         assert run.case.allocations["state"].tolist() == ["freed"]
+
+
+def test_a_query_orders_work_only_once_it_succeeds():
+    def work(asks):
+        def steps(a, one, other):
+            event = cuda.event()
+            write[1, 32, one](a, 0, 1)
+            event.record(one)
+            answers.append([event.query() for _ in range(asks)])
+            write[1, 32, other](a, 0, 1)
+
+        return causes(steps)
+
+    answers = []
+    assert (work(1), work(2)) == (["stream_race"], [])
+    assert answers == [[False], [False, True]]
+
+
+def test_a_time_depends_on_the_work_alone():
+    def milliseconds(pause):
+        with kitlib.sanitize():
+            start, end = cuda.event(), cuda.event()
+            start.record()
+            write[1, 32](cuda.device_array(32), 0, 1)
+            time.sleep(pause)
+            end.record()
+            end.synchronize()
+            return start.elapsed_time(end)
+
+    assert milliseconds(0) == milliseconds(0.02) > 0
+
+
+def test_streams_are_named_by_their_variables_or_their_lines():
+    with kitlib.sanitize() as run:
+        a = cuda.to_device(np.zeros(8))
+        copy_stream = cuda.stream()
+        workers = [cuda.stream() for _ in range(2)]
+        for stream in (copy_stream, *workers, cuda.stream()):
+            write[1, 8, stream](a, 0, 1)
+    *named, last = run.case.hazards[["first_stream", "second_stream"]].stack().unique()
+    assert named == ["copy_stream", "stream workers", "stream workers #2"]
+    assert re.fullmatch(r"the stream made at test_streams.py:\d+", last)
+
+
+@pytest.mark.parametrize("last", [1, 200])
+def test_a_loop_on_two_streams_is_not_compared_pair_by_pair(last, monkeypatch):
+    def work(_, *streams):
+        a = cuda.to_device(np.zeros((4, 256)))
+        for column in range(200):
+            write[1, 4, streams[column % 2]](a.ravel(), column, 256)
+        write[1, 4, streams[0]](a.ravel(), last, 256)
+
+    comparisons = []
+    conflict = Footprint.conflict
+    monkeypatch.setattr(Footprint, "conflict", lambda *pair: comparisons.append(1) or conflict(*pair))
+    assert causes(work) == (["stream_race"] if last == 1 else [])
+    assert len(comparisons) < 10 * 200
+
+
+def test_unwritten_bytes_copied_over_written_ones_are_unwritten():
+    with kitlib.sanitize() as run:
+        target = cuda.to_device(np.zeros(8))
+        target[:1].copy_to_device(cuda.device_array(1))
+        count[1, 1](target[1:])
+        count[1, 1](target)
+    assert run.case.findings[["kind", "launch_id"]].values.tolist() == [["uninitialized_read", 1]]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from kitlib.analysis.ownership import is_own_code
 from kitlib.running.abi import refusals
-from kitlib.running.compilers import cache, nvcc
+from kitlib.running.compilers import cache, flags, nvcc
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.module import Kernel, Module
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp", ".hh", ".hxx", ".inl", ".tpp")
 _LARGEST_SOURCE_BYTES = 4 * MIB
 _PREFERRED_TARGET = 80
+_DEFAULT_TARGET = 80
+"""That of `kitlib build`, which no GPU refuses."""
 _DEVICE_RUNTIME = re.compile(r"^\.visible \.func [^;{]*\bcudaCGGetIntrinsicHandle\b[^;{]*\{", re.MULTILINE)
 """nvcc links this library into separately compiled code. The engine has its own versions of its functions."""
 
@@ -31,6 +33,28 @@ _DEVICE_RUNTIME = re.compile(r"^\.visible \.func [^;{]*\bcudaCGGetIntrinsicHandl
 class Symbol(NamedTuple):
     binary: int
     name: str
+
+
+class FatBinary(NamedTuple):
+    texts: list[str]
+    """Its PTX, for each target."""
+    oldest_architecture: int
+    """Of its machine code too."""
+
+    @classmethod
+    def read(cls, data: bytes) -> "FatBinary":
+        with tempfile.NamedTemporaryFile(suffix=".fatbin") as file:
+            file.write(data)
+            file.flush()
+            # It fails at whatever follows the fat binary, having printed all that came before.
+            dump = subprocess.run([nvcc.tool("cuobjdump"), "-ptx", file.name], capture_output=True, check=False)
+        listing = dump.stdout.decode(errors="replace")
+        parts = re.split(r"^Fatbin \w+ code:$", listing, flags=re.MULTILINE)
+        texts = [part[start.start() :] for part in parts if (start := re.search(r"^\.version ", part, re.MULTILINE))]
+        return cls(texts, min(map(int, re.findall(r"^arch = sm_(\d+)", listing, re.MULTILINE)), default=0))
+
+    def best_text(self) -> str:
+        return min(self.texts, key=_distance_from_preferred_target)
 
 
 @dataclass
@@ -76,11 +100,21 @@ class DeviceCode:
 
     def module(self, binary: int) -> Module:
         if binary not in self.modules:
-            texts = [text for address in self.registry.binaries[binary] if (text := self._ptx_at(address))]
-            module = self._process.context.load(texts, _source_of(texts, self.build_options))
+            parts = [self._fat_binary_at(address) for address in self.registry.binaries[binary]]
+            module = self.load(parts, self.build_options)
             self._bind_managed_variables(binary, module)
             self.modules[binary] = module
         return self.modules[binary]
+
+    def load(self, parts: list[FatBinary], options: Sequence[str] | None = None) -> Module:
+        """`options` are those that kitlib built it with, if it did."""
+        texts = [text for part in parts if not _DEVICE_RUNTIME.search(text := part.best_text())]
+        source = _source_of(texts, options)
+        if options is not None:
+            source.architecture = flags.oldest_architecture(flags.with_variables(options))
+        elif (oldest := max(part.oldest_architecture for part in parts)) > _DEFAULT_TARGET:
+            source.architecture = oldest
+        return self._process.context.load(texts, source)
 
     def _bind_managed_variables(self, binary: int, module: Module) -> None:
         context = self._process.context
@@ -97,23 +131,16 @@ class DeviceCode:
             raise CallError(Error.cudaErrorInvalidSymbol, f"the program's device code has no variable {name}")
         return variable
 
-    def _ptx_at(self, address: int) -> str | None:
+    def _fat_binary_at(self, address: int) -> FatBinary:
         """A fat binary's own layout is not documented. It ends no later than the next one, or than its mapping."""
         mapping = self._process.host_code.mapping_at(address)
         assert mapping
         starts = [start for parts in self.registry.binaries.values() for start in parts]
         stop = min([mapping.stop, *(start for start in starts if start > address)])
-        with tempfile.NamedTemporaryFile(suffix=".fatbin") as file:
-            file.write(self._process.channel.read(address, stop - address))
-            file.flush()
-            # It fails at whatever follows the fat binary, having printed all that came before.
-            dump = subprocess.run([nvcc.tool("cuobjdump"), "-ptx", file.name], capture_output=True, check=False)
-        parts = re.split(r"^Fatbin \w+ code:$", dump.stdout.decode(errors="replace"), flags=re.MULTILINE)
-        texts = [part[start.start() :] for part in parts if (start := re.search(r"^\.version ", part, re.MULTILINE))]
-        if not texts:
+        binary = FatBinary.read(self._process.channel.read(address, stop - address))
+        if not binary.texts:
             raise self._process.context.refuse(refusals.missing_ptx(mapping.file))
-        best = min(texts, key=_distance_from_preferred_target)
-        return None if _DEVICE_RUNTIME.search(best) else best
+        return binary
 
 
 def source_text(path: str) -> str | None:

@@ -63,6 +63,11 @@ def architectures(options: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(re.findall(r"(?<!\S)(?:arch=)?[a-z]+_(\d+[a-z]?)", choices)))
 
 
+def oldest_architecture(options: Sequence[str]) -> int | None:
+    """Of those that the options name, as 90 for sm_90a."""
+    return min((int(name.rstrip("af")) for name in architectures(options)), default=None)
+
+
 def for_gpu(options: Sequence[str], capability: str) -> list[str]:
     """With line numbers, and for a GPU of that compute capability unless the options choose an architecture."""
     given = list(_parsed(options))

@@ -206,6 +206,7 @@ class Context:
         sizes = dimensions("grid", grid), dimensions("block", block)
         launch = Launch(kernel, *sizes, operator.index(shared), parameters, dict(buffers), self.host_stack(), **origin)
         launch.is_cooperative = kernel.uses_grid_barrier if is_cooperative is None else is_cooperative
+        launch.architecture = launch.architecture or kernel.module.source.architecture
         launch.write_output = self.host.write_output
         if self.blocks is not None:
             launch.chosen_blocks = block_numbers(self.blocks, launch.grid)

@@ -58,6 +58,10 @@ class Launch:
     """Takes what the kernel prints."""
     shared_limit: int | None = None
     """The shared memory that the kernel has opted in to; None for all that the card allows."""
+    stack_limit: int | None = None
+    """The bytes of stack that a thread's recursion may take; None for whatever the engine has room for."""
+    architecture: int | None = None
+    """90 if the build's own options leave out every GPU before compute capability 9.0."""
     chosen_blocks: list[int] | None = None
     """The numbers of the only blocks to run."""
     is_sampled: bool = False

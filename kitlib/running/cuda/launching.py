@@ -49,6 +49,7 @@ def kernel_work(context: "Context", kernel: Kernel, configuration: Configuration
         shared=shared - 2**64 if shared >= 2**63 else shared,
         is_cooperative=is_cooperative,
         shared_limit=kernel.static_shared_bytes + functions.dynamic_shared_limit(context, kernel),
+        stack_limit=context.settings.stack_bytes,
         host_range=context.host.range_at,
         runtime_call=context.call_name,
     )
@@ -81,10 +82,8 @@ def _failure(refusal: Fact) -> QuietCallError:
 
 def launch_graph(context: "Context", executable: Executable, stream: Stream) -> None:
     capture.refuse_in(context, stream, "a graph's launch cannot be captured; add it as a child node")
-    for node in executable.nodes:
-        address = node.work.fixed
-        if node.work.type == NodeType.ALLOCATION and isinstance(address, int):
-            _free_last_allocation(context, executable, address, stream)
+    for address in executable.addresses(NodeType.ALLOCATION):
+        _free_last_allocation(context, executable, address, stream)
     executable.run(context, stream)
 
 

@@ -10,6 +10,7 @@ import pandas as pd
 from kitlib.errors import KitlibError
 from kitlib.reference import gpus
 from kitlib.reference.gpus import Gpu
+from kitlib.running.cuda.errors import Error
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Finding
@@ -105,16 +106,20 @@ def resident_blocks(gpu: Gpu | None, threads: int, shared_bytes: int = 0, regist
 
 def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding | None:
     """Why the card would not start the launch, if it would not."""
-    limits = gpus.limits(gpu.compute_capability if gpu else None)
+    capability = gpu.compute_capability if gpu else None
+    if gpu and capability and (launch.architecture or 0) > int(capability.replace(".", "")):
+        why = f"it was built for sm_{launch.architecture} and later, and {gpu.name} has compute capability {capability}"
+        return _refused(launch, [why], Error.cudaErrorNoKernelImageForDevice)
+    limits = gpus.limits(capability)
     limits = replace(limits, shared_bytes=min(limits.shared_bytes, launch.shared_limit or limits.shared_bytes))
     shape = launch.grid, launch.block, launch.shared_bytes
     if _declared_limits(launch) or gpus.launch_violations(limits, *shape):
         broken = gpus.launch_violations(limits, *shape, registers or 0) + _declared_limits(launch)
         # CUDA 13's runtime tells of an invalid value, where earlier versions told of an invalid configuration.
-        error = (1, "cudaErrorInvalidValue") if launch.runtime_call else (9, "cudaErrorInvalidConfiguration")
-        return _refused(launch, broken, *error)
+        error = Error.cudaErrorInvalidValue if launch.runtime_call else Error.cudaErrorInvalidConfiguration
+        return _refused(launch, broken, error)
     if broken := gpus.launch_violations(limits, *shape, registers or 0):
-        return _refused(launch, broken, 701, "cudaErrorLaunchOutOfResources")
+        return _refused(launch, broken, Error.cudaErrorLaunchOutOfResources)
     if not launch.is_cooperative:
         return None
     resident = resident_blocks(gpu, launch.thread_count, launch.shared_bytes, registers)
@@ -122,7 +127,7 @@ def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding |
         return None
     need = f"a grid barrier needs all {launch.block_count:,} blocks resident"
     broken = [f"{need}, and at most {resident:,} of this size can be"]
-    return _refused(launch, broken, 720, "cudaErrorCooperativeLaunchTooLarge")
+    return _refused(launch, broken, Error.cudaErrorCooperativeLaunchTooLarge)
 
 
 def _declared_limits(launch: Launch) -> list[str]:
@@ -142,7 +147,7 @@ def _declared_limits(launch: Launch) -> list[str]:
     return broken
 
 
-def _refused(launch: Launch, broken: list[str], code: int, name: str) -> Finding:
-    columns = {"error_code": code, "error_name": name, "api": launch.runtime_call or "cuLaunchKernel"}
+def _refused(launch: Launch, broken: list[str], error: Error) -> Finding:
+    columns = error.columns(launch.runtime_call or "") | {"api": launch.runtime_call or "cuLaunchKernel"}
     message = f"The launch cannot start: {'; '.join(broken)}"
     return Finding("api_error", message, trace=Trace.on_host(launch.stack), columns=columns)

@@ -1,6 +1,8 @@
 """What a backend says of a launch."""
 
+import zlib
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,8 +47,26 @@ class Touched(NamedTuple):
 
     start: int
     stop: int
-    bitmap: np.ndarray | None
-    """A bit for each byte from `start` on; None if it is all of them."""
+    packed: bytes | None = None
+    """A compressed bitmap with a bit for each byte from `start` on; None if it is all of them."""
+
+    @classmethod
+    def of(cls, start: int, stop: int, bitmap: np.ndarray) -> "Touched":
+        """A run keeps one for each launch, and a column of a matrix is nearly all gaps."""
+        return cls(start, stop, zlib.compress(bitmap.data, level=1))
+
+    def flags(self, start: int, stop: int) -> np.ndarray:
+        """For each byte of a part of its range."""
+        if self.packed is None:
+            return np.ones(stop - start, bool)
+        first, last = start - self.start, stop - self.start
+        bits = np.unpackbits(_bitmap(self.packed)[first // 8 : (last + 7) // 8], bitorder="little")
+        return bits[first % 8 :][: stop - start].view(bool)
+
+
+@lru_cache(maxsize=16)
+def _bitmap(packed: bytes) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(packed), np.uint8)
 
 
 class Overwritten(NamedTuple):

@@ -8,6 +8,7 @@ from kitlib.running.cuda import limits, properties
 from kitlib.running.cuda.errors import CallError, Error, QuietCallError, check_flags, invalid_value
 from kitlib.running.cuda.memory import allocations
 from kitlib.running.cuda.memory.buffers import DEFAULT_HEAP_BYTES
+from kitlib.running.cuda.streams import capture
 from kitlib.units import KIB, format_bytes
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 DEFAULT_STACK_BYTES = KIB
 _MOST_STACK_BYTES = 512 * KIB
 _DEVICE_FLAGS = 0xFF
+_SCHEDULING_FLAGS = 0b111
 _MAP_HOST = 8
 
 
@@ -52,7 +54,14 @@ class DeviceSettings:
 
     def set_flags(self, flags: int) -> None:
         check_flags(flags, _DEVICE_FLAGS)
+        if (flags & _SCHEDULING_FLAGS).bit_count() > 1:
+            raise invalid_value("its flags name more than one way of waiting")
         self.flags = flags | _MAP_HOST
+
+    def set_cache_preference(self, preference: int) -> None:
+        if preference not in range(4):
+            raise invalid_value(f"{preference} is not a cudaFuncCache")
+        self.cache_preference = preference
 
     @property
     def stack_bytes(self) -> int:
@@ -72,6 +81,7 @@ def get_limit(context: "Context", limit: int) -> int:
 
 
 def set_limit(context: "Context", limit: int, value: int) -> None:
+    capture.refuse_unsafe_call(context)
     functions = _FIXED_BY.get(_known(limit), ())
     for kernel in context.settings.launched:
         if used := next((each.name for each in kernel.reach.functions if each.name in functions), None):
@@ -79,6 +89,8 @@ def set_limit(context: "Context", limit: int, value: int) -> None:
     if limit == Limit.STACK and value > _MOST_STACK_BYTES:
         raise invalid_value(f"a thread's stack can have at most {format_bytes(_MOST_STACK_BYTES)}")
     context.settings.limits[limit] = value
+    if limit == Limit.STACK:
+        context.finish()
     if limit == Limit.HEAP:
         context.device.memory.heap_limit = value
 

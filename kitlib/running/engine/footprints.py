@@ -38,7 +38,7 @@ def _from_shadow(shadow: int, kinds: int) -> Touched:
     total = library("checks").function("measure_touched", 3)(shadow, kinds, ctypes.addressof(extent))
     start, stop = extent
     if total == stop - start:
-        return Touched(start, stop, None)
+        return Touched(start, stop)
     bitmap = reserve((stop - start) // 8 + 8)
     library("checks").function("mark_touched", 5)(shadow, kinds, start, stop, bitmap.ctypes.data)
-    return Touched(start, stop, bitmap)
+    return Touched.of(start, stop, bitmap)

@@ -177,6 +177,7 @@ def _constants(program: Program, launch: Launch) -> tuple[dict[str, int], dict[s
         "workspace": program.workspace.address if launch.is_cooperative else 0,
         "dynamic_shared": launch.dynamic_shared,
         "shared_bytes": _place_shared_arrays(program, launch),
+        "stack_limit": launch.stack_limit or 2**62,
         "needs_footprints": launch.needs_footprints,
         "block_count": launch.blocks_to_run,
         "thread_count": threads,

@@ -59,7 +59,6 @@ _SENTENCES: dict[type[Fact], str] = {
     facts.AbsentLane: "A shuffle reads lane {lane}, which takes no part, so the value is undefined",
     facts.PartialWarp: "A tensor-core instruction needs its whole warp, but only the lanes {lanes:#010x} run it",
     facts.FailedAssertion: "Assertion `{condition}` failed",
-    facts.StackOverflow: "Stack overflow: calls nest too deeply",
     facts.BadCall: "Call or jump through a pointer that leads to no such code",
     facts.StepLimit: (
         "Stopped in this loop after {max_steps:,} steps with no thread finishing; the rest was not checked. If the "
@@ -141,6 +140,9 @@ def _sentence(fact: Fact, launch: Launch | None) -> str:
             return _race(fact, launch.vocabulary if launch else CUDA)
         case facts.RaisedException(code=code, text=text):
             return text or f"The kernel raised an exception of code {code}"
+        case facts.StackOverflow():
+            limit = f" for a thread's stack of {launch.stack_limit:,} bytes" if launch and launch.stack_limit else ""
+            return f"Stack overflow: calls nest too deeply{limit}"
         case facts.Trap(lacks_cooperative_launch=is_barriers):
             why = ": a grid barrier needs a launch by cudaLaunchCooperativeKernel" if is_barriers else ""
             return f"The thread ran into a trap instruction{why}"

@@ -34,6 +34,18 @@ class Reach(NamedTuple):
     def uses_textures(self) -> bool:
         return any(step.opcode in ("tex", "tld4", "txq", "suld", "sust", "suq") for step in self.instructions())
 
+    def recursive_functions(self) -> set[Function]:
+        """Those that can come to call themselves."""
+        callees = {function: _callees(function, self.indirect) for function in self.functions}
+        found = set()
+        for function, reached in callees.items():
+            fresh = reached
+            while fresh := set().union(*map(callees.__getitem__, fresh)) - reached:
+                reached = reached | fresh
+            if function in reached:
+                found.add(function)
+        return found
+
     def literals(self) -> np.ndarray:
         """The bytes of all its integers, as 64-bit words, among which may be a buffer's address."""
         operands = [instruction.operands for instruction in self.instructions()]
@@ -68,6 +80,12 @@ def reach_of(entry: Function, indirect: list[Function]) -> Reach:
     functions = [symbol for symbol in found if isinstance(symbol, Function)]
     variables = [symbol for symbol in found if isinstance(symbol, Variable)]
     return Reach(functions, variables, [function for function in indirect if function in seen])
+
+
+def _callees(function: Function, indirect: list[Function]) -> set[Function]:
+    calls = (instruction for instruction in function.body or [] if instruction.opcode == "call")
+    named = {operand for call in calls for operand in call.operands if isinstance(operand, Function)}
+    return named.union(indirect if _calls_through_pointer(function) else ())
 
 
 def _mentions(symbol: Function | Variable, with_callees: bool) -> Iterator[Any]:

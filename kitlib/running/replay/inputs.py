@@ -128,6 +128,8 @@ class Inputs:
             block=launch.block,
             dynamic_shared=launch.dynamic_shared,
             shared_limit=launch.shared_limit,
+            stack_limit=launch.stack_limit,
+            architecture=launch.architecture,
             is_cooperative=launch.is_cooperative,
             chosen_blocks=launch.chosen_blocks,
             parameters=launch.parameters,

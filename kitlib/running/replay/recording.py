@@ -135,6 +135,8 @@ class Recording(Struct):
     runtime_call: str | None = None
     has_races: bool = True
     """False if the launch is known to have none in global memory."""
+    stack_limit: Count | None = None
+    architecture: Count | None = None
 
     def host_range(self, address: int) -> HostRange | None:
         """A variable's lies inside a wider one."""

@@ -160,6 +160,8 @@ def _replay_one(
             # Triton's compiler, and not the launch, says how much a kernel needs.
             shared=(mended.recipe if mended else {}).get("shared_bytes", recording.dynamic_shared),
             shared_limit=recording.shared_limit,
+            stack_limit=recording.stack_limit,
+            architecture=None if mended else recording.architecture,
             is_cooperative=None if mended else recording.is_cooperative,
             tensors=recording.tensors,
             review=partial(held_against, recording.dump, is_fixed=mended is not None),

@@ -162,6 +162,7 @@ def _launch(recording: Recording, kernel: Kernel, buffers: dict[Buffer, str]) ->
         buffers,
         recording.stack,
         write_output=lambda text: None,
+        stack_limit=recording.stack_limit,
         chosen_blocks=recording.chosen_blocks,
         is_cooperative=recording.is_cooperative,
         tensors=recording.tensors,

@@ -179,3 +179,88 @@ SCENARIO(graph_branches, stream_race) {
     OK(cudaGraphLaunch(executable, s.first));
     WHEN_ORDERED(OK(cudaGraphLaunch(executable, s.first)));
 }
+
+SCENARIO(pageable_copy_has_not_arrived, stream_race) {
+    Setting s;
+    cudaStream_t side;
+    static int host[N];
+    cudaStreamCreateWithFlags(&side, arguments[0] ? cudaStreamDefault : cudaStreamNonBlocking);
+    cudaMemcpy(s.device, host, BYTES, cudaMemcpyHostToDevice);
+    cudaMemsetAsync(s.device, 0, 4, side);  // FINDS(pageable_copy_has_not_arrived, race)
+}
+
+SCENARIO(pool_memory_given_to_cudaFree, stream_race) {
+    Setting s;
+    int *pooled, *unused;
+    cudaMallocAsync(&pooled, BYTES, s.first);
+    produce<<<1, 32, 0, s.first>>>(pooled);
+    WHEN_ORDERED(cudaStreamSynchronize(s.first));
+    cudaFree(pooled);  // FINDS(pool_memory_given_to_cudaFree, race)
+    cudaMallocAsync(&unused, BYTES, s.first);
+    cudaFree(unused);
+}
+
+SCENARIO(idle_stream_awaited, stream_race) {
+    Setting s;
+    produce<<<1, 32>>>(s.managed);
+    cudaStreamSynchronize(arguments[0] ? 0 : s.first);
+    sink = s.managed[0];  // FINDS(idle_stream_awaited, race)
+}
+
+SCENARIO(queries_ignored_after_a_sleep, stream_race) {
+    Setting s;
+    for (int i = 0; i < 4; ++i) {
+        produce<<<1, 32, 0, s.first>>>(s.managed);
+        usleep(i ? 0 : 150000);
+        cudaStreamQuery(s.first);
+    }
+    WHEN_ORDERED(while (cudaStreamQuery(s.first)) produce<<<1, 32, 0, s.first>>>(s.managed));
+    sink = s.managed[0];  // FINDS(queries_ignored_after_a_sleep, race)
+}
+
+__global__ void alternate(int *out, int first) {
+    for (int i = 2 * threadIdx.x + first; i < N; i += 2 * blockDim.x) out[i] = i;
+}
+
+SCENARIO(stream_made_after_the_launch, stream_race) {
+    int *device;
+    cudaStream_t side;
+    cudaMalloc(&device, BYTES);
+    alternate<<<1, 32>>>(device, 0);
+    cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking);
+    cudaMemsetAsync(device + (arguments[0] ? 1001 : 1000), 0, 4, side);  // FINDS(stream_made_after_the_launch, race)
+    cudaFree(device);
+}
+
+SCENARIO(ends_of_a_registered_block, stream_race) {
+    Setting s;
+    int *own = (int *)malloc(400), *neighbour = (int *)malloc(400);
+    OK(cudaHostRegister(own, 400, 0));
+    cudaMemcpyAsync(own, s.device, 396, cudaMemcpyDeviceToHost, s.first);
+    FILE *file = tmpfile();
+    *neighbour = own[99] = 1;
+    EXPECT(fprintf(file, "%d", *neighbour) == 1 && !fflush(file));
+    WHEN_ORDERED(cudaStreamSynchronize(s.first));
+    sink = own[98];  // FINDS(ends_of_a_registered_block, race)
+    OK(cudaHostUnregister(own));
+}
+
+SCENARIO(registered_ranges_share_a_page, stream_race) {
+    Setting s;
+    alignas(64) static int rows[3][4];
+    OK(cudaHostRegister(rows[0], 16, 0));
+    OK(cudaHostRegister(rows[2], 16, 0));
+    cudaMemcpyAsync(rows[0], s.device, 16, cudaMemcpyDeviceToHost, s.first);
+    cudaMemcpyAsync(rows[2], s.device, 16, cudaMemcpyDeviceToHost, s.second);
+    cudaStreamSynchronize(s.second);
+    rows[1][0] = *(volatile int *)rows[2];
+    WHEN_ORDERED(cudaStreamSynchronize(s.first));
+    sink = *(volatile int *)rows[0];  // FINDS(registered_ranges_share_a_page, race)
+}
+
+SCENARIO(columns_of_one_matrix, stream_race) {
+    Setting s;
+    for (int column = 0; column < 32; ++column)
+        cudaMemset2DAsync(s.device + column, 256, 0, 4, 32, column % 2 ? s.first : s.second);
+    cudaMemsetAsync(s.device + 640 + (arguments[0] ? 33 : 1), 0, 4, s.second);  // FINDS(columns_of_one_matrix, race)
+}

@@ -12,7 +12,7 @@ from kitlib.running.abi.call_table import call
 from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Process
 from kitlib.running.cuda.device import check_device
-from kitlib.running.cuda.errors import CallError
+from kitlib.running.cuda.errors import CallError, check_flags
 from kitlib.running.cuda.memory import allocations, pools
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.memory.pointers import live_buffer_at, locate_kind
@@ -113,6 +113,7 @@ def cudaHostUnregister(process: Process, address: int) -> None:
 
 @call
 def cudaHostGetDevicePointer(process: Process, result: Pointer, address: int, flags: int) -> None:
+    check_flags(flags, 0)
     locate_kind(process.context, address, 0, Kind.PINNED, Kind.MANAGED)
     result.set(address)
 
@@ -135,8 +136,7 @@ def cudaMemAdvise(process: Process, address: int, size: int, advice: int, where:
 
 @call
 def cudaStreamAttachMemAsync(process: Process, stream: Stream, address: int, size: int, flags: int) -> None:
-    """The device has concurrent managed access, so attaching memory changes nothing."""
-    locate_kind(process.context, address, size, Kind.MANAGED)
+    allocations.attach(process.context, address, size, stream)
 
 
 @call

@@ -184,7 +184,7 @@ def cudaDeviceGetLimit(process: Process, value: Pointer, limit: int) -> None:
 
 @call
 def cudaDeviceSetCacheConfig(process: Process, preference: int) -> None:
-    process.context.settings.cache_preference = preference
+    process.context.settings.set_cache_preference(preference)
 
 
 @call

@@ -13,7 +13,7 @@ from kitlib.running.abi.runtime.copy_calls import copy_3d_work
 from kitlib.running.abi.runtime.launch_calls import kernel_work
 from kitlib.running.cuda import launching
 from kitlib.running.cuda.device import check_device
-from kitlib.running.cuda.errors import Error, QuietCallError, invalid_value
+from kitlib.running.cuda.errors import Error, QuietCallError, check_flags, invalid_value
 from kitlib.running.cuda.launching import Configuration
 from kitlib.running.cuda.memory import pools, transfers
 from kitlib.running.cuda.memory.transfers import Extent, Pitched
@@ -23,7 +23,6 @@ from kitlib.running.cuda.streams.graphs import Executable, Graph, Node, Update
 from kitlib.running.cuda.streams.order import Event, Stream
 from kitlib.running.cuda.streams.work import NO_WORK, NodeType, Work
 
-_AUTO_FREE = runtime.cudaGraphInstantiateFlags.cudaGraphInstantiateFlagAutoFreeOnLaunch
 _UNION_OFFSET = 16
 """In a cudaGraphNodeParams. Each member starts as the struct that its own call takes."""
 _COPY_OFFSET = 16
@@ -94,6 +93,7 @@ def cudaThreadExchangeStreamCaptureMode(process: Process, mode: Pointer) -> None
 
 @call
 def cudaGraphCreate(process: Process, result: Pointer, flags: int) -> None:
+    check_flags(flags, 0)
     result.set(process.resources.add(Graph()).handle)
 
 
@@ -148,8 +148,7 @@ def cudaGraphAddMemsetNode(process: Process, parameters: Pointer) -> Work:
     if element_bytes not in (1, 2, 4):
         raise invalid_value(f"an element cannot have {element_bytes} bytes")
     extent = Extent(width * element_bytes, height)
-    rows = Pitched(address, pitch if height > 1 else 0)
-    return transfers.fill(process.context, rows, extent, value[:element_bytes], waits=False)
+    return transfers.fill(process.context, Pitched(address, pitch), extent, value[:element_bytes], waits=False)
 
 
 @_node_call
@@ -279,7 +278,7 @@ def _list_nodes(nodes: list[Node], result: Pointer, count: Pointer) -> None:
 
 @call
 def cudaGraphInstantiate(process: Process, result: Pointer, graph: Graph, flags: int) -> None:
-    result.set(Executable.of(process.context, graph, bool(flags & _AUTO_FREE)).handle)
+    result.set(Executable.of(process.context, graph, flags).handle)
 
 
 @call

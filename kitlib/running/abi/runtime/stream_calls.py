@@ -2,8 +2,6 @@
 
 import struct
 
-from cuda.bindings import runtime
-
 from kitlib.running.abi.call_table import call
 from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Process
@@ -105,12 +103,12 @@ def cudaEventRecord(process: Process, event: Event, stream: Stream) -> None:
 
 @call
 def cudaEventRecordWithFlags(process: Process, event: Event, stream: Stream, flags: int) -> None:
-    synchronization.record(process.context, event, stream, bool(flags & runtime.cudaEventRecordExternal))
+    synchronization.record(process.context, event, stream, flags)
 
 
 @call
 def cudaStreamWaitEvent(process: Process, stream: Stream, event: Event, flags: int) -> None:
-    synchronization.wait(process.context, stream, event, bool(flags & runtime.cudaEventWaitExternal))
+    synchronization.wait(process.context, stream, event, flags)
 
 
 @call

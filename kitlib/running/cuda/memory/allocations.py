@@ -139,8 +139,8 @@ def free(context: "Context", address: int) -> None:
 
 
 def free_pinned(context: "Context", address: int) -> None:
+    capture.refuse_unsafe_call(context)
     if address:
-        capture.refuse_unsafe_call(context)
         wait_and_free(context, to_be_freed(context, address, is_pinned=True))
 
 
@@ -223,5 +223,11 @@ def prefetch(context: "Context", address: int, size: int, device: int | None, st
 
 def advise(context: "Context", address: int, size: int, device: int | None) -> None:
     locate_kind(context, address, size, Kind.MANAGED)
+    capture.refuse_unsafe_call(context)
     if device:
         raise invalid_value(f"there is no device {device}")
+
+
+def attach(context: "Context", address: int, size: int, stream: Stream) -> None:
+    locate_kind(context, address, size, Kind.MANAGED)
+    capture.refuse_in(context, stream, "attaching memory cannot be captured")

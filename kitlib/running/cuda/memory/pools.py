@@ -88,7 +88,7 @@ def allocate(context: "Context", size: int, pool: Pool, stream: Stream) -> Buffe
         buffer, work = allocation_work(context, size)
         context.submit(stream, work)
         return buffer
-    capture.refuse_implicit_wait(context, stream)
+    _refuse_during_capture(context, stream)
     check_room(context, size)
     pool.take(size)
     buffer = _hand_over(context, context.allocate(size), stream)
@@ -97,13 +97,18 @@ def allocate(context: "Context", size: int, pool: Pool, stream: Stream) -> Buffe
 
 
 def free(context: "Context", address: int, stream: Stream) -> None:
-    if not address:
-        return
-    if capture.capture_of(context, stream):
+    is_captured = capture.capture_of(context, stream)
+    if not is_captured:
+        _refuse_during_capture(context, stream)
+    if address and is_captured:
         context.submit(stream, free_work(context, address))
-    else:
-        capture.refuse_implicit_wait(context, stream)
+    elif address:
         free_in(context, to_be_freed(context, address), stream)
+
+
+def _refuse_during_capture(context: "Context", stream: Stream) -> None:
+    capture.refuse_implicit_wait(context, stream)
+    capture.refuse_unsafe_call(context)
 
 
 def _hand_over(context: "Context", buffer: Buffer, stream: Stream) -> Buffer:

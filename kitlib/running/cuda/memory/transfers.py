@@ -269,7 +269,8 @@ def fill(context: "Context", target: Pitched, extent: Extent, pattern: bytes, *,
     """`pattern` is one element. The host waits only for a memset of memory that it can reach."""
     if not all(extent):
         return NO_WORK
-    _check_pitches(extent, Error.cudaErrorInvalidValue, target)
+    if extent.height > 1:
+        _check_pitches(extent, Error.cudaErrorInvalidValue, target)
     if target.address % len(pattern):
         raise invalid_value(f"its address is not a multiple of the {len(pattern)} bytes of an element")
     span = target.span(extent)

@@ -57,6 +57,8 @@ def set_attribute(context: "Context", kernel: Kernel, attribute: int, value: int
             raise invalid_value(f"{asked}, and a block can have {format_bytes(room)}")
         context.settings.shared_limits[kernel] = value
     elif attribute == _CARVEOUT:
+        if not -1 <= value <= 100:
+            raise invalid_value(f"a carveout is a percentage, or -1, and not {value}")
         context.settings.carveouts[kernel] = value
     else:
         raise context.refuse_feature(f"the function attribute number {attribute}")

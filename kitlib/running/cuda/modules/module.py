@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from kitlib.analysis import short_name
 from kitlib.errors import CompileError, KitlibError, KitlibWarning
-from kitlib.running.compilers import nvcc, nvrtc
+from kitlib.running.compilers import flags, nvcc, nvrtc
 from kitlib.running.compilers.signatures import instance_name
 from kitlib.running.cuda import arguments
 from kitlib.running.cuda.arguments import signature
@@ -79,6 +79,7 @@ class Module:
         names = {str(file): str(file) for file in ptx.sources}
         names[ptx.file] = CUDA_FILE if isinstance(code, str) else str(code)
         text = CudaSource({name: Path(file).read_text(errors="replace") for file, name in names.items()}, names)
+        text.architecture = flags.oldest_architecture(options)
         text.compile_unoptimised = lambda: [nvcc.compile_ptx(code, [*options, "-G"], CUDA_FILE).text]
         return cls([ptx.text], text, default_device())
 
@@ -247,6 +248,7 @@ class Kernel:
         ptx, symbol = nvrtc.compile_cuda(source, CUDA_FILE, name, options)
         # NVRTC puts the working directory before the source's name.
         text = CudaSource({CUDA_FILE: source}, {f"/{CUDA_FILE}": CUDA_FILE})
+        text.architecture = flags.oldest_architecture(options)
         text.compile_unoptimised = lambda: [nvrtc.compile_cuda(source, CUDA_FILE, name, [*options, "-G"])[0]]
         kernel = Module([ptx], text, default_device())[symbol]
         kernel.name = name or kernel.name

@@ -28,6 +28,8 @@ class Source(ABC):
     """For `launches.language`."""
     variable_names: Mapping[str, str] = {}
     """The user's names for variables, by symbol, where the symbol does not hold the name."""
+    architecture: int | None = None
+    """The oldest that the build's own options name, as 90 for sm_90. kitlib's default target does not count."""
     compile_unoptimised: Callable[[], Sequence[str]] | None = None
     """Gives PTX that keeps the source's own control flow."""
     compile_named: Callable[[], Sequence[str]] | None = None

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from kitlib.running.cuda.errors import CallError, Error, QuietCallError, invalid_value
 from kitlib.running.cuda.streams.graphs import Graph, Node
 from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Stream
-from kitlib.running.cuda.streams.work import Work
+from kitlib.running.cuda.streams.work import NodeType, Work
 
 if TYPE_CHECKING:
     from kitlib.running.cuda.context import Context
@@ -53,7 +53,7 @@ class Capture:
         try:
             node = self.graph.add(context, work, self.last_nodes[stream])
         except CallError:
-            self.is_invalidated = True
+            self.is_invalidated |= work.type == NodeType.KERNEL
             raise
         self.last_nodes[stream] = [node]
         return node
@@ -107,6 +107,11 @@ def end(context: "Context", stream: Stream) -> Graph:
         why = "this stream has not waited for the work of another stream that joined the capture"
         raise CallError(Error.cudaErrorStreamCaptureUnjoined, why)
     return capture.graph
+
+
+def abandon(context: "Context", stream: Stream) -> None:
+    """For a stream that is destroyed."""
+    context.captures[:] = [capture for capture in context.captures if capture.origin is not stream]
 
 
 def status(context: "Context", stream: Stream) -> CaptureStatus:

@@ -134,11 +134,7 @@ class KernelFootprint(Footprint):
 
     def flags(self, start: int, stop: int) -> np.ndarray:
         if self._touched:
-            if self._touched.bitmap is None:
-                return super().flags(start, stop)
-            first, last = start - self.start, stop - self.start
-            bits = np.unpackbits(self._touched.bitmap[first // 8 : (last + 7) // 8], bitorder="little")
-            return bits[first % 8 :][: stop - start].view(bool)
+            return self._touched.flags(start, stop)
         # From the counts alone, a block's range counts if it accessed enough bytes to fill it, and else its two ends.
         is_full = self._counts.bytes[self._rows] >= self._stops - self._starts
         starts = np.concatenate([self._starts, self._stops - self._sizes])

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from graphlib import CycleError, TopologicalSorter
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from kitlib.running.cuda.errors import CallError, Error, invalid_value
+from kitlib.running.cuda.errors import CallError, Error, check_flags, invalid_value
 from kitlib.running.cuda.handles import Resource
 from kitlib.running.cuda.streams.order import Stream, VectorClock
 from kitlib.running.cuda.streams.work import NodeType, Work
@@ -14,6 +14,9 @@ from kitlib.running.places import Stack
 
 if TYPE_CHECKING:
     from kitlib.running.cuda.context import Context
+
+_AUTO_FREE = 1
+_INSTANTIATION_FLAGS = 0b1111
 
 
 @dataclass(eq=False)
@@ -61,10 +64,16 @@ class Graph(Resource):
 
     @property
     def has_memory_nodes(self) -> bool:
-        return any(node.work.type in (NodeType.ALLOCATION, NodeType.FREE) for node in self.nodes)
+        return bool(self.addresses(NodeType.ALLOCATION) or self.addresses(NodeType.FREE))
+
+    def addresses(self, type: NodeType) -> list[Any]:
+        """Those that it allocates, or those that it frees."""
+        return [node.work.fixed for node in self.nodes if node.work.type == type]
 
     def add(self, context: "Context", work: Work, dependencies: Sequence[Node]) -> Node:
         work.check()
+        if work.type == NodeType.FREE and work.fixed in self.addresses(NodeType.FREE):
+            raise invalid_value("the graph already frees that memory")
         node = Node(self, work, context.host_stack())
         for dependency in dependencies:
             self.add_dependency(dependency, node)
@@ -143,7 +152,8 @@ class Executable(Graph):
     _last_launch: VectorClock = field(default_factory=dict)
 
     @classmethod
-    def of(cls, context: "Context", graph: Graph, frees_on_launch: bool = False) -> "Executable":
+    def of(cls, context: "Context", graph: Graph, flags: int = 0) -> "Executable":
+        check_flags(flags, _INSTANTIATION_FLAGS)
         resources = context.device.resources
         others = (each for each in resources.values() if isinstance(each, Executable))
         if graph.has_memory_nodes and any(other.original is graph for other in others):
@@ -151,7 +161,7 @@ class Executable(Graph):
             raise CallError(Error.cudaErrorNotSupported, why)
         executable = cls.copy_of(graph)
         executable.original = graph
-        executable.frees_on_launch = frees_on_launch
+        executable.frees_on_launch = bool(flags & _AUTO_FREE)
         return resources.add(executable)
 
     def instance_of(self, node: Node) -> Node:

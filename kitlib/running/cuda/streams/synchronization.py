@@ -18,6 +18,7 @@ GREATEST_PRIORITY = -5
 NON_BLOCKING = 1
 """A stream's only flag."""
 _BLOCKING_SYNC, DISABLE_TIMING, _INTERPROCESS = 1, 2, 4
+EXTERNAL = 1
 _MOST_REFUSED_QUERIES = 100
 """In a row, after which the device catches up with a loop that adds work between its queries."""
 
@@ -51,6 +52,7 @@ def destroy_stream(context: "Context", stream: Stream) -> None:
     """Its work stays pending."""
     if not stream.handle:
         raise CallError(Error.cudaErrorInvalidResourceHandle, "a default stream cannot be destroyed")
+    captures.abandon(context, stream)
     context.device.resources.destroy(stream)
 
 
@@ -80,9 +82,15 @@ def create_event(context: "Context", flags: int = 0) -> Event:
     return context.device.resources.add(Event(is_timed=not flags & DISABLE_TIMING))
 
 
-def record(context: "Context", event: Event, stream: Stream, is_external: bool = False) -> None:
-    """In a capture it only marks a place, unless it `is_external`."""
-    if not is_external and (capture := captures.capture_of(context, stream)):
+def _is_external(context: "Context", stream: Stream, flags: int) -> bool:
+    """Whether a record or a wait is to be a node of its own."""
+    check_flags(flags, EXTERNAL)
+    return bool(flags and captures.ongoing(context, stream))
+
+
+def record(context: "Context", event: Event, stream: Stream, flags: int = 0) -> None:
+    """In a capture it only marks a place, unless it is external."""
+    if not _is_external(context, stream, flags) and (capture := captures.capture_of(context, stream)):
         event.capture = capture
         event.nodes = capture.last_nodes[stream]
     else:
@@ -99,8 +107,9 @@ def record_work(context: "Context", event: Event) -> Work:
     return Work(NodeType.RECORD, run)
 
 
-def wait(context: "Context", stream: Stream, event: Event, is_external: bool = False) -> None:
+def wait(context: "Context", stream: Stream, event: Event, flags: int = 0) -> None:
     """The stream's later work follows what the event last recorded."""
+    is_external = _is_external(context, stream, flags)
     own = captures.capture_of(context, stream)
     if event.capture and event.capture in context.captures:
         if own not in (None, event.capture):

@@ -6,6 +6,7 @@ from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value, unsigned
 from kitlib.running.engine.codegen.semantics import Semantics
+from kitlib.running.engine.codegen.stack_frame import GPU_DEPTH
 from kitlib.running.engine.state.threads import State, Wait
 from kitlib.running.engine.state.violations import Violation
 from kitlib.running.ptx.analysis.control_flow import branch_targets
@@ -87,6 +88,8 @@ def _call(emitter: Emitter, callee: Function, results: list[Any], arguments: lis
         emitter.abort(Violation.STACK_OVERFLOW)
     emitter.thread["stack_used"] = depth.maximum(emitter.thread["stack_used"])
     emitter.base.store(code.constant(U64, 0), size)
+    if emitter.symbols.recursive:
+        _hold_to_stack_limit(emitter, callee)
     for formal, argument in zip(callee.parameters, arguments, strict=True):
         place = emitter.base + (size + frame.positions[formal])
         if _in_frame(emitter, argument):
@@ -104,6 +107,17 @@ def _call(emitter: Emitter, callee: Function, results: list[Any], arguments: lis
         emitter.yield_to(again, state)
     for formal, target in zip(callee.results, results, strict=False):
         _receive(emitter, target, emitter.base + (size + frame.positions[formal]), formal.size)
+
+
+def _hold_to_stack_limit(emitter: Emitter, callee: Function) -> None:
+    """The driver makes room for the frames that it can count, so only those of recursion count against the limit."""
+    symbols = emitter.symbols
+    is_entry = emitter.frame is symbols.frames[symbols.entry]
+    depth = emitter.code.constant(U64, 0) if is_entry else emitter.base.load(U64, GPU_DEPTH)
+    depth += symbols.frames[callee].gpu_bytes if callee in symbols.recursive else 0
+    with emitter.code.when(depth > emitter.launch["stack_limit"], is_rare=True):
+        emitter.abort(Violation.STACK_OVERFLOW)
+    emitter.base.store(depth, emitter.frame.size + GPU_DEPTH)
 
 
 def _in_frame(emitter: Emitter, operand: Any) -> bool:

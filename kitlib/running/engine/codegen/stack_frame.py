@@ -12,6 +12,9 @@ from kitlib.running.ptx.syntax import PRED, U64, Function, Variable, pack, round
 CARRY = Variable("the carry flag", "reg", PRED, 1)
 _UNKNOWN = Semantics(lambda *_: None)  # the translator refuses the instruction when it comes to it
 _HEADER = 8  # where to resume; 0 at the start
+GPU_DEPTH = _HEADER
+"""In a called function's frame: how much of a GPU's stack the recursion that led to it takes."""
+_LEAST_SAVED_BYTES = 16  # a return address and registers; an H200's smallest recursive frames had 24 bytes
 
 
 class StackFrame:
@@ -53,10 +56,12 @@ class StackFrame:
         self.scratch = Variable("the scratch space", "reg", U64, scratch_bytes, align=16)
         if scratch_bytes:
             others.insert(0, self.scratch)
-        self.positions, end = pack(others if function.is_entry else formals + others, _HEADER)
+        self.positions, end = pack(others, _HEADER) if function.is_entry else pack(formals + others, GPU_DEPTH + 8)
         # After the local arrays comes a bit for each of their bytes, which says whether it was written.
         first_local = min((at for v, at in self.positions.items() if v.space == "local"), default=end) // 32 * 32
         has_locals = any(variable.space == "local" for variable in self.positions)
+        self.gpu_bytes = _LEAST_SAVED_BYTES + sum(v.size for v in self.positions if v.space == "local")
+        """The least that a call of it takes of a GPU's stack."""
         self.bitmap = round_up(end, 4)
         self.bitmap_bytes = round_up(end - first_local, 32) // 8 if has_locals else 0
         self.bitmap_origin = self.bitmap - first_local // 8

@@ -80,6 +80,7 @@ class Symbols:
         self.line_of = cache(self.module.source.line_of)
         self.roles = Roles(self.frames, self.def_use)
         self.stack_bytes = self._stack_bytes()
+        self.recursive = kernel.reach.recursive_functions()
         self.parameter_positions, parameter_bytes = pack(entry.parameters)
         self.parameters = self.memory.allocate(parameter_bytes, name="parameters", space=Space.CONSTANT)
         self.buffers[entry] = self.parameters

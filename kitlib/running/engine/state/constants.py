@@ -13,6 +13,7 @@ class LaunchConstants(Record):
     kernel_length: int  # in instructions
     frame_bytes: int  # of its stack frame
     stack_bytes: int  # of each thread
+    stack_limit: int  # what its recursion may take of a GPU's stack
     shared_slots: int  # how many shared arrays there are
     check_count: int  # how many `index` instructions it has
     subscript_words: int  # the size of a subscript

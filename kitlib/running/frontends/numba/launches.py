@@ -80,6 +80,7 @@ def launch(compiled: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 
         shared=sharedmem,
         stream=context.stream_of(stream),
         shared_limit=limits.DEFAULT_SHARED_BYTES,
+        stack_limit=context.settings.stack_bytes,
         raises=context.raises and compiled.debug,
     )
     if not noted:

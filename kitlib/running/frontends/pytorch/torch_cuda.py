@@ -113,7 +113,8 @@ class Event:
 
     def record(self, stream: Stream | None = None) -> None:
         with calling("cudaEventRecord") as context:
-            synchronization.record(context, self._event, (stream or current_stream())._stream, self._is_external)
+            stream = stream or current_stream()
+            synchronization.record(context, self._event, stream._stream, self._is_external and stream.is_capturing())
 
     def wait(self, stream: Stream | None = None) -> None:
         (stream or current_stream()).wait_event(self)
