@@ -10,7 +10,7 @@ import kitlib
 
 pytest_plugins = ["pytester"]
 # As on macOS, where kitlib runs no kernels.
-collect_ignore = [] if find_spec("numba_cuda") else ["engine", "gpu", "programs", "running"]
+collect_ignore = [] if find_spec("numba_cuda") else ["debugger", "engine", "gpu", "programs", "running"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, HOST_REACH, SHARED_SLOTS, SLOT_SHIFT, Space
 from kitlib.running.debugger import values
-from kitlib.running.debugger.values import SIZES, Pointer
+from kitlib.running.debugger.values import Pointer
 from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.ptx.accesses import memory_operands
 from kitlib.running.ptx.analysis.value_types import code_of, moved_type, result_type
-from kitlib.running.ptx.notes import Code
+from kitlib.running.ptx.notes import SIZES, Code
 from kitlib.running.ptx.syntax import TYPES, Instruction, Variable
 from kitlib.running.replay.recording import RecordedBuffer, Recording
 

@@ -13,8 +13,7 @@ from kitlib.running.debugger.logs import Access, Log
 from kitlib.running.debugger.steps import Step
 from kitlib.running.debugger.stories import Rerun
 from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind
-from kitlib.running.debugger.values import SIZES
-from kitlib.running.ptx.notes import Code
+from kitlib.running.ptx.notes import SIZES, Code
 from kitlib.units import MIB, format_bytes, plural
 
 MAX_MAP_BYTES = 64 * MIB

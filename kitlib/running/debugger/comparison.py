@@ -7,7 +7,7 @@ from typing import Any
 from kitlib.running.cuda.regions import Space
 from kitlib.running.debugger import values
 from kitlib.running.debugger.steps import Step
-from kitlib.running.debugger.values import SIZES
+from kitlib.running.ptx.notes import SIZES
 
 _ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
 """By the size of a float: how far two builds may differ, as a share of the largest number that the thread moves."""

@@ -18,6 +18,7 @@ from kitlib.running.findings import wording
 from kitlib.running.findings.facts import Fact
 from kitlib.running.findings.suppressions import Policy
 from kitlib.running.ptx.index_checks import AxisKind, IndexCheck
+from kitlib.running.ptx.notes import SIZES
 from kitlib.running.ptx.syntax import Special, leaves
 from kitlib.running.replay.inputs import Inputs
 
@@ -64,7 +65,7 @@ def step_of(story: Story, thread: int, line: int | None, offset: int | None, eve
 
     def rank(step: Step) -> tuple[bool, ...]:
         start = step.array.address - step.array.buffer.address if step.array and step.array.buffer else 0
-        is_there = offset is not None and 0 <= offset - start - step.offset < values.SIZES[step.code]
+        is_there = offset is not None and 0 <= offset - start - step.offset < SIZES[step.code]
         return bool(step.line and step.line[1] == line), is_there, step.thread == thread
 
     return max(steps, key=rank, default=None)
@@ -111,7 +112,7 @@ def _blame(origins: Origins, story: Story, fault: Step) -> Blame | None:
     for load in list(_suspects(origins, rerun, thread.whole(position)))[:_MOST_SUSPECTS]:
         assert load.array
         without = Execution(rerun.recording)
-        without.patch = load.array.address + load.offset, bytes(values.SIZES[load.code])
+        without.patch = load.array.address + load.offset, bytes(SIZES[load.code])
         if (twin := _same_access(without, thread.whole(position))) and (moved := _shift(thread.whole(position), twin)):
             return Blame(load, *moved)
     return None

@@ -18,14 +18,14 @@ from kitlib.running.debugger.launches import Launches
 from kitlib.running.debugger.logs import Access, Log
 from kitlib.running.debugger.origins import Origins, Value
 from kitlib.running.debugger.stories import Rerun
-from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind
-from kitlib.running.debugger.values import FLOATS, SIZES
+from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind, Point
+from kitlib.running.debugger.values import FLOATS
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Place, Trace
 from kitlib.running.ptx.accesses import declared_space
 from kitlib.running.ptx.analysis import value_types
 from kitlib.running.ptx.analysis.def_use import DefUse
-from kitlib.running.ptx.notes import Code
+from kitlib.running.ptx.notes import SIZES, Code
 from kitlib.running.replay.inputs import Inputs
 
 _SEARCHES_A_KERNEL = 8
@@ -116,6 +116,8 @@ def _floats_behind(origins: Origins, number: Float) -> Iterator[Float]:
     if kind and kind.kind in "su" and point.instruction.opcode == "cvt":
         return
     for rerun, node in origins.sources(number.value):
+        if _is_integer(node.thread.point(node.position)):
+            continue
         code = value_types.code_of(kind) if kind and kind.kind == "f" else number.code
         if is_product:
             code = value_types.matrix_type(point.instruction, node.thread.point(node.position).register)
@@ -123,6 +125,15 @@ def _floats_behind(origins: Origins, number: Float) -> Iterator[Float]:
         for start in range(0, node.mask.bit_length() if code in FLOATS else 0, SIZES[code]):
             if node.mask >> start & whole == whole:
                 yield Float(Value(rerun, node._replace(mask=whole << start)), code)
+
+
+def _is_integer(point: Point) -> bool:
+    """Libraries build floats from exponents, whose bits may look like anything."""
+    kind = value_types.result_type(point.instruction)
+    opcode = point.instruction.opcode
+    # To shift by 16 is how a bfloat16 becomes a float.
+    is_arithmetic = opcode in ("add", "sub", "mul", "mad") or (opcode == "shl" and point.instruction.operands[-1] != 16)
+    return point.kind == Kind.RESULT and is_arithmetic and kind is not None and kind.kind != "f"
 
 
 class NanWatch:
@@ -143,12 +154,19 @@ class NanWatch:
             origin = origin_of(Launches({}), rerun)
         except KitlibError:  # the launch was too large to keep
             return
-        if origin and not _is_load(origin.nan):
+        if origin and not _has_loaded_one(origin.nan):
             result.findings.append(_note(launch, rerun, origin))
 
 
 def _is_load(number: Float) -> bool:
     return number.value.node.thread.point(number.value.node.position).kind == Kind.READ
+
+
+def _has_loaded_one(nan: Float) -> bool:
+    """A library's function may answer a NaN with a constant one, which then looks new."""
+    thread, position, _ = nan.value.node
+    steps = (step for step in nan.value.story.steps if step.event == "load" and step.time <= thread.time(position))
+    return _is_load(nan) or any(step.thread == thread.number and step.value != step.value for step in steps)
 
 
 def _note(launch: Launch, rerun: Rerun, origin: Origin) -> Finding:

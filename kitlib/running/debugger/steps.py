@@ -13,12 +13,11 @@ from kitlib.running.debugger.arrays import Array
 from kitlib.running.debugger.executions import Execution
 from kitlib.running.debugger.logs import Node, Thread
 from kitlib.running.debugger.tracer import FAULTED, Kind, Point
-from kitlib.running.debugger.values import SIZES
 from kitlib.running.engine.state.sites import AccessKind
 from kitlib.running.ptx.accesses import declared_space
 from kitlib.running.ptx.analysis.value_types import code_of, moved_type, result_type
 from kitlib.running.ptx.marked_pointers import CHECK_SHIFT, MARK
-from kitlib.running.ptx.notes import Code, Note
+from kitlib.running.ptx.notes import SIZES, Code, Note, size_of
 from kitlib.running.ptx.syntax import TYPES, Special, leaves
 
 MAX_STEPS = 100_000
@@ -214,18 +213,20 @@ class _Reader:
             self._residents = {
                 at: other
                 for at, other in self._residents.items()
-                if at + values.size_of(other.type) <= place or at >= place + values.size_of(note.type)
+                if at + size_of(other.type) <= place or at >= place + size_of(note.type)
             }
             self._residents[place] = note
             if thread.point(position).instruction.operands[1].base.space == "param":
                 yield self._resident(
-                    place, position, thread.private_writers(place, (1 << values.size_of(note.type)) - 1, position)
+                    place, position, thread.private_writers(place, (1 << size_of(note.type)) - 1, position)
                 )
             else:
-                self._stack.update(dict.fromkeys(range(place, place + values.size_of(note.type))))
+                self._stack.update(dict.fromkeys(range(place, place + size_of(note.type))))
             return
         data = thread.values[position].to_bytes(8, "little")
-        value = None if position in self._unknown else values.unpack(data, note.type, self._arrays.scalar)
+        operand = thread.point(position).instruction.operands[1]
+        is_known = position not in self._unknown and flow.value_of(thread, position, operand) is not None
+        value = values.unpack(data, note.type, self._arrays.scalar) if is_known else None
         self._parts = [*self._parts[: thread.addresses[position]], (value, Node(thread, position, 1))]
         if len(self._parts) >= sum(note.shape):
             parts, nodes = zip(*self._parts, strict=True)
@@ -241,12 +242,12 @@ class _Reader:
         data = [None] * size if position in self._unknown else thread.values[position].to_bytes(8, "little")[:size]
         self._stack.update(zip(range(place, place + size), data, strict=True))
         for start, note in self._residents.items():
-            if start <= place < start + values.size_of(note.type):
+            if start <= place < start + size_of(note.type):
                 yield self._resident(start, position, [thread.whole(position)])
 
     def _resident(self, place: int, position: int, nodes: list[Node]) -> Step:
         note = self._residents[place]
-        data = [self._stack.get(at) for at in range(place, place + values.size_of(note.type))]
+        data = [self._stack.get(at) for at in range(place, place + size_of(note.type))]
         return self._step(
             "assign", note.name, values.unpack(data, note.type, self._arrays.scalar), position, nodes, note=note
         )

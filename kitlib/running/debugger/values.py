@@ -3,15 +3,14 @@
 import math
 import struct
 from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
-from kitlib.running.ptx.notes import Aggregate, Code
+from kitlib.running.ptx.notes import SIZES, Aggregate, Code, size_of
 
 FLOATS = ("e4m3", "e5m2", "bfloat16", "float16", "float32", "float64")
 _STORED_AS = {"pointer": "uint64", "bfloat16": "uint16", "e4m3": "uint8", "e5m2": "uint8"}
-SIZES: dict[Code, int] = {code: np.dtype(_STORED_AS.get(code, code)).itemsize for code in get_args(Code)}
 _C_NAMES: dict[Code, str] = {
     "int8": "char signed_char int8_t",
     "uint8": "unsigned_char uchar uint8_t",
@@ -86,10 +85,6 @@ def number(bits: int, code: Code) -> Any:
         return from_bytes(np.frombuffer(data, np.uint8), code).item()
     value = int.from_bytes(data, "little", signed=code.startswith("int"))
     return bool(value) if code == "bool" else value
-
-
-def size_of(kind: Code | Aggregate) -> int:
-    return kind.size if isinstance(kind, Aggregate) else SIZES[kind]
 
 
 def unpack(data: Sequence[int | None], kind: Code | Aggregate, scalar: Callable[[int, Code], Any]) -> Any:

@@ -15,6 +15,8 @@ from kitlib.errors import CompileError
 from kitlib.running.ptx.syntax import Instruction
 
 OPCODE = "note"
+DYNAMIC_SHARED = "dynamicsmem"
+"""A directive of such a kernel: the bytes of dynamic shared memory that it needs in place of the launch's."""
 MAX_ELEMENTS = 1 << 20
 
 Count = Annotated[int, Meta(ge=0, le=MAX_ELEMENTS)]
@@ -23,6 +25,12 @@ Code = Literal[
     "e4m3", "e5m2", "bfloat16", "float16", "float32", "float64",
 ]  # fmt: skip
 """The type of a single value."""
+SIZES: dict[Code, int] = {
+    **dict.fromkeys(("bool", "int8", "uint8", "e4m3", "e5m2"), 1),
+    **dict.fromkeys(("int16", "uint16", "bfloat16", "float16"), 2),
+    **dict.fromkeys(("int32", "uint32", "float32"), 4),
+    **dict.fromkeys(("int64", "uint64", "float64", "pointer"), 8),
+}
 
 
 class Aggregate(Struct, frozen=True):
@@ -35,11 +43,16 @@ class Aggregate(Struct, frozen=True):
     """Of an array."""
 
 
+def size_of(kind: Code | Aggregate) -> int:
+    return kind.size if isinstance(kind, Aggregate) else SIZES[kind]
+
+
 class Note(Struct, frozen=True, omit_defaults=True):
     name: str
     type: Code | Aggregate
     form: Literal["scalar", "tuple", "complex", "tile", "memory"] = "scalar"
-    """A tuple, a complex number or a tile comes in parts, and `%index` says which. A tile's start with the index -1.
+    """A tuple, a complex number or a tile comes in parts, and `%index` says which. A tile's follow a note of the
+    index -1, which alone has the description.
 
     For `memory`, the value is the address in brackets at which the variable lives from now on.
     """

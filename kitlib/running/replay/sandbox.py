@@ -19,6 +19,7 @@ from kitlib.running.engine import launcher
 from kitlib.running.engine.codegen.page_saver import PageSaver
 from kitlib.running.engine.codegen.probes import Probe
 from kitlib.running.engine.codegen.program import Program
+from kitlib.running.ptx.notes import DYNAMIC_SHARED
 from kitlib.running.ptx.syntax import pack
 from kitlib.running.replay.recording import Recording
 from kitlib.running.replay.restoring import RecordedSource, bind_kernel, restore_buffers
@@ -157,7 +158,7 @@ def _launch(recording: Recording, kernel: Kernel, buffers: dict[Buffer, str]) ->
         kernel,
         recording.grid,
         recording.block,
-        recording.dynamic_shared,
+        kernel.entry.bounds.get(DYNAMIC_SHARED, [recording.dynamic_shared])[0],
         recording.parameters,
         buffers,
         recording.stack,

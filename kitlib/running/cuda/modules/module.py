@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +51,7 @@ class Module:
         self.source = source
         self.device = device
         self.symbols = parse(self.texts, PTX_FILE)
+        source.compile_named = source.compile_named or cache(partial(_named_build, self.texts, source))
         self.address_taken = address_taken(self.symbols.values())
         self.variables = Variables(device.memory, source)
         self._kernels: dict[Function, Kernel] = {}
@@ -294,6 +296,12 @@ class Kernel:
 
     def __repr__(self) -> str:
         return f"<Kernel {signature(self)}>"
+
+
+def _named_build(texts: list[str], source: Source) -> list[str]:
+    from kitlib.running.ptx.debug_notes import named_build  # which loads pyelftools
+
+    return named_build(texts, source.compile_unoptimised, source.is_own)
 
 
 def _find_entry(entries: list[Function], name: str | None) -> Function:

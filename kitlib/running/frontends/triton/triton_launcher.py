@@ -3,6 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -13,6 +14,7 @@ from triton.runtime.errors import OutOfResources
 from kitlib.case.reasons import Reason
 from kitlib.errors import CompileError, NotCheckedError
 from kitlib.reference import gpus
+from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda import arguments
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.current import current_context
@@ -20,7 +22,7 @@ from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import PythonSource
 from kitlib.running.cuda.tensors import Layout, TensorArgument
 from kitlib.running.findings.facts import Finding
-from kitlib.running.frontends.triton import block_pointers, copies, repairs, specialisations, target
+from kitlib.running.frontends.triton import block_pointers, copies, named_build, repairs, specialisations, target
 from kitlib.running.places import Trace
 
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.{4})", re.DOTALL)
@@ -66,6 +68,9 @@ def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> No
     encoded = [_encoded(context, name, kind, value, tensors) for name, kind, value in given]
     # The pointers to scratch memory come last, and are null where there is none.
     unused = len(kernel.entry.parameters) - len(given)
+    kernel.parameters = [Parameter(name, _type_name(kind)) for name, kind, _ in given] + [
+        Parameter("", "int64")
+    ] * unused
     packed = arguments.pack(context.device.memory, kernel, encoded + [0] * unused, names + [""] * unused)
     if on_enter:
         on_enter(description)
@@ -99,6 +104,8 @@ def _kernel_of(context: Context, compiled: Any) -> Kernel:
             source = PythonSource()
             # Gluon's authors manage shared memory themselves, so it gets every check.
             source.language = compiled.src.language.name.lower()
+            if source.language == "triton":
+                source.compile_named = cache(partial(named_build.named_ptx, compiled.src, compiled.metadata))
             try:
                 ptx = copies.without_dropped_loads(ptx, compiled.metadata.num_warps * gpus.WARP_SIZE)
                 kernel = context.load([ptx], source)[compiled.name]
@@ -120,6 +127,13 @@ def _flattened(signature: dict[str, Any], values: list[Any]) -> Iterator[tuple[s
             yield from ((name, "i", number) for number in numbers)
         elif kind != "constexpr":
             yield name, kind, value
+
+
+def _type_name(kind: str) -> str:
+    """As the debugger spells it: `float32*` for `*fp32`."""
+    element = kind.removeprefix("*").removeprefix("k")
+    name = re.sub(r"^([iu])(\d+)$", lambda match: f"{match[1].strip('i')}int{match[2]}", element)
+    return named_build.CODES.get("int1" if name == "uint1" else name, "") + "*" * kind.startswith("*")
 
 
 def _descriptor_parts(descriptor: Any) -> list[Any]:

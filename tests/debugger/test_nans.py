@@ -1,0 +1,102 @@
+"""The note on a new NaN, and `first_nan`."""
+
+import math
+
+import numpy as np
+import pytest
+from numba import cuda
+from tracing import line_of, loads, stop
+
+import kitlib
+
+SOFTMAX = """__global__ void k(const float* x, float* out) {
+    int t = threadIdx.x;
+    float harmless = fmaxf(sqrtf(x[t] - 500), 0);
+    float e = expf(x[t]);
+    float scaled = e * 0.5f + harmless;
+    out[t] = scaled / (e + 1);
+}"""
+
+
+@pytest.fixture(scope="module")
+def softmax():
+    return kitlib.Kernel.from_cuda(SOFTMAX)
+
+
+def with_value(kernel, value, fill=0.0, **options):
+    x = np.ones(32, np.float32)
+    x[9] = value
+    return kitlib.run(kernel, 1, 32, x, np.full(32, fill, np.float32), **options)
+
+
+def notes(case):
+    return case.findings.query("reason == 'made_nan'")[["line", "thread_x"]].to_numpy().tolist()
+
+
+@pytest.mark.parametrize("form", ["source", "ptx", "file"])
+def test_the_first_nan_and_the_overflow_behind_it(softmax, form, tmp_path):
+    case = with_value(kitlib.Kernel.from_ptx(softmax.ptx) if form == "ptx" else softmax, 100, np.nan, record=True)
+    if form == "file":
+        case = kitlib.load(kitlib.save(case, tmp_path / "a.kitcase"))
+    assert kitlib.status(case) == "clean" and notes(case) == [[6, 9]]
+    trace = kitlib.first_nan(case)
+    assert trace.thread == (9, 0, 0) and stop(trace)[["line", "value"]].tolist() == [4, math.inf]
+    assert [each[1:] for each in loads(trace.why())] == [(9, 100)]
+
+
+def test_a_nan_that_reaches_no_memory_is_nothing(softmax):
+    case = with_value(softmax, 1, fill=np.nan)
+    assert case.findings.empty and kitlib.first_nan(case) is None
+
+
+def test_a_nan_from_the_host_is_no_note_and_is_traced_to_its_load(softmax):
+    case = with_value(softmax, np.nan)
+    assert case.findings.empty and stop(kitlib.first_nan(case))[["event", "name", "element"]].tolist() == [
+        "load",
+        "x",
+        9,
+    ]
+
+
+@pytest.mark.parametrize(
+    "expression", ["powf(x, 0.5f)", "fmodf(1, x + 2)", "logf(x)", 'x < 0 ? nanf("") : x', "acos((double)x)"]
+)
+def test_each_way_to_make_one_is_found_on_its_line(expression):
+    source = f"""__global__ void k(float* a) {{
+        float x = a[threadIdx.x];
+        float y = {expression};
+        a[threadIdx.x] = 2 * y + 1;
+    }}"""
+    case = kitlib.run(kitlib.Kernel.from_cuda(source), 1, 2, np.float32([0.5, -2]))
+    assert [thread for _, thread in notes(case)] == [1] and stop(kitlib.first_nan(case)).line == 3
+
+
+def test_integers_with_the_bits_of_a_nan_are_nothing():
+    kernel = kitlib.Kernel.from_cuda("__global__ void k(const float* x, int* best) { best[0] = x[0] > 1 ? 0 : -1; }")
+    for each in (kernel, kitlib.Kernel.from_ptx(kernel.ptx)):
+        assert kitlib.run(each, 1, 1, np.zeros(1, np.float32), np.zeros(1, np.int32)).findings.empty
+
+
+@cuda.jit
+def logs(p, out):
+    i = cuda.grid(1)
+    out[i] = math.log(p[i])
+
+
+@cuda.jit
+def weighted(y, logged, loss):
+    i = cuda.grid(1)
+    cuda.atomic.add(loss, 0, -y[i] * logged[i])
+
+
+def test_the_infinity_may_come_from_an_earlier_launch():
+    p = np.full(64, 0.5)
+    p[40] = 0
+    with kitlib.sanitize() as run:
+        logged = cuda.device_array(64)
+        logs[2, 32](p, logged)
+        weighted[2, 32](np.zeros(64), logged, np.zeros(1))
+    assert notes(run.case) == [[line_of(weighted, "atomic"), 8]]
+    trace = kitlib.first_nan(run.case)
+    assert (trace.launch_id, trace.block, trace.thread) == (0, (1, 0, 0), (8, 0, 0))
+    assert stop(trace).line == line_of(logs, "math.log")

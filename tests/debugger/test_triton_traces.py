@@ -1,0 +1,106 @@
+"""Traces of Triton programs, whose variables are tiles."""
+
+import numpy as np
+import pytest
+from tracing import assigned, elements, line_of, loads, stop
+
+import kitlib
+
+torch = pytest.importorskip("torch", reason="needs PyTorch: install kitlib[triton]")
+triton = pytest.importorskip("triton", reason="needs Triton: install kitlib[triton]")
+tl = triton.language
+
+
+@triton.jit
+def double(source, target, n, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    mask = offsets < n
+    values = tl.load(source + offsets, mask=mask, other=-1)
+    tl.store(target + offsets, 2 * values, mask=mask)
+
+
+def test_the_tiles_of_a_program():
+    with kitlib.sanitize() as run:
+        source = torch.arange(20.0, device="cuda")
+        double[(2,)](source, torch.empty_like(source), 20, BLOCK=16)
+    trace = kitlib.trace(run.case, block=1)
+    tiles = trace.variables()
+    assert tiles["offsets"].tolist() == list(range(16, 32)) and (tiles["n"], tiles["BLOCK"]) == (20, 16)
+    assert tiles["mask"].tolist() == [True] * 4 + [False] * 12
+    assert tiles["values"].tolist() == [16, 17, 18, 19] + [-1] * 12
+    assert trace.steps.query("event == 'store'")["value"].tolist() == [32, 34, 36, 38] and not trace.notes
+    why = kitlib.trace(run.case, element=("target", 17)).why()
+    assert loads(why) == {("source", 17, 17)} and {"offsets", "values"} <= set(why["name"])
+
+
+@triton.jit
+def product(a, b, c, K: tl.constexpr):
+    rows = tl.arange(0, 32)
+    inner = tl.arange(0, 16)
+    total = tl.zeros((32, 32), tl.float32)
+    for k in range(0, K, 16):
+        left = tl.load(a + rows[:, None] * K + k + inner[None, :])
+        right = tl.load(b + (k + inner[:, None]) * 32 + rows[None, :])
+        total += tl.dot(left, right)
+    tl.store(c + rows[:, None] * 32 + rows[None, :], total.to(tl.float16))
+
+
+def test_through_a_product_to_one_row_and_one_column():
+    with kitlib.sanitize() as run:
+        a, b = (torch.randint(-3, 4, shape).half().cuda() for shape in ((32, 48), (48, 32)))
+        product[(1,)](a, b, torch.empty(32, 32, dtype=torch.float16, device="cuda"), 48)
+        a, b = a.float().cpu().numpy(), b.float().cpu().numpy()
+    trace = kitlib.trace(run.case, element=("c", (21, 6)))
+    assert assigned(trace, "k") == [0, 16, 32] and stop(trace).value == a[21] @ b[:, 6]
+    np.testing.assert_array_equal(assigned(trace, "total")[2], a[:, :32] @ b[:32])
+    why = trace.why()
+    assert elements(why, "a") == set(range(21 * 48, 22 * 48)) and elements(why, "b") == set(range(6, 48 * 32, 32))
+
+
+@triton.jit
+def exponentials(x):
+    e = tl.exp(x)
+    return e  # noqa: RET504
+
+
+@triton.jit
+def softmax(source, target, WIDTH: tl.constexpr):
+    columns = tl.program_id(0) * WIDTH + tl.arange(0, WIDTH)
+    x = tl.load(source + columns).to(tl.float32)
+    top = exponentials(x)
+    bottom = tl.sum(top, 0)
+    tl.store(target + columns, top / bottom)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_overflow_behind_a_nan(dtype):
+    with kitlib.sanitize() as run:
+        source = torch.ones(3, 256, dtype=getattr(torch, dtype), device="cuda")
+        source[2, 77] = 100
+        softmax[(3,)](source, torch.empty_like(source), 256)
+    note = run.case.findings.query("reason == 'made_nan'").iloc[0]
+    assert (note.block_x, note.line) == (2, line_of(softmax, "top / bottom"))
+    trace = kitlib.first_nan(run.case)
+    assert trace.block == (2, 0, 0) and stop(trace).line == line_of(exponentials, "tl.exp")
+    assert np.isinf(trace.variables()["e"]).nonzero()[0].tolist() == [77]
+    assert loads(trace.why()) == {("source", 2 * 256 + 77, 100)}
+
+
+@triton.jit
+def embed(table, ids, out, WIDTH: tl.constexpr):
+    token = tl.load(ids + tl.program_id(0))
+    columns = tl.arange(0, WIDTH)
+    row = tl.load(table + token * WIDTH + columns)
+    tl.store(out + tl.program_id(0) * WIDTH + columns, row)
+
+
+def test_a_bad_id_is_blamed_and_survives_a_case_file(tmp_path):
+    with kitlib.sanitize(record=True) as run:
+        ids = torch.tensor([9, 9, 1, -1, 2], device="cuda")[1:]
+        embed[(4,)](torch.ones(10, 64, device="cuda"), ids, torch.empty(4, 64, device="cuda"), 64)
+    case = kitlib.load(kitlib.save(run.case, tmp_path / "a.kitcase"))
+    (cause,) = kitlib.diagnose(case).itertuples()
+    assert cause.rule == "bad_index_in_data" and "ids[2] is -1" in cause.evidence
+    trace = kitlib.trace(case)
+    assert trace.variables()["token"] == -1 and loads(trace.why()) == {("ids", 2, -1)}
+    assert trace.variables(-1)["row"].mask.all()
