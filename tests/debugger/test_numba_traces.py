@@ -141,15 +141,16 @@ def mixed(z, out):
     x, y = cuda.grid(2)
     pair = (x, z[0] * 2)
     small = np.int8(-x)
+    nothing = 0.0
     x = clamp(x + 10, 11)
-    out[x - 10, y] = pair[1].imag + small
+    out[x - 10, y] = pair[1].imag + small + nothing
 
 
 def test_tuples_small_types_and_a_device_function():
     trace = kitlib.trace(kitlib.run(mixed, 1, (2, 3), np.array([1 + 2j]), np.zeros((2, 3))), thread=(1, 2))
     inside = trace.steps.query("name == 'is_over'")["step"].iloc[0]
     assert trace.variables(inside).items() >= {"x": 11, "limit": 11, "is_over": False, "y": 2}.items()
-    assert trace.variables().items() >= {"x": 11, "small": -1, "pair": (1, 2.0, 4.0)}.items()
+    assert trace.variables().items() >= {"x": 11, "small": -1, "nothing": 0.0, "pair": (1, 2.0, 4.0)}.items()
     assert "limit" not in trace.variables() and stop(trace)[["element", "value"]].tolist() == [5, 3.0]
 
 

@@ -17,6 +17,7 @@ from kitlib.running.engine.state.violations import Violation
 from kitlib.running.ptx.accesses import declared_space
 from kitlib.running.ptx.analysis.def_use import DefUse
 from kitlib.running.ptx.notes import Note
+from kitlib.running.ptx.parser import is_debug_build
 from kitlib.running.ptx.syntax import Function
 from kitlib.running.replay.recording import Recording
 from kitlib.running.replay.sandbox import restored
@@ -43,17 +44,16 @@ class Execution:
         self._texts = texts
         with restored(recording, texts) as again:
             self.kernel = again.launch.kernel
-            program, self._tracer = again.program(Tracer)
+            program, self.tracer = again.program(Tracer)
         self.symbols = program.symbols
         self.arrays = Arrays(recording, self.symbols)
         self.end_of_shared = (len(self.symbols.shared) << SLOT_SHIFT) + HALF_SLOT
-        self.points = self._tracer.points
-        self.routes = self._tracer.routes
+        self.points = self.tracer.points
+        self.routes = self.tracer.routes
+        self.is_debug_build = is_debug_build(self.kernel.module.texts)
         self.specials = self.kernel.reach.specials()
         self.note = cache(Note.of)
         self._index_points()
-        self.step_points: np.ndarray | None = None
-        """For steps.py: whether each point's entries may be steps."""
         self.blocks_interact = recording.has_races or _reads_other_blocks(self.symbols.def_use)
         """Whether what a block does can depend on the others. If not, it is run alone."""
         self._logs: dict[tuple[int, int], Log] = {}
@@ -155,17 +155,17 @@ class Execution:
         outcome = None
         with restored(self.recording, self._texts) as again, again.patched(self.patch), suppress(_LogIsFullError):
             # The kernel may have been compiled anew meanwhile, to the same points.
-            program, self._tracer = again.program(Tracer)
-            self._tracer.filter[...] = Filter.filled(wanted | {"cursor": start, "last": last})
+            program, tracer = again.program(Tracer)
+            tracer.filter[...] = Filter.filled(wanted | {"cursor": start, "last": last})
 
             def stop_if_full(_: int) -> None:
-                if self._tracer.filter["cursor"] == last:
+                if tracer.filter["cursor"] == last:
                     raise _LogIsFullError
 
             outcome = again.run(program, blocks, stop_if_full)
             detections = outcome.detections
             self.unwritten_sites.update(detections["site"][detections["violation"] == Violation.UNWRITTEN].tolist())
-        count = (int(self._tracer.filter["cursor"]) - start) // Entry.dtype.itemsize
+        count = (int(tracer.filter["cursor"]) - start) // Entry.dtype.itemsize
         return Log(self, entries[:count], count == MAX_LOG_ENTRIES), outcome
 
 

@@ -13,9 +13,10 @@ from kitlib.running.ptx import notes
 from kitlib.running.ptx.accesses import vector_lanes
 from kitlib.running.ptx.analysis.def_use import has_result, inputs_of
 from kitlib.running.ptx.analysis.value_types import result_type
-from kitlib.running.ptx.syntax import Float, Instruction, Negated, Offset, Variable, leaves
+from kitlib.running.ptx.syntax import Float, Instruction, Negated, Offset, Special, Variable, leaves
 
 _COPIES = ("ld", "ldu", "st", "cp", "mov", "cvta", notes.OPCODE)
+_MOST_BRANCHES = 16
 
 
 def registers(thread: Thread, position: int, operand: Any) -> list[Node]:
@@ -58,8 +59,6 @@ def sources(node: Node) -> list[Node]:
     thread, position, mask = node
     point = thread.point(position)
     instruction = point.instruction
-    if point.kind == Kind.COPY:
-        return thread.private_writers(thread.addresses[position], mask, position)
     if point.kind == Kind.GUARD:
         return registers(thread, position, instruction.guard)
     if point.kind == Kind.NOTE:
@@ -193,6 +192,20 @@ def _input_bytes(thread: Thread, entries: range, mask: int) -> list[Node]:
 
 
 def condition_before(thread: Thread, position: int) -> list[Node]:
-    """What decided the thread's last branch."""
-    guards = (thread.kinds[:position] == Kind.GUARD).nonzero()[0]
-    return [Node(thread, int(guards[-1]), 1)] if len(guards) else []
+    """The thread's last branch that was a real choice. An exception is passed on through tests of constants."""
+    guards = (thread.kinds[:position] == Kind.GUARD).nonzero()[0][::-1][:_MOST_BRANCHES].tolist()
+    nodes = [Node(thread, guard, 1) for guard in guards]
+    return next(([node] for node in nodes if not _is_constant(node)), nodes[:1])
+
+
+def _is_constant(start: Node) -> bool:
+    pending = [start]
+    for node in pending:
+        thread, position, mask = node
+        point = thread.point(position)
+        is_given = any(isinstance(leaf, Special) for leaf in leaves(inputs_of(point.instruction)))
+        if is_given or len(pending) > _MOST_BRANCHES**2 or (point.kind == Kind.READ and thread.places[position] < 0):
+            return False
+        is_read = point.kind == Kind.READ
+        pending += thread.private_writers(thread.places[position], mask, position) if is_read else sources(node)
+    return True

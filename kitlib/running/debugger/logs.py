@@ -190,15 +190,20 @@ class Thread:
         ).data
 
     def private_writers(self, place: int, mask: int, position: int) -> list[Node]:
-        """The last writes of these bytes of the thread's stack."""
+        """The last writes of these bytes of the thread's stack, from which a call may have copied them."""
         words = range(place >> 3, (place + mask.bit_length() + 7) >> 3)
         found = []
         for word in words:
             writes = self._private_writes.get(word, [])
             last = bisect_left(writes, position) - 1
             spans = ((self.places[writes[at]], self.point(writes[at]).size) for at in range(last, -1, -1))
-            if part := shifted(mask, place - 8 * word) & 255:
-                found += [Node(self, writes[last - number], given) for number, given in overlaps(8 * word, part, spans)]
+            part = shifted(mask, place - 8 * word) & 255
+            for number, given in overlaps(8 * word, part, spans) if part else ():
+                write = writes[last - number]
+                is_copy = self.point(write).kind == Kind.COPY
+                found += (
+                    self.private_writers(self.addresses[write], given, write) if is_copy else [Node(self, write, given)]
+                )
         return found
 
     @cached_property

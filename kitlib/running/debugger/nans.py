@@ -12,13 +12,13 @@ from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import PAGE, Result
-from kitlib.running.debugger import buffers, values
+from kitlib.running.debugger import buffers, flow, values
 from kitlib.running.debugger.arrays import Array
 from kitlib.running.debugger.launches import Launches
-from kitlib.running.debugger.logs import Access, Log
+from kitlib.running.debugger.logs import Access, Log, Node
 from kitlib.running.debugger.origins import Origins, Value
 from kitlib.running.debugger.stories import Rerun
-from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind, Point
+from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind
 from kitlib.running.debugger.values import FLOATS
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Place, Trace
@@ -116,7 +116,7 @@ def _floats_behind(origins: Origins, number: Float) -> Iterator[Float]:
     if kind and kind.kind in "su" and point.instruction.opcode == "cvt":
         return
     for rerun, node in origins.sources(number.value):
-        if _is_integer(node.thread.point(node.position)):
+        if _is_integer(node):
             continue
         code = value_types.code_of(kind) if kind and kind.kind == "f" else number.code
         if is_product:
@@ -127,8 +127,10 @@ def _floats_behind(origins: Origins, number: Float) -> Iterator[Float]:
                 yield Float(Value(rerun, node._replace(mask=whole << start)), code)
 
 
-def _is_integer(point: Point) -> bool:
+def _is_integer(node: Node) -> bool:
     """Libraries build floats from exponents, whose bits may look like anything."""
+    while (point := node.thread.point(node.position)).instruction.opcode == "mov" and (copied := flow.sources(node)):
+        node = copied[0]
     kind = value_types.result_type(point.instruction)
     opcode = point.instruction.opcode
     # To shift by 16 is how a bfloat16 becomes a float.

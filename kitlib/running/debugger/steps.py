@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,11 @@ from kitlib.running.debugger import flow, unknowns, values
 from kitlib.running.debugger.arrays import Array
 from kitlib.running.debugger.executions import Execution
 from kitlib.running.debugger.logs import Node, Thread
-from kitlib.running.debugger.tracer import FAULTED, Kind, Point
+from kitlib.running.debugger.tracer import FAULTED, Kind, Point, Tracer
+from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.engine.state.sites import AccessKind
 from kitlib.running.ptx.accesses import declared_space
-from kitlib.running.ptx.analysis.value_types import code_of, moved_type, result_type
+from kitlib.running.ptx.analysis.value_types import code_of, moved_type, pointers, result_type
 from kitlib.running.ptx.marked_pointers import CHECK_SHIFT, MARK
 from kitlib.running.ptx.notes import SIZES, Code, Note, size_of
 from kitlib.running.ptx.syntax import TYPES, Special, leaves
@@ -53,7 +54,9 @@ def steps_of(thread: Thread, is_tiled: bool) -> list[Step]:
     """Of a Triton program's thread, only its accesses of global memory and its faults."""
     reader = _Reader(thread, is_tiled)
     steps: list[Step] = []
-    for position in np.flatnonzero(_step_points(thread.execution, is_tiled)[thread.point_numbers]).tolist():
+    execution = thread.execution
+    may_be_step = _step_points(execution.tracer, execution.symbols, execution.has_names, is_tiled)
+    for position in np.flatnonzero(may_be_step[thread.point_numbers]).tolist():
         steps += reader.steps_at(position)
         if len(steps) > MAX_STEPS:
             break
@@ -77,24 +80,26 @@ def _result_code(execution: Execution, point: Point) -> Code:
     return code_of(TYPES[f"s{8 * min(point.size, 8)}"])
 
 
-def _step_points(execution: Execution, is_tiled: bool) -> np.ndarray:
-    if execution.step_points is None:
-        execution.step_points = np.array([_may_be_step(execution, point, is_tiled) for point in execution.points], bool)
-    return execution.step_points
+@lru_cache(maxsize=16)
+def _step_points(tracer: Tracer, symbols: Symbols, has_names: bool, is_tiled: bool) -> np.ndarray:
+    """Whether each point's entries may be steps."""
+    addresses = pointers(symbols.def_use)
+
+    def may_be_step(point: Point) -> bool:
+        if point.kind in (Kind.READ, Kind.WRITE):
+            is_compilers = (
+                is_tiled and declared_space(point.instruction) != "global" and point.instruction.opcode != "cp"
+            )
+            return (point.site is not None or (point.kind == Kind.WRITE and not is_tiled)) and not is_compilers
+        if point.kind == Kind.RESULT:
+            return not (is_tiled or has_names or point.register in addresses) and _leaves_its_line(symbols, point)
+        return point.kind == Kind.ABORT or (point.kind in (Kind.NOTE, Kind.BARRIER, Kind.COPY) and not is_tiled)
+
+    return np.array([*map(may_be_step, tracer.points)], bool)
 
 
-def _may_be_step(execution: Execution, point: Point, is_tiled: bool) -> bool:
-    if point.kind in (Kind.READ, Kind.WRITE):
-        is_compilers = is_tiled and declared_space(point.instruction) != "global" and point.instruction.opcode != "cp"
-        return (point.site is not None or (point.kind == Kind.WRITE and not is_tiled)) and not is_compilers
-    if point.kind == Kind.RESULT:
-        return not is_tiled and not execution.has_names and _leaves_its_line(execution, point)
-    return point.kind == Kind.ABORT or (point.kind in (Kind.NOTE, Kind.BARRIER, Kind.COPY) and not is_tiled)
-
-
-def _leaves_its_line(execution: Execution, point: Point) -> bool:
+def _leaves_its_line(symbols: Symbols, point: Point) -> bool:
     """Without names, a line's steps are what it computes for other lines."""
-    symbols = execution.symbols
     instruction = point.instruction
     is_given = any(isinstance(leaf, Special) for leaf in leaves(instruction.operands[1:]))
     if is_given or instruction.opcode in ("ld", "ldu", "cvta", "atom"):
@@ -180,11 +185,11 @@ class _Reader:
             yield from self._elements(position, address, array)
 
     def _is_users(self, array: Array, point: Point) -> bool:
-        """Not so for the parameters, Triton's shared memory, or a C++ function's stack, which its variables show."""
+        """Not so for the parameters, Triton's shared memory, or a debug build's stack, which holds all variables."""
         execution = self._thread.execution
         if array.space == Space.LOCAL:
             is_blank = point.kind == Kind.WRITE and execution.symbols.sites[point.site or 0].kind == AccessKind.READ
-            return not is_blank and (not execution.has_names or execution.recording.code.language == "numba")
+            return not is_blank and not execution.is_debug_build
         return array.buffer is not None or (array.space == Space.SHARED and not self._is_tiled)
 
     def _elements(self, position: int, address: int, array: Array | None) -> Iterator[Step]:

@@ -15,10 +15,9 @@ from kitlib.errors import CompileError
 from kitlib.running.ptx.analysis.def_use import DefUse
 from kitlib.running.ptx.debug_info import SourceVariable, source_variables
 from kitlib.running.ptx.notes import Aggregate, Note
-from kitlib.running.ptx.parser import parse
+from kitlib.running.ptx.parser import is_debug_build, parse
 from kitlib.running.ptx.syntax import Function, Instruction, Variable
 
-_IS_DEBUG = re.compile(r"^\.target [^\n]*\bdebug\b", re.MULTILINE)
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"([^"]+)"', re.MULTILINE)
 
 
@@ -26,7 +25,7 @@ def named_build(
     texts: Sequence[str], compile_debug: Callable[[], Sequence[str]] | None, is_own: Callable[[str], bool]
 ) -> list[str]:
     """Of a module's PTX, if that is a debug build itself or one can be made."""
-    if not any(_IS_DEBUG.search(text) for text in texts):
+    if not is_debug_build(texts):
         texts = compile_debug() if compile_debug else []
     return [_with_notes(text, is_own) for text in texts]
 

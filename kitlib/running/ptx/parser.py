@@ -74,6 +74,10 @@ def parse(texts: Sequence[str], source: str = "PTX") -> SymbolTable:
     return symbols
 
 
+def is_debug_build(texts: Sequence[str]) -> bool:
+    return any(re.search(r"^\.target [^\n]*\bdebug\b", text, re.MULTILINE) for text in texts)
+
+
 class _Parser:
     def __init__(self, tokens: Tokens, number: int, exported: SymbolTable) -> None:
         self.tokens = tokens

@@ -18,7 +18,7 @@ from kitlib.running.frontends.numba.subscripts import current_instruction
 from kitlib.running.ptx.notes import Code, Note
 
 _store_variable = lowering.CUDALower.storevar
-_CAST = re.compile(r'(%"assigned\.(\d+)") = bitcast (\w+) (\S+) to \w+(, !dbg \S+)?')
+_CAST = re.compile(r'(%"assigned\.(\d+)") = bitcast (\w+) +(\S+) to \w+(, !dbg \S+)?')
 _CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 
 _ASSIGNED: weakref.WeakKeyDictionary[Any, list[tuple[Note, int, bool]]] = weakref.WeakKeyDictionary()

@@ -5,6 +5,7 @@ from kitlib.running.ptx.notes import Code
 from kitlib.running.ptx.syntax import PRED, TYPES, Instruction, Offset, Type, Variable, leaves
 
 _MOVES = ("mov", "selp", "shfl", "prmt", "note")
+_ADDRESS_ARITHMETIC = ("mov", "cvt", "add", "mad", "selp", "index")
 _FLOATS: dict[str | int, Code] = {"f16": "float16", "bf16": "bfloat16", "e4m3": "e4m3", "e5m2": "e5m2"}
 _FLOATS |= {"tf32": "float32", 32: "float32", 64: "float64"}
 _INTEGERS: dict[int, Code] = {8: "int8", 16: "int16", 32: "int32", 64: "int64"}
@@ -55,6 +56,20 @@ def moved_type(def_use: DefUse, access: Instruction) -> Type | None:
     typed = [kind for kind in kinds if kind and kind.kind != "b"]
     floats = (kind for kind in typed if kind.kind == "f" and own and kind.bits <= own.bits)
     return next(floats, own if typed else None)
+
+
+def pointers(def_use: DefUse) -> set[Variable]:
+    """The registers that hold an address which the code has converted, or taken of a variable."""
+    takes = (step for step in def_use.function_of if step.opcode in ("mov", "cvta"))
+    pending = [
+        step for step in takes if step.opcode == "cvta" or any(each.space != "reg" for each in def_use.sources[step])
+    ]
+    found: set[Variable] = set()
+    for step in pending:
+        new = [register for register in def_use.results[step] if register not in found]
+        found.update(new)
+        pending += [reader for reader in def_use.readers_of(new) if reader.opcode in _ADDRESS_ARITHMETIC]
+    return found
 
 
 def _users(def_use: DefUse, registers: list[Variable]) -> list[Instruction]:
