@@ -51,6 +51,7 @@ def test_a_timing_loop_is_run_twice_and_keeps_its_results_and_counts(module, run
     assert kitlib.status(run) == "clean"
     assert run.case.accesses.query("space == 'global'").groupby("launch_id")["occurrences"].sum().tolist() == [64] * 10
     assert kitlib.trace(run, launch=9, element=("out", 3)).steps["value"].iloc[-1] == 6
+    assert is_fresh or kitlib.history(run, "out", 3)["launch_id"].tolist() == list(range(10))
 
 
 def test_a_repeat_keeps_its_findings_and_its_place_among_streams(module, runs):

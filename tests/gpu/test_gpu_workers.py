@@ -259,3 +259,11 @@ def test_initcheck_looks_at_shared_memory_where_its_version_can(scene, monkeypat
     monkeypatch.setenv("HELP", listed)
     command = sanitizer.command("initcheck", Path("log"))
     assert ("--initcheck-address-space all" in " ".join(command)) == ("address-space" in listed)
+
+
+def test_an_interrupted_command_keeps_its_report_and_runs_no_further_tool(monkeypatch, ctrl_c_after):
+    script = 'echo "========= Invalid __global__ write of size 4 bytes" > "$0"; sleep 100'
+    monkeypatch.setattr("kitlib.running.gpu.workers.cards", list)
+    monkeypatch.setattr("kitlib.running.gpu.sanitizer.command", lambda _, log: ["sh", "-c", script, str(log)])
+    ctrl_c_after(2)
+    assert kitlib.run_command(["true"]).findings["kind"].tolist() == ["invalid_access", "tool_error"]

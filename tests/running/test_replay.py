@@ -108,6 +108,12 @@ def test_a_replay_with_nothing_fixed_fixes_nothing_of_a_log(counted):
     assert table.groupby("outcome").size().to_dict() == {"remaining": 2, "not checked": 2}
 
 
+def test_an_interrupted_replay_gives_its_case(counted, ctrl_c_after):
+    endless = kitlib.Kernel.from_cuda("__global__ void fill(int, int, volatile int* out) { for (;;) ++*out; }")
+    ctrl_c_after(1)
+    assert "interrupted" in repr(kitlib.replay(counted, endless, max_steps=10**15))
+
+
 def test_a_replay_is_not_saved_over_its_recording(counted, tmp_path, capsys):
     path = kitlib.save(counted, tmp_path / "sent.kitcase")
     assert cli.main(["replay", str(path), "--save", f"{tmp_path}/./sent.kitcase"]) == 2

@@ -107,6 +107,8 @@ class Result:
     """What the recorder keeps in memory of the launch."""
     chains: list[tuple[Fact, list[dict[str, Any]]]] = field(default_factory=list)
     """For some of its faults, the rows of `case.chains`."""
+    twin: "Result | None" = None
+    """That of an earlier launch from the same line, on the same buffers and bytes, if this one was not run."""
     presumed_written: list[Buffer] = field(default_factory=list)
     """What the blocks that a sample left out might have written."""
     recording: bytes | None = None

@@ -62,6 +62,9 @@ class _Part(NamedTuple):
 class _Earlier:
     launch: Launch
     result: Result
+    """As the engine gave it."""
+    logged: Result
+    """With all that was added to it since."""
     parts: list[_Part]
     detail: int
     """How many of its findings could have rows of their own."""
@@ -89,7 +92,9 @@ class _Earlier:
                 state.data[:] = part.after.data
                 if state.written is not None:
                     state.written[:] = part.after.written
-        return _on_other_buffers(self.result, launch, moved)
+        result = _on_other_buffers(self.result, launch, moved)
+        result.twin = self.logged if not moved and launch.stack == self.launch.stack else None
+        return result
 
     def _would_report_alike(self, launch: Launch, moved: dict[Buffer, Buffer], detail: int) -> bool:
         """A finding names the buffers and the host's line, and a run has rows for only so many."""
@@ -146,7 +151,8 @@ class Repeats:
             return
         overwritten = Overwritten(result.overwritten.pages.copy(), shared_copy(result.overwritten.data))
         parts = [_part(buffer, *extent, overwritten) for buffer, extent in ranges.items()]
-        earlier = _Earlier(launch, replace(result, findings=[*result.findings], overwritten=overwritten), parts, detail)
+        as_given = replace(result, findings=[*result.findings], overwritten=overwritten)
+        earlier = _Earlier(launch, as_given, result, parts, detail)
         self._earlier[key].insert(0, earlier)
         self._kept.append((key, earlier))
         self._kept_bytes += earlier.size

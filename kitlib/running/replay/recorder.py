@@ -86,6 +86,10 @@ class Recorder:
         return not self.saves_pages or launch.kernel.uses_heap or launch.kernel.uses_textures
 
     def after(self, launch: Launch, result: Result, memory: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
+        if (twin := result.twin) and twin.inputs and twin.inputs.is_kept and not self.records:
+            # The examiners would find the same again, some of them by running the launch.
+            result.findings, result.inputs, result.overwritten = [*twin.findings], twin.inputs, None
+            return
         inputs = result.inputs = Inputs(launch, result, memory, gpu)
         if memory is None and self._needs_snapshot(launch):
             inputs.drop("it can reach more than that")
