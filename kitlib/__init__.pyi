@@ -35,4 +35,5 @@ from .running.replay.replaying import replay as replay
 from .sharing.saving import save as save
 from .views.reports import report as report
 from .widgets.bench import workbench as workbench
+from .widgets.debugging.debugger import debug as debug
 from .widgets.explorer import explore as explore

@@ -10,10 +10,11 @@ import kitlib
 from kitlib import cli
 from kitlib.magics import KitlibMagics
 from kitlib.running.api import Run
+from kitlib.widgets.debugging.debugger import Debugger
 from kitlib.widgets.explorer import Explorer
 
 DATA = Path(__file__).parents[1] / "data"
-UNDOCUMENTED = {"empty().buffer", "empty().view"}
+UNDOCUMENTED = {"debug().close", "empty().buffer", "empty().view"}
 
 
 def signature(function):
@@ -46,6 +47,7 @@ def returned_objects(case):
     yield from members(kitlib.empty(1), "empty()")
     yield from members(type(kitlib.empty(1)), "empty()")
     yield from members(kitlib.plot.blocks(case), "plot.blocks()")
+    yield from members(Debugger, "debug()")
     for function, widget in (("workbench", kitlib.workbench()), ("explore", Explorer(lambda: case, {}))):
         own = sorted(name for name in set(dir(widget)) - set(dir(type(widget).__base__())) if name[0] != "_")
         yield from (f"{function}().{name}" for name in own)

@@ -30,6 +30,7 @@ from kitlib.widgets.parts import Chart, Download, MemoryBrowser, Notice, PageSet
 from kitlib.widgets.table import Table
 
 _MOST_OPTIONS = 500
+_DEBUG = "debug"
 _ALL = object()
 """The value of the option "all". To ipywidgets, None is no option at all, which shows as a blank."""
 
@@ -77,13 +78,14 @@ class Workbench(ipywidgets.VBox):
         self._chart_name = ipywidgets.ToggleButtons(options=list(CHARTS), style={"button_width": "90px"})
         self._chart = Chart(on_block=lambda block: self._update(self._pick_block, block))
         self._memory = MemoryBrowser()
+        self._debugger = ipywidgets.VBox()
         self._all_blocks = ipywidgets.Button(
             icon="times", tooltip="Show every block's rows", layout={"width": "fit-content", "max_width": "99%"}
         )
         self._table = Table()
         controls = row(*self._filters.values(), self._remove, self._replay)
         above = [self._intake, self._intake_notice, controls, self._notice]
-        middle = [self._problem, self._detail, self._chart_name, self._chart, self._memory]
+        middle = [self._problem, self._detail, self._chart_name, self._chart, self._memory, self._debugger]
         below = [self._all_blocks, self._table, *self._build_downloads()]
         super().__init__([*above, *middle, *below, PageSetup()])
         self.add_class("kitlib-widget")
@@ -161,6 +163,7 @@ class Workbench(ipywidgets.VBox):
         for name, control in self._filters.items():
             control.options = [("all", _ALL), *options[name]]
             control.index = 0
+        self._chart_name.options = [*CHARTS, _DEBUG] if case.inputs or case.recordings else list(CHARTS)
         self._replay.description = f"Replay {plural(len(case.recordings), 'recorded launch')}"
         self._replay.layout.display = None if case.recordings else "none"
         self._filter()
@@ -218,7 +221,8 @@ class Workbench(ipywidgets.VBox):
             sources = narrowing.to_rows_of_sources(self._filtered, set(context))
             self._shown = narrowing.by_findings(sources, findings.finding_id)
             self._detail.value = render("problem.html", detail=detail_of(self._analysed, problem_id))
-        self._chart_name.value = fitting_charts(self._shown)[0]
+        if self._chart_name.value != _DEBUG:
+            self._chart_name.value = fitting_charts(self._shown)[0]
         self._pick_block(None)
 
     def _pick_block(self, block: tuple[int, ...] | None) -> None:
@@ -250,8 +254,16 @@ class Workbench(ipywidgets.VBox):
         name = self._chart_name.value
         history = packed_history(self._shown) if name == "timeline" else None
         self._memory.show(history)
-        self._chart.layout.display = "none" if history else None
-        if not history:
+        self._chart.layout.display = "none" if history or name == _DEBUG else None
+        for debugger in self._debugger.children:
+            debugger.close()
+        self._debugger.children = []
+        if name == _DEBUG:
+            # It brings in the engine, which a workbench of logs does without.
+            from kitlib.widgets.debugging.debugger import debug_part
+
+            self._debugger.children = [debug_part(self.case, self._shown)]
+        elif not history:
             self._chart.show(CHARTS[name](self._shown, **({"block": self._block} if name == "blocks" else {})))
 
     def _build_downloads(self) -> list[ipywidgets.Widget]:

@@ -66,9 +66,10 @@ class Notice(ipywidgets.HTML):
     """
 
     @contextmanager
-    def watching(self) -> Iterator[list[str]]:
+    def watching(self, is_quiet: bool = False) -> Iterator[list[str]]:
         """Show the warnings and any error of the block, and the lines that it adds to the list."""
-        self.value = '<div class="kitlib-working">Working…</div>'
+        if not is_quiet:
+            self.value = '<div class="kitlib-working">Working…</div>'
         lines: list[str] = []
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", KitlibWarning)

@@ -65,7 +65,7 @@ def trace(
     launches = launches_of(case)
     launches.require_any()
     if element is None:
-        found = _trace_thread(case, launches, launch, block, thread)
+        found = _trace_thread(case.findings[case.findings["severity"] != "info"], launches, launch, block, thread)
     elif block is not None or thread is not None:
         raise KitlibError("Give an element, or a block and a thread, but not both")
     else:
@@ -80,10 +80,9 @@ def _with_warning(found: Trace) -> Trace:
 
 
 def _trace_thread(
-    case: Case, launches: Launches, launch: int | None, block: Index | None, thread: Index | None
+    findings: pd.DataFrame, launches: Launches, launch: int | None, block: Index | None, thread: Index | None
 ) -> Trace:
-    findings = case.findings[case.findings["launch_id"].notna() & (case.findings["severity"] != "info")]
-    findings = findings[findings["block_x"].notna()].sort_values("severity", kind="stable")
+    findings = findings.dropna(subset=["launch_id", "block_x"]).sort_values("severity", kind="stable")
     if launch is None:
         launch = int(findings["launch_id"].iloc[0]) if len(findings) else max(launches.kept)
     rerun = launches[launch]
@@ -286,6 +285,25 @@ def _while_on(steps: Iterator[Step], line: tuple[str, int]) -> list[Step]:
 
 def traceable_launches(case: Case) -> list[int]:
     return [launch_id for launch_id, kept in launches_of(case).kept.items() if kept.is_kept]
+
+
+def trace_of_finding(case: Case, finding_id: int) -> Trace:
+    finding = case.findings[case.findings["finding_id"] == finding_id]
+    return _trace_thread(finding, launches_of(case), None, None, None)
+
+
+def trace_of_element(trace: Trace, step: int, element: int) -> Trace:
+    """Stopped at one element, by its flat index, of the tile that a step assigns."""
+    story = trace._story
+    tile = story.steps[step]
+    nodes = [node for node in tile.nodes if node.thread.addresses[node.position] % tile.value.size == element]
+    return Trace(trace._launches, story, tile, [Value(story.rerun, node) for node in nodes])
+
+
+def shape_of(case: Case, launch: int, name: str) -> tuple[int, ...]:
+    """Empty if it is not known."""
+    array = buffers.named(launches_of(case)[launch], name)
+    return (array and array.shape) or ()
 
 
 def block_steps(case: Case, launch: int, block: Index) -> pd.DataFrame:

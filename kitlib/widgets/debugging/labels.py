@@ -1,0 +1,129 @@
+"""Steps, values and threads in a few words, each with the action that a click on it asks for."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kitlib.analysis.frame_rows import RowValues, matching, row_at
+from kitlib.case import Case
+from kitlib.running.cuda.launch import Dimensions
+from kitlib.running.debugger import api, values
+from kitlib.units import plural
+from kitlib.views.charts.grid_indices import name_index
+from kitlib.views.listing import listing
+from kitlib.views.words import kernel_name, one_line, place
+from kitlib.widgets.debugging.maps import short_number, subscript
+from kitlib.widgets.debugging.timeline import Row
+
+_MOST_CHARACTERS = 80
+_VERBS = {"load": "loaded", "store": "stored", "atomic": "left by an atomic", "fault": "faulted"}
+_SIGNS = {"store": "←", "atomic": "←"}
+
+
+class Chip(NamedTuple):
+    text: str
+    action: list[Any]
+    marks: str = ""
+    """Classes of the style sheet."""
+    tooltip: str = ""
+
+
+class Entry(NamedTuple):
+    """In a list of steps: those that one line made."""
+
+    chips: list[Chip]
+    more: int
+    where: str
+    code: str
+    has_store: bool
+
+
+def value_text(value: Any) -> str:
+    if isinstance(value, np.ndarray) and value.size > 4:
+        known = np.ma.compressed(value)
+        finite = known[np.isfinite(known)]
+        ends = " … ".join(dict.fromkeys(map(short_number, (finite.min(), finite.max())))) if finite.size else ""
+        odd = f"{len(known) - len(finite):,} not finite" if len(finite) < len(known) else ""
+        return f"[{'×'.join(map(str, value.shape))}] {', '.join(filter(None, [ends, odd]))}"
+    return one_line(values.as_text(value) or "unknown", _MOST_CHARACTERS)
+
+
+def marks_of(*found: Any) -> str:
+    return "" if all(map(values.is_finite, found)) else "not-finite"
+
+
+def sizes_of(launch: RowValues, part: str) -> Dimensions:
+    """Of the launch's "grid" or "block"."""
+    x, y, z = (launch[f"{part}_dim_{axis}"] or 1 for axis in "xyz")
+    return x, y, z
+
+
+def who(launch: RowValues, block: Sequence[int], thread: Sequence[int]) -> str:
+    block_name = name_index(block, sizes_of(launch, "grid"))
+    if launch.language == "triton":
+        return f"program {block_name}"
+    return f"thread {name_index(thread, sizes_of(launch, 'block'))} of block {block_name}"
+
+
+class Labels:
+    """For the steps of one Case."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._listings: dict[tuple[int, str | None], dict[int, str]] = {}
+
+    def launch(self, launch_id: int) -> RowValues:
+        return row_at(matching(self._case.launches, launch_id=launch_id), 0)
+
+    def listing(self, launch_id: int, file: str | None) -> dict[int, str]:
+        if (launch_id, file) not in self._listings:
+            self._listings[launch_id, file] = listing(self._case, file, self.launch(launch_id).source_id)
+        return self._listings[launch_id, file]
+
+    def subject(self, row: Row) -> str:
+        """As `table[2, 0]`."""
+        name = one_line(row.name, 40)
+        if row.element is None:
+            return name
+        return f"{name}[{subscript(row.element, api.shape_of(self._case, row.launch_id, row.name or ''))}]"
+
+    def text(self, row: Row) -> str:
+        subject = self.subject(row)
+        if row.event in ("barrier", "fault"):
+            return f"{row.event} at {subject}" if subject else row.event
+        return f"{subject} {_SIGNS.get(row.event, '=')} {value_text(row.value)}".lstrip()
+
+    def chip(self, row: Row, action: list[Any], is_now: bool = False) -> Chip:
+        marks = [marks_of(row.value), "fault" * (row.event == "fault"), "now" * is_now]
+        return Chip(self.text(row), action, " ".join(filter(None, marks)), _VERBS.get(row.event, ""))
+
+    def summary(self, rows: Sequence[Row], action: list[Any], is_now: bool) -> Chip:
+        """For one line's many accesses to one buffer."""
+        text = f"{one_line(rows[0].name, 40)}: {plural(len(rows), rows[0].event)}"
+        marks = [marks_of(*(row.value for row in rows)), "fault" * (rows[0].event == "fault"), "now" * is_now]
+        return Chip(text, action, " ".join(filter(None, marks)), "Show them in the buffer")
+
+    def entry(self, rows: Sequence[Row], most: int, seen_from: Row | None = None) -> Entry:
+        """The thread and the launch are named where they are not those of the step that it is `seen_from`."""
+        first = rows[0]
+        launch = self.launch(first.launch_id)
+        owners = {who(launch, row.block, row.thread) for row in rows}
+        where = [place(None, first.line) or first.event]
+        is_elsewhere = seen_from is None or first.launch_id != seen_from.launch_id
+        if not seen_from or is_elsewhere or owners != {who(launch, seen_from.block, seen_from.thread)}:
+            where.append(owners.pop() if len(owners) == 1 else plural(len(owners), "thread"))
+        if is_elsewhere and len(self._case.launches) > 1:
+            where.append(f"launch {first.launch_id}, {kernel_name(launch.kernel)}")
+        # What is not finite is never among those left out.
+        shown = sorted(sorted(range(len(rows)), key=lambda at: values.is_finite(rows[at].value))[:most])
+        chips = [self.chip(rows[at], _action(rows[at], seen_from is not None)) for at in shown]
+        code = one_line(self.listing(first.launch_id, first.file).get(first.line or 0, "").strip(), 120)
+        has_store = any(row.event in ("store", "atomic") for row in rows)
+        return Entry(chips, len(rows) - len(chips), " · ".join(where), code, has_store)
+
+
+def _action(row: Row, to_origin: bool) -> list[Any]:
+    where = [row.launch_id, row.block, row.thread, row.step]
+    # In a long history a row has no step's number, and is found by its access.
+    return ["to_origin_of", *where] if to_origin else ["go", *where, row.line, row.element]

@@ -1,0 +1,153 @@
+"""What the debugger draws, and what its clicks do. tests/browser uses it with a mouse."""
+
+import html
+import json
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import kitlib
+from kitlib.running.debugger.executions import Execution
+from kitlib.widgets.debugging import maps
+
+cuda = pytest.importorskip("numba.cuda")
+
+
+@cuda.jit
+def square(source, values):
+    i = cuda.grid(1)
+    values[i] = source[i] ** 2
+
+
+@cuda.jit
+def row_sums(table, out):
+    row = cuda.grid(1)
+    total = 0.0
+    for column in range(row):
+        total += table[4 * row + column]
+    out[row // 2, row % 2] = total
+
+
+@pytest.fixture(scope="module")
+def case():
+    with kitlib.sanitize() as run:
+        values, out = cuda.device_array(16), cuda.device_array((3, 2))
+        square[2, 8](cuda.to_device(np.arange(16.0)), values)
+        row_sums[1, 4](values, out)
+    return run.case
+
+
+def screen(debugger):
+    return debugger._screen.threads + debugger._screen.maps
+
+
+def text(debugger):
+    return html.unescape(re.sub(r"<[^>]*>", "", screen(debugger)))
+
+
+def click(debugger, words):
+    """On the first button that has them as its text or at the start of its tooltip."""
+    buttons = re.findall(r"<button ([^>]*)>([^<]*)", screen(debugger))
+    found = next(tag for tag, label in buttons if html.unescape(label) == words or f'title="{words}' in tag)
+    debugger._act(*json.loads(re.search(r"data-click='([^']*)'", found)[1]))
+    assert debugger._notice.value == ""
+
+
+def test_clicks_lead_from_an_element_through_an_earlier_launch_and_back(case):
+    debugger = kitlib.debug(case)
+    for words in ("out[1, 1]:", "out[1, 1] ← 509.0", "table[14] = 196.0"):
+        click(debugger, words)
+    assert (debugger.trace.launch_id, debugger.trace.block, debugger.trace.thread) == (0, (1, 0, 0), (6, 0, 0))
+    click(debugger, "source[14] = 14.0")
+    assert "No kernel is known to have stored this value" in text(debugger)
+    debugger._act("back", 2)
+    assert "out[1, 1] ← 509.0 came from" in text(debugger)
+
+
+def test_a_step_shows_the_values_of_its_moment_and_needs_no_run(case, monkeypatch):
+    debugger = kitlib.debug(case, thread=3)
+    monkeypatch.setattr(Execution, "_run", None)
+    totals = []
+    for _ in debugger.trace.steps.step:
+        totals += re.findall(r"total = ([\d.]+)", screen(debugger).partition("variables")[2])
+        debugger._act("move", 0, -1)
+        assert debugger._notice.value == ""
+    assert list(dict.fromkeys(totals))[:3] == ["509.0", "313.0", "144.0"]
+    assert debugger.step == 0
+
+
+def test_the_path_leaves_out_a_loop_that_the_thread_skips(case):
+    def states(thread):
+        return re.findall(r'<div class="line ([a-z]*)"', screen(kitlib.debug(case, thread=thread)))[-2:]
+
+    assert (states(0), states(1)) == (["", "current"], ["past", "current"])
+
+
+def test_a_variable_across_threads_is_of_the_same_round_of_the_loop(case):
+    debugger = kitlib.debug(case, thread=2)
+    debugger._act("variable", "total")
+    assert re.findall(r'title="(thread \d[^"]*)', screen(debugger)) == [
+        "thread 0, not assigned here",
+        "thread 1, not assigned here",
+        "thread 2: 145.0",
+        "thread 3: 313.0",
+    ]
+    click(debugger, "thread 3:")
+    assert debugger.trace.variables(debugger.step)["total"] == 313
+
+
+def test_a_buffer_marks_what_is_unwritten_and_tells_who_wrote_the_rest(case):
+    debugger = kitlib.debug(case)
+    click(debugger, "thread")
+    assert 'title="out[1, 0]: 145.0, thread 2"' in screen(debugger)
+    assert screen(debugger).count('<button class="cell unwritten"') == 2
+
+
+@pytest.mark.parametrize(("typed", "complaint"), [("4", "has no thread"), ("-1", "whole number"), ("", "whole number")])
+def test_a_thread_that_does_not_exist_is_refused_and_the_view_stays(case, typed, complaint):
+    debugger = kitlib.debug(case, thread=2)
+    debugger._act("index", "thread", 0, typed)
+    assert complaint in debugger._notice.value
+    assert debugger.trace.thread == (2, 0, 0)
+
+
+def test_it_opens_where_a_nan_was_made_and_shows_it_as_one():
+    root = kitlib.Kernel.from_cuda("__global__ void root(float* x) {\nx[threadIdx.x] = sqrtf(x[threadIdx.x]);\n}")
+    debugger = kitlib.debug(kitlib.run(root, 1, 3, np.float32([4, 9, -1])))
+    assert debugger.trace.thread == (2, 0, 0)
+    assert "x[2] ← nan" in text(debugger)
+    assert screen(debugger).count('<button class="cell not-finite"') == 1
+
+
+def test_it_opens_at_a_fault_and_a_button_goes_to_each_other_one():
+    source = "__global__ void k(int* a, int* b) {\na[threadIdx.x] = 1;\nb[threadIdx.x] = 2;\n}"
+    debugger = kitlib.debug(kitlib.run(kitlib.Kernel.from_cuda(source), 1, 3, *np.zeros((2, 2), np.int32).copy()))
+    assert "fault at a[2] came from" in text(debugger)
+    click(debugger, "1 invalid access · k · kernel.cu:3")
+    assert "fault at b[2] came from" in text(debugger)
+
+
+def test_a_case_without_inputs_says_how_to_get_them(case, tmp_path):
+    with pytest.raises(kitlib.KitlibError, match="record=True"):
+        kitlib.debug(kitlib.save(case, tmp_path / "a.kitcase"))
+
+
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=3), st.integers(0, 10**6))
+def test_zooming_into_the_marked_cell_ends_at_the_one_nan(shape, at):
+    values = np.ones(shape)
+    at %= values.size
+    values.flat[at] = np.nan
+    window = None
+    while True:
+        drawn = maps.draw(maps.Elements("a", values, np.ones(shape, bool), "unwritten"), window)
+        cells = [cell for _, row in drawn.rows for cell in row]
+        assert len(cells) <= 1024
+        assert sum(cell.window.size for cell in cells) == (window.size if window else values.size)
+        [marked] = [cell for cell in cells if cell.mark == "not-finite"]
+        if marked.element is not None:
+            break
+        window = marked.window
+    assert marked.element == at
