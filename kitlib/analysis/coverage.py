@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from kitlib.case import Case
+from kitlib.case.reasons import Reason
+from kitlib.reference.vocabularies import vocabulary_of
 
 _FAULTS_BY_TOOL = {
     "memcheck": "bad addresses",
@@ -30,9 +32,15 @@ def coverage_of(case: Case) -> Coverage | None:
         return None
     simulated = finished["source_id"][finished["origin"] == "cpu"]
     if len(simulated):
-        unseen = [_HIDDEN_FROM_ANY_RUN, "a wrong index that stays in bounds", "faults of timing or hardware"]
+        launches = case.launches[case.launches["source_id"].isin(simulated)]
+        languages = launches["language"].unique().to_numpy(object, na_value=None)
+        by_language = (words for language in languages for words in vocabulary_of(language).unseen)
+        unseen = [_HIDDEN_FROM_ANY_RUN, *dict.fromkeys(by_language)]
+        if case.findings["reason"].isin([Reason.RAN_ON_HOST]).any():
+            unseen.append("faults inside PyTorch's own operations, which ran on the CPU")
+        unseen.append("faults of timing or hardware")
         if not case.devices["source_id"].isin(simulated).any():
-            unseen.append("a card's limits on memory and registers, which need device=")
+            unseen.append("a GPU's limits on memory and registers, which need device=")
         return Coverage(_SEEN_BY_THE_ENGINE, unseen)
     if finished["checks"].isna().all():
         # The summaries of memcheck, initcheck and synccheck read the same.

@@ -84,6 +84,12 @@ class Reason(StrEnum):
     """The memory had been freed."""
     READ_ONLY = auto()
     """A write went to constant memory."""
+    HOST_OVERRUN = auto()
+    """Host code wrote past the end of pinned or managed memory. The line is that of a later call."""
+    SCATTERED = auto()
+    """A note: a copy reads the unwritten part of a buffer that is filled where an atomic or the data says."""
+    PADDING = auto()
+    """A note: a copy reads an unwritten gap that is the same in every element."""
     UNORDERED_STREAMS = auto()
     """The two sides of a race are separate launches, copies or frees, or one is host code."""
 
@@ -98,6 +104,18 @@ class Reason(StrEnum):
     """A kernel indexes its output by an axis of the grid that the launch lacks."""
     INDICES_UNCHECKED = auto()
     """A kernel ran without the checks of its indices."""
+
+    # What became of an undefined value: one that was never written, or an absent lane's. `related_line` says where.
+    REACHES_MEMORY = auto()
+    """It was stored in global memory."""
+    REACHES_ADDRESS = auto()
+    """An address was computed from it."""
+    REACHES_BRANCH = auto()
+    """It decided which way a thread went."""
+    REACHES_CALL = auto()
+    """It was given to `printf`, `malloc` or `free`."""
+    NEVER_USED = auto()
+    """A note: it came to none of these."""
 
     # Textures and surfaces.
     BAD_TEXTURE = auto()
@@ -158,6 +176,12 @@ class Reason(StrEnum):
     """The replay of a dump does not show the dump's fault."""
     DANGLING_ARGUMENT = auto()
     """An access went through an argument that points into no memory of the dump. `subject` is the parameter."""
+
+    # The compiler's warnings. `subject` is the variable.
+    USED_BEFORE_SET = auto()
+    """A variable is used before it is set."""
+    HOST_WRITES_VARIABLE = auto()
+    """Host code assigns to a `__device__` or `__constant__` variable."""
 
     # A C++ program's pointers, copies and frees.
     HOST_POINTER = auto()

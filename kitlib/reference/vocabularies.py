@@ -19,6 +19,8 @@ class Vocabulary:
     block: str = "block"
     worker: str = "thread"
     """What runs the author's code once."""
+    unseen: tuple[str, ...] = ("a wrong index that stays inside its allocation",)
+    """What the CPU engine cannot see in this language."""
 
     # Calls
     barrier: str = "__syncthreads()"
@@ -87,6 +89,7 @@ class Vocabulary:
 CUDA = Vocabulary()
 
 NUMBA = Vocabulary(
+    unseen=("a wrong index that stays inside its axis",),
     barrier="cuda.syncthreads()",
     warp_barrier="cuda.syncwarp()",
     fence="cuda.threadfence()",
@@ -116,6 +119,7 @@ TRITON = Vocabulary(
     has_threads=False,
     block="program",
     worker="program",
+    unseen=("a wrong offset that stays inside its tensor's storage", "a wrong other= or a mask that excludes too much"),
     barrier="tl.debug_barrier()",
     warp_barrier="tl.debug_barrier()",
     fence='an atomic with sem="acq_rel"',

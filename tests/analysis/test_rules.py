@@ -53,6 +53,28 @@ def strided(size, launches=(), declared=None):
     return case_of(*faults, launches=launches, source={"declared_errors": declared})
 
 
+def after_a_return(block):
+    left = fault(
+        0, 0, block=block, kind="barrier", severity="info", reason="left_before_barrier", occurrences=4, launch_id=0
+    )
+    return case_of(left, fault(8, 64, kind="uninitialized_read", space="shared", alloc_name="tile", launch_id=0))
+
+
+def filled_by_blocks(blocks, size):
+    write = {
+        "launch_id": 0,
+        "buffer": "a",
+        "space": "global",
+        "access": "write",
+        "bytes": 256,
+        "block_y": 0,
+        "block_z": 0,
+    }
+    writes = [write | {"block_x": x, "min_offset": 256 * x, "max_offset": 256 * x + 252} for x in range(blocks)]
+    copied = fault(256 * blocks, size, kind="uninitialized_read")
+    return case_of(copied, accesses=writes, launches=[launch(blocks, 64)])
+
+
 def logged(threads, size, name="state"):
     allocation = {"name": name, "bytes": size, "device": 1, "log_line": 2}
     return case_of(launches=[launch(40, threads, device=1, log_line=1)], allocations=[allocation])
@@ -252,6 +274,9 @@ EXAMPLES = [
     ("missing_fence", race("global", ("read", 4), reason="missing_acquire"), "1 conflict", race("global", ("read", 4))),
     ("needs_atomic", race("shared", ("read", 3), ("write", 3)), "the read at a.cu:3", race("shared", ("write", 3))),
     ("global_race", race("global", ("write", 3)), "Nothing orders", race("shared", ("write", 3))),
+    ("early_return", after_a_return(1), "4 threads left", after_a_return(2)),
+    ("grid_too_small", filled_by_blocks(2, 600), "128 threads, which write 4 bytes each, and the buffer has room for 150", filled_by_blocks(2, 800)),
+    ("missing_shared_size", case_of(fault(124, 0, reason="dynamic_shared")), "reaches 128", case_of(fault(124, 64, reason="dynamic_shared"))),
     ("read_before_write", case_of(fault(8, 64, kind="uninitialized_read")), "offset 8", case_of(error("cudaErrorInvalidValue"), {"kind": "uninitialized_read"}, source={"format": "run"})),
     ("launch_exceeds_limit", case_of(launches=[launch(1, 2048)]), "2,048", case_of(launches=[launch(1, 1024)])),
     ("launch_exceeds_limit", compiled(168), "512 threads × 168 registers", compiled(128)),

@@ -20,6 +20,7 @@ from kitlib.analysis.rules import (
     stream_waits,
     tensors,
     texture_faults,
+    unwritten,
 )
 
 CAUSES: dict[Rule, str] = {
@@ -43,6 +44,7 @@ CAUSES: dict[Rule, str] = {
     addresses.null_pointer: "invalid_access uvm_fault xid",
     tensors.view_taken_as_dense: "invalid_access",
     host_bugs.wrong_side_pointer: "invalid_access api_error other",
+    host_bugs.missing_shared_size: "invalid_access",
     host_bugs.elements_for_bytes: "invalid_access uninitialized_read api_error",
     host_bugs.bad_free: "invalid_free",
     addresses.missing_bounds_guard: "invalid_access",
@@ -59,7 +61,9 @@ CAUSES: dict[Rule, str] = {
     ordering.needs_atomic: "race",
     ordering.missing_barrier: "race",
     ordering.global_race: "race",
-    ordering.read_before_write: "uninitialized_read",
+    unwritten.early_return: "uninitialized_read",
+    unwritten.grid_too_small: "uninitialized_read",
+    unwritten.read_before_write: "uninitialized_read other",
     out_of_memory.request_exceeds_device: "out_of_memory",
     memory_leaks.memory_growth: "memory_events",
     out_of_memory.other_process: "out_of_memory",

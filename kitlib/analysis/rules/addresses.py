@@ -132,11 +132,14 @@ def _past_the_end(case: Case, run: pd.DataFrame) -> Diagnosis | None:
             "The access is in a library's code, so check what your call gives it: each range must fit its buffer, "
             "and the output needs room for every result."
         )
+    elif fault.reason == Reason.DYNAMIC_SHARED:
+        advice = f"Give it {end:,} bytes, as {host_vocabulary(case, fault).dynamic_shared}; or guard the index."
     elif past < fault.alloc_bytes or past <= fault.bytes or fault.element_bytes:
         advice = kernel_vocabulary(case, fault).guard
     else:
         advice = "The overrun is as large as the buffer: check its size (bytes or elements?), then guard the index."
-    summary = f"{place(fault)} runs past the end of {fault.alloc_name or 'a buffer'}."
+    who = "Host code" if fault.reason == Reason.HOST_OVERRUN else place(fault)
+    summary = f"{who} runs past the end of {fault.alloc_name or 'a buffer'}."
     return Diagnosis("high", summary, evidence, advice, rows)
 
 

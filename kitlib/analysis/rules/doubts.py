@@ -109,7 +109,8 @@ def checker_did_not_run(case: Case) -> Iterator[Diagnosis]:
             {"findings": failed},
         )
     sources = case.sources
-    busy = distinct_values(case.launches["source_id"]) + distinct_values(case.findings["source_id"])
+    faults = where(case.findings, ~is_among(case.findings["severity"], ["info"]))
+    busy = distinct_values(case.launches["source_id"]) + distinct_values(faults["source_id"])
     idle = where(sources, is_among(sources["format"], ["run"]) & ~is_among(sources["source_id"], busy))
     # A run that was stopped may not have got as far as its first launch.
     if len(idle) and not is_among(failures["reason"], [Reason.TIME_LIMIT, Reason.INTERRUPTED]).any():

@@ -9,7 +9,7 @@ from kitlib.analysis.languages import host_vocabulary, is_c
 from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, groups, line_of, place, reported, split_by
-from kitlib.analysis.strides import fit
+from kitlib.analysis.strides import fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import format_bytes, plural
@@ -42,10 +42,26 @@ _UNKNOWN_BAD_FREE = (
 )
 
 
+def missing_shared_size(case: Case) -> Iterator[Diagnosis]:
+    """A kernel uses dynamic shared memory, and its launch gives it none."""
+    for run in split_by(matching(reported(case, reasons=(Reason.DYNAMIC_SHARED,)), alloc_bytes=0), "kernel"):
+        fault = first(run)
+        counted = matching(case.accesses, launch_id=fault.launch_id, buffer=fault.alloc_name)
+        reach = int(pd.concat([run["offset"], counted["max_offset"]]).max()) + fault.bytes
+        yield Diagnosis(
+            "high",
+            f"{place(fault)} uses dynamic shared memory, but is launched with none.",
+            f"The launch sets the size of {fault.alloc_name}, and gives 0 bytes. The kernel reaches {reach:,}.",
+            f"Give the size in bytes, as {host_vocabulary(case, fault).dynamic_shared}.",
+            {"findings": run},
+        )
+
+
 def elements_for_bytes(case: Case) -> Iterator[Diagnosis]:
     """A size in bytes is exactly the number of elements."""
     yield from _allocated_by_count(case)
     yield from _copied_past_count(case)
+    yield from _overrun_by_count(case)
     yield from _filled_by_count(case)
 
 
@@ -64,13 +80,46 @@ def _allocated_by_count(case: Case) -> Iterator[Diagnosis]:
         element = max(step or 0, fault.bytes)
         reaches_last_element = 0 <= fault.alloc_bytes * element - reach < element
         if 1 < element <= _LARGEST_ELEMENT_BYTES and reaches_last_element and _is_sized_in_bytes(case, fault):
+            summary = f"{_buffer(fault)} was allocated with a count of elements where bytes are needed"
+            advice = f"Multiply the count by the size of an element{_where_allocated(case, fault)}."
+            if is_unsure := _may_lack_a_guard(case, run, element):
+                summary += ", or the kernel lacks a guard"
+                advice = (
+                    f"If it is meant to hold {fault.alloc_bytes:,} elements, m{advice[1:]} If it is meant to hold "
+                    f"{fault.alloc_bytes // element:,}, guard the index against that length."
+                )
             yield Diagnosis(
-                "high",
-                f"{_buffer(fault)} was allocated with a count of elements where bytes are needed.",
+                "medium" if is_unsure else "high",
+                f"{summary}.",
                 f"{place(fault)} reaches {plural(fault.alloc_bytes, 'element')} of {element} bytes, which need "
                 f"{fault.alloc_bytes * element:,}; the buffer has {fault.alloc_bytes:,} bytes.",
-                f"Multiply the count by the size of an element{_where_allocated(case, fault)}.",
+                advice,
                 {"findings": _all_on_buffer(case, fault)},
+            )
+
+
+def _may_lack_a_guard(case: Case, run: pd.DataFrame, element: int) -> bool:
+    """Whether the reach is just that of the launch's threads, so that no guard or copy shows the count."""
+    fault = first(run)
+    launch = launch_of(case, run)
+    if not launch or fault.reason == Reason.DYNAMIC_SHARED or fault.alloc_bytes % element:
+        return False
+    has_overrun_copy = _all_on_buffer(case, fault)["reason"].isin([Reason.RANGE_OVERRUN, Reason.HOST_OVERRUN]).any()
+    return launch.blocks * launch.threads == fault.alloc_bytes and not has_overrun_copy
+
+
+def _overrun_by_count(case: Case) -> Iterator[Diagnosis]:
+    for run in groups(having(reported(case, reasons=(Reason.HOST_OVERRUN,)), "offset", "bytes", "alloc_bytes")):
+        write = first(run)
+        element, remainder = divmod(write.offset + write.bytes, max(write.alloc_bytes, 1))
+        if element in _COMMON_ELEMENT_BYTES and not remainder:
+            yield Diagnosis(
+                "high",
+                f"{_buffer(write)} was allocated with a count of elements where bytes are needed.",
+                f"Host code writes {write.offset + write.bytes:,} bytes, which is {element} × the "
+                f"{write.alloc_bytes:,} of the buffer.",
+                f"Multiply the count by the size of an element{_where_allocated(case, write)}.",
+                {"findings": _all_on_buffer(case, write)},
             )
 
 
@@ -162,12 +211,16 @@ def copy_past_end(case: Case) -> Iterator[Diagnosis]:
 def wrong_side_pointer(case: Case) -> Iterator[Diagnosis]:
     """A host pointer is used on the device or the reverse, or a copy's direction is not that of its pointers."""
     misuses = (Reason.HOST_POINTER, Reason.HOST_TENSOR, Reason.DEVICE_POINTER, Reason.WRONG_DIRECTION)
-    for run in groups(reported(case, reasons=misuses)):
+    for run in groups(reported(case, reasons=(*misuses, Reason.HOST_WRITES_VARIABLE))):
         use = first(run)
         if use.reason == Reason.HOST_TENSOR:
             summary = f"A kernel is given a CPU tensor for {use.subject} at {line_of(use.file, use.line)}."
             evidence = "The tensor was made in the checked code, and never moved to the device."
             advice = 'Make it with device="cuda", or with torch.empty_like of one that is there, or call .cuda() on it.'
+        elif use.reason == Reason.HOST_WRITES_VARIABLE:
+            summary = f"Host code ({line_of(use.file, use.line)}) assigns to {use.subject}, a variable of the device's."
+            evidence = "The compiler warns of it. That changes only the host's placeholder, which no kernel sees."
+            advice = f"Copy the value with cudaMemcpyToSymbol, or make {use.subject} __managed__."
         elif use.reason == Reason.DEVICE_POINTER:
             line = line_of(use.file, use.line)
             offset = "" if use.offset is None else f"offset {use.offset:,} of "

@@ -1,4 +1,4 @@
-"""Accesses in the wrong order: races, and reads of what nothing has written."""
+"""Accesses that nothing orders."""
 
 from collections.abc import Iterator
 
@@ -10,7 +10,7 @@ from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, groups, hazards_of, line_of, place, reported, spans_blocks, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
-from kitlib.units import format_bytes, plural
+from kitlib.units import plural
 
 _FENCE_REASONS = (Reason.MISSING_RELEASE, Reason.MISSING_ACQUIRE)
 _NO_BARRIER_FIXES = [
@@ -246,27 +246,3 @@ def _describe(case: Case, race: pd.DataFrame, hazards: pd.DataFrame) -> str:
         return " ".join(words)
 
     return f"Nothing orders {access('first')} and {access('second')}; {total} in all."
-
-
-def read_before_write(case: Case) -> Iterator[Diagnosis]:
-    """Memory is read that nothing has written."""
-    reads = reported(case, "uninitialized_read")
-    # A write that faulted, raced or was never launched leaves memory unwritten too; that is then the cause.
-    failures = reported(case, "invalid_access", "misaligned_access", "race", "api_error", "barrier", "device_assert")
-    runs = matching(case.sources, format="run")["source_id"]
-    failed_runs = runs[runs.isin(failures["source_id"])]
-    for run in groups(where(reads, ~reads["source_id"].isin(failed_runs)), "source_id"):
-        read = first(run)
-        by_host = read.thread_x is None and read.kernel is None
-        evidence = f"{plural(count(run), 'read')} found no earlier write"
-        if run["offset"].notna().any() and read.alloc_bytes:
-            evidence += f"; the lowest is at offset {run['offset'].min():,} of {format_bytes(read.alloc_bytes)}"
-        elif read.address is not None:
-            evidence += f"; the first is at {read.address:#x}"
-        yield Diagnosis(
-            "medium" if by_host else "high",
-            f"{'A copy' if by_host else place(read)} reads {read.alloc_name or 'memory'} before it is written.",
-            f"{evidence}.",
-            kernel_vocabulary(case, read).initialise,
-            {"findings": run},
-        )

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kitlib.errors import KitlibError
 from kitlib.running.abi import refusals, stream_names
 from kitlib.running.abi.call_table import CALLS
@@ -92,6 +94,7 @@ class Process(Host):
         memory = self.context.device.memory
         memory.on_free.clear()  # these frees are not the program's
         memory.free_all(memory.buffers.values())
+        self.context.device.host_writes.clear()
         self.host_memory.unmap()
 
     def _answer(self, request: Request) -> int:
@@ -159,6 +162,9 @@ class Process(Host):
 
     def allocate(self, memory: Memory, size: int, kind: Kind) -> Buffer:
         return self.host_memory.allocate(memory, size, kind)
+
+    def slack_of(self, buffer: Buffer) -> np.ndarray:
+        return self.host_memory.slack_of(buffer)
 
     def register(self, memory: Memory, address: int, size: int) -> Buffer:
         return self.host_memory.register(memory, address, size)

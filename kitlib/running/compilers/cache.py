@@ -45,11 +45,24 @@ def cached(name: str, recipe: object, build: Callable[[Path], Iterable[Path]]) -
         stamps = {str(file.absolute()): _stamp(file) for file in build(Path(scratch, name))}
         Path(scratch, record.name).write_text(json.dumps(stamps | {str(output): _stamp(Path(scratch, name))}))
         record.unlink(missing_ok=True)
+        if (said := messages_file(Path(scratch, name))).exists():
+            said.replace(messages_file(output))
         Path(scratch, name).replace(output)
         # An input that was saved during the build may have been read before that.
         if not any(stamp and started < stamp[0] <= time.time_ns() for stamp in stamps.values()):
             Path(scratch, record.name).replace(record)
     return Built(output, [Path(file) for file, stamp in stamps.items() if stamp])
+
+
+def messages_file(output: Path) -> Path:
+    """Where a build may keep what the compiler said."""
+    return output.with_name("messages.txt")
+
+
+def messages_of(output: Path) -> str:
+    with suppress(FileNotFoundError):
+        return messages_file(output).read_text(errors="replace")
+    return ""
 
 
 def absent(folders: Iterable[Path], names: Iterable[Path]) -> list[Path]:

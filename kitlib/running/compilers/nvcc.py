@@ -31,6 +31,7 @@ class Ptx(NamedTuple):
     """The source's name in the `.file` directives."""
     sources: list[Path]
     """The user's own files that went in, the source first."""
+    messages: str
 
 
 def compile_ptx(source: str | Path, options: Sequence[str] = (), name: str = "kernel.cu") -> Ptx:
@@ -39,7 +40,12 @@ def compile_ptx(source: str | Path, options: Sequence[str] = (), name: str = "ke
         source = cache.as_file(name, source)
         options = [*options, *searching(Path.cwd())]
     built = compile_file(source, ["-x", "cu", "-ptx", *for_cpu(options)], ".ptx")
-    return Ptx(built.path.read_text(errors="replace"), str(source.resolve()), own_files(built.inputs))
+    return Ptx(
+        built.path.read_text(errors="replace"),
+        str(source.resolve()),
+        own_files(built.inputs),
+        cache.messages_of(built.path),
+    )
 
 
 def for_cpu(options: Sequence[str]) -> list[str]:
@@ -71,7 +77,8 @@ def compile_file(source: Path, options: Sequence[str], suffix: str, compiler: st
 
     def build(output: Path) -> list[Path]:
         rule = output.with_suffix(".d")
-        run([*command, "-o", str(output), "-MD", "-MF", str(rule)], f"Compiling {source.name}")
+        said = run([*command, "-o", str(output), "-MD", "-MF", str(rule)], f"Compiling {source.name}")
+        cache.messages_file(output).write_text(said, errors="replace")
         inputs = [source.resolve(), *_prerequisites(rule.read_text(errors="surrogateescape"))]
         return [*inputs, *_hiding_headers(command, inputs), *compilers(compiler)]
 
@@ -155,7 +162,7 @@ def run(command: Sequence[str], title: str = "Building") -> str:
         # Beside a complaint, the output is only what was asked for, such as the linker's list of libraries.
         said = complaint.strip() or output.strip() or f"{Path(command[0]).name} ended with status {compiler.returncode}"
         raise CompileError("\n".join([cache.without_folders(said), *removed_names.fixes(said, toolkit())]))
-    return output
+    return output + complaint
 
 
 def shell_safe(file: Path) -> str:

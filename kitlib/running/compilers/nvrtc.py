@@ -21,8 +21,8 @@ _HEADERS |= dict.fromkeys(["cuda.h", "iostream", "vector", "string", "chrono"], 
 
 def compile_cuda(
     source: str, file: str, name: str | None = None, options: Sequence[str] = ()
-) -> tuple[str, str | None]:
-    """The PTX, and the symbol in it for `name`, which may be a template's instance."""
+) -> tuple[str, str | None, str]:
+    """The PTX; the symbol in it for `name`, which may be a template's instance; and the compiler's warnings."""
     with needing_numba_cuda("Compiling CUDA C++"):
         from cuda import pathfinder
         from cuda.bindings import nvrtc
@@ -43,12 +43,12 @@ def compile_cuda(
         if name:
             nvrtc.nvrtcAddNameExpression(program, name.encode())
         (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
+        log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).strip()
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog).strip() or status.name
             if "host functions are not allowed" in log:
                 log += "\nLeave out main() and other host code: kitlib.run launches the kernel."
-            raise CompileError(log)
+            raise CompileError(log or status.name)
         symbol = nvrtc.nvrtcGetLoweredName(program, name.encode())[1].decode() if name else None
-        return text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol
+        return text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX), symbol, log
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -2,7 +2,7 @@
 
 import operator
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -11,12 +11,14 @@ from kitlib.case.reasons import Reason
 from kitlib.errors import NotCheckedError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda import exceptions, grid_axes, launching, limits
+from kitlib.running.cuda.compiler_warnings import warnings_of
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.errors import CallError, Error, QuietCallError, is_driver_call
 from kitlib.running.cuda.host import Host
 from kitlib.running.cuda.launch import Launch, block_numbers, dimensions
 from kitlib.running.cuda.memory.allocations import Allocations
 from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.scattered_writes import mark_scattered
 from kitlib.running.cuda.modules.module import Kernel, Module
 from kitlib.running.cuda.modules.sources import Source
 from kitlib.running.cuda.results import Result
@@ -25,12 +27,14 @@ from kitlib.running.cuda.settings import DeviceSettings
 from kitlib.running.cuda.streams import capture
 from kitlib.running.cuda.streams.capture import Capture, CaptureMode
 from kitlib.running.cuda.streams.footprints import Footprint, footprints_of
+from kitlib.running.cuda.streams.handshakes import Handshakes
 from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Operation, Stream
 from kitlib.running.cuda.streams.races import StreamRaces
 from kitlib.running.cuda.streams.synchronization import Query
 from kitlib.running.cuda.streams.work import Work
-from kitlib.running.findings.facts import Fact, Finding
+from kitlib.running.findings.facts import Fact, Finding, HostOverrun, WaitsForOthers
 from kitlib.running.places import Stack, Trace
+from kitlib.running.ptx.analysis.host_roles import HostRole
 from kitlib.units import plural
 
 
@@ -79,6 +83,7 @@ class Context:
     capacity: limits.Capacity = field(default_factory=limits.Capacity)
     allocations: Allocations = field(default_factory=Allocations)
     races: StreamRaces = field(default_factory=StreamRaces)
+    handshakes: Handshakes = field(default_factory=Handshakes)
     queries: dict[Stream | Event, Query] = field(default_factory=dict)
     captures: list[Capture] = field(default_factory=list)
     settings: DeviceSettings = field(default_factory=DeviceSettings)
@@ -171,6 +176,11 @@ class Context:
         if self.capacity.remove(buffer):
             self.log.add(Freed(buffer))
 
+    def check_ends(self, buffers: Iterable[Buffer]) -> None:
+        """Reports those of pinned or managed memory that host code has overrun."""
+        for access in filter(None, map(self.device.host_writes.overrun_of, buffers)):
+            self.report(HostOverrun(access=access, trace=Trace.on_host(self.host_stack())))
+
     def memory_info(self) -> tuple[int, int]:
         """The GPU's free and total bytes."""
         return self.capacity.free_bytes(self.gpu), limits.figures_of(self.gpu).total_bytes
@@ -216,6 +226,8 @@ class Context:
         for buffer, name in launch.buffers.items():
             buffer.name = buffer.name or name or None
             self.admit(buffer)
+        self.device.host_writes.catch_up()
+        self.check_ends(launch.buffers)
         launch.may_overlap = self._may_overlap(stream)
         launch.needs_footprints = launch.may_overlap or self.host.may_add_streams
         with self.host.around_launch():
@@ -229,12 +241,27 @@ class Context:
         if result.has_started:
             self.settings.launched.add(launch.kernel)
             self.device.clock.run(launch.blocks_to_run * launch.thread_count)
-            self._add(Operation(launch.kernel.name, stream, launch.stack, lambda: footprints_of(*launched), launch))
+            mark_scattered(launch, result.counts)
+            self._add_launch(launched, stream)
         if result.interruption:
             raise result.interruption
         if self.host.has_sticky_errors:
             launching.note_faults(self, launch, result)
         return launched
+
+    def _add_launch(self, launched: Launched, stream: Stream) -> None:
+        launch, result = launched
+        has_flags = result.counts and any(group.host_role is HostRole.FLAG for group in result.counts.groups)
+        before = self.order.ahead_of(stream) if has_flags else {}
+        # What a launch that waits for others would touch, and when, is not known.
+        waits = any(isinstance(finding, WaitsForOthers) for finding in result.findings)
+        self._add(
+            Operation(
+                launch.kernel.name, stream, launch.stack, [] if waits else lambda: footprints_of(*launched), launch
+            )
+        )
+        if result.counts and has_flags:
+            self.handshakes.add(result.counts, before)
 
     def _run(self, launch: Launch) -> Result:
         registers = self.backend.registers(launch.kernel, self.gpu)
@@ -248,6 +275,8 @@ class Context:
             self.log.add(Launched(launch, Result(findings, is_complete=False)))
             raise
         result.registers = result.registers or registers
+        if launch.kernel.module.source.diagnostics and self.log.is_news(launch.kernel):
+            result.findings += warnings_of(launch)
         result.findings += grid_axes.notes(launch, result)
         result.raised = exceptions.raised_by(launch, result.raised)
         if result.raised and not launch.raises:
@@ -317,10 +346,19 @@ class Context:
 
     def touch_from_host(self, footprint: Footprint) -> None:
         """Host code, or a callback, has accessed pinned or managed memory."""
-        stream = self.thread.callback_stream
-        self.enqueue("the callback" if stream else "host code", stream, [footprint])
+        self.hear(footprint)
+        if not self.handshakes.allows(footprint):
+            stream = self.thread.callback_stream
+            self.enqueue("the callback" if stream else "host code", stream, [footprint])
+
+    def hear(self, touch: Footprint) -> None:
+        """If the host touches a kernel's flag, it learns how far the device has come."""
+        if (done := self.handshakes.hear(touch)) is not None:
+            self.order.finish(done)
 
     def _add(self, operation: Operation) -> None:
+        if self.handshakes and operation.stream:
+            self.handshakes.end(operation.footprints)
         for race in self.races.add(operation):
             self.report(race, operation.launch)
 

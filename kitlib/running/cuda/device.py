@@ -7,6 +7,7 @@ from functools import cache
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.handles import Resources
 from kitlib.running.cuda.memory.buffers import Memory
+from kitlib.running.cuda.memory.host_writes import HostWrites
 from kitlib.running.cuda.streams.clock import VirtualClock
 
 
@@ -19,6 +20,9 @@ class Device:
     clock: VirtualClock = field(default_factory=VirtualClock)
     lock: threading.RLock = field(default_factory=threading.RLock)
     """Held for each call, so that host threads take turns."""
+
+    def __post_init__(self) -> None:
+        self.host_writes = HostWrites(self.memory)
 
 
 def check_device(number: int) -> None:

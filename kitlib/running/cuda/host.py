@@ -74,6 +74,10 @@ class Host:
     def allocate(self, memory: Memory, size: int, kind: Kind) -> Buffer:
         return memory.map(reserve(size), kind)
 
+    def slack_of(self, buffer: Buffer) -> np.ndarray | None:
+        """The bytes after a buffer from `allocate` that host code could write with no fault."""
+        return None
+
     def register(self, memory: Memory, address: int, size: int) -> Buffer:
         return memory.map(host_bytes(address, size), Kind.PINNED)
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from kitlib.case.reasons import Reason
+from kitlib.errors import NotCheckedError
 from kitlib.running.cuda import arguments, limits
 from kitlib.running.cuda.errors import Error, QuietCallError, invalid_value
 from kitlib.running.cuda.launch import Dimensions, Launch
@@ -16,7 +17,7 @@ from kitlib.running.cuda.streams import capture
 from kitlib.running.cuda.streams.graphs import Executable
 from kitlib.running.cuda.streams.order import Stream
 from kitlib.running.cuda.streams.work import NodeType, Work
-from kitlib.running.findings.facts import Fact, Finding, StackOverflow
+from kitlib.running.findings.facts import Fact, Finding, StackOverflow, WaitsForOthers
 
 if TYPE_CHECKING:
     from kitlib.running.cuda.context import Context
@@ -103,6 +104,10 @@ def note_faults(context: "Context", launch: Launch, result: Result) -> None:
             context.sticky_error = QuietCallError(error)
         if finding.kind == "device_assert":
             context.host.print_assertion(finding, launch)
+        if isinstance(finding, WaitsForOthers) and finding.is_for_host:
+            # The program would go on to wait for the kernel's answer, for ever.
+            context.last_refusal = NotCheckedError("A kernel waits for the host")
+            raise context.last_refusal
 
 
 def _sticky_error(finding: Fact) -> Error | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Fact, Target
+from kitlib.running.ptx.analysis.host_roles import HostRole
 
 PAGE = 4096
 
@@ -21,6 +22,7 @@ class Group(NamedTuple):
     access: str
     space: str
     target: Target | None
+    host_role: HostRole = HostRole.DATA
 
 
 class Counts(NamedTuple):

@@ -206,7 +206,7 @@ def _float_outputs(launch: Launch, result: Result) -> dict[Buffer, Code]:
         kernel.compiled[_FloatStores] = _FloatStores(kernel)
     stores = kernel.compiled[_FloatStores]
     outputs = {}
-    for file, line, access, _, target in result.counts.groups if result.counts else ():
+    for file, line, access, _, target, _ in result.counts.groups if result.counts else ():
         if access != "read" and target and target.buffer:
             code = stores.by_parameter.get(target.name) or stores.by_line.get((file, line))
             if code in FLOATS:

@@ -24,6 +24,7 @@ from kitlib.running.findings import facts
 from kitlib.running.findings.facts import Access, Fact, Hazard, Side, Target
 from kitlib.running.places import Place, Trace
 from kitlib.running.ptx.accesses import declared_space
+from kitlib.running.ptx.analysis.host_roles import HostRole
 from kitlib.running.ptx.index_checks import Subscript
 
 Common = dict[str, Any]
@@ -155,7 +156,8 @@ class _Reader:
     def _group(self, slot: int, number: int) -> Group:
         site = self.sites[number]
         space, target = self._target(slot)
-        return Group(*self.symbols.line_of(site.instruction), site.access or "read", space or "global", target)
+        role = self.symbols.host_roles.get(site.instruction, HostRole.DATA)
+        return Group(*self.symbols.line_of(site.instruction), site.access or "read", space or "global", target, role)
 
     # One fact
 
@@ -234,7 +236,7 @@ class _Reader:
         if buffer is self.outcome.program.workspace:  # cooperative groups wait for the grid in a loop of their own
             return facts.Deadlock(is_of_grid=True, **common)
         if self.outcome.has_read_global and (self.launch.may_overlap or self.launch.chosen_blocks):
-            return facts.WaitsForOthers(**common)
+            return facts.WaitsForOthers(is_for_host=bool(buffer and buffer.is_on_host), **common)
         _, target = self._target(buffer.slot if buffer else (polled + HALF_SLOT) >> SLOT_SHIFT)
         return facts.EndlessLoop(polled=target, **common)
 

@@ -14,6 +14,7 @@ from kitlib.case.reasons import Reason
 from kitlib.running.places import Place, Trace
 
 if TYPE_CHECKING:
+    from kitlib.running.compilers.diagnostics import Diagnostic
     from kitlib.running.cuda.launch import Dimensions, HostRange, Launch
     from kitlib.running.cuda.memory.buffers import Buffer
     from kitlib.running.cuda.memory.descriptors import Geometry
@@ -150,6 +151,21 @@ class SanitizerReport(Finding):
     """In the words of compute-sanitizer, which knows neither the user's buffers nor their lines."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class CompilerWarning(Fact):
+    variable: str
+    kind: str = "other"
+    severity: str = "warning"
+    tool: str | None = "app"
+
+    @classmethod
+    def of(cls, diagnostic: Diagnostic, trace: Trace) -> Self:
+        return cls(variable=diagnostic.variable, reason=diagnostic.reason, trace=trace)
+
+    def identity(self) -> Hashable:
+        return super().identity(), self.variable
+
+
 # Memory
 
 
@@ -168,6 +184,14 @@ class InvalidAccess(Fact):
         axis = subscript.faulty_axis()
         has_overflowed = axis is not None and subscript.has_overflowed(axis)
         return cls(subscript=subscript, reason=Reason.INDEX_OVERFLOW if has_overflowed else Reason.PAST_AXIS, **common)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostOverrun(Fact):
+    """Host code wrote past the end of pinned or managed memory, at some time before the call that found it."""
+
+    kind: str = "invalid_access"
+    reason: Reason | None = Reason.HOST_OVERRUN
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -427,6 +451,8 @@ class Interrupted(NotChecked):
 class WaitsForOthers(NotChecked):
     """A loop waits for memory that only what the engine does not run meanwhile could change."""
 
+    is_for_host: bool = False
+    """Whether the word is in pinned or managed memory."""
     reason: Reason | None = Reason.UNSUPPORTED
 
 

@@ -12,7 +12,7 @@ from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.memory.descriptors import Geometry
 from kitlib.running.cuda.tensors import Layout, TensorArgument
 from kitlib.running.findings import facts
-from kitlib.running.findings.facts import Access, Fact, Side
+from kitlib.running.findings.facts import Access, Fact, Side, Target
 from kitlib.running.ptx.index_checks import Subscript
 from kitlib.units import MIB, plural
 
@@ -72,6 +72,11 @@ _SENTENCES: dict[type[Fact], str] = {
 }
 """Of the facts whose fields need no more than filling in."""
 
+_HARMLESS_GAPS: dict[Reason | None, str] = {
+    Reason.SCATTERED: ". It is filled where an atomic or the data says, so only a part may be meant for use",
+    Reason.PADDING: ". Each element has the same gap, as a struct's padding is",
+}
+
 _TEXTURE_MEMORY = {
     Geometry.BUFFER: "linear memory, which only tex1Dfetch reads",
     Geometry.LINE: "a 1D array",
@@ -122,8 +127,17 @@ def _sentence(fact: Fact, launch: Launch | None) -> str:
     match fact:
         case facts.SanitizerReport():
             return _sanitizer_report(fact)
+        case facts.CompilerWarning(variable=variable, reason=Reason.USED_BEFORE_SET):
+            return f"The compiler warns that {variable} is used before it is set"
+        case facts.CompilerWarning(variable=variable):
+            return f"The compiler warns that host code writes {variable}, which is in the device's memory"
         case facts.InvalidAccess():
             return _invalid_access(fact)
+        case facts.HostOverrun(access=Access(size=int() as size, target=Target() as target, offset=offset)):
+            return (
+                f"Before this point, host code wrote {plural(size, 'byte')} at offset {offset:,} of {target.name}, "
+                f"which has {plural(target.size, 'byte')}"
+            )
         case facts.MisalignedAccess():
             return f"Misaligned {_access(fact)}"
         case facts.UnwrittenRead():
@@ -168,8 +182,8 @@ def _particulars(fact: Fact) -> Columns:
             return {"filled_bytes": filled_bytes or None}
         case facts.UnwrittenCopy(api=api, layout=layout, access=Access(offset=int() as offset)):
             return {"api": api} | (_layout_columns(layout, offset) if layout else {})
-        case facts.OutsideSurface(axis=axis):
-            return {"subject": axis}
+        case facts.OutsideSurface(axis=subject) | facts.CompilerWarning(variable=subject):
+            return {"subject": subject}
         case facts.UnusedGridAxis(target=target):
             return {"alloc_name": target.name, "alloc_bytes": target.size}
         case facts.EndlessLoop(polled=polled):
@@ -224,11 +238,15 @@ def _unwritten_copy(fact: facts.UnwrittenCopy) -> str:
     amount = plural(fact.count, "element" if fact.layout or fact.element_bytes > 1 else "byte")
     reader = fact.operation or "A copy to the host"
     words = f"{reader} reads {amount} of {fact.access.target.name} that nothing has written"
-    if not fact.layout:
-        return f"{words}, the first at offset {fact.access.offset:,}"
-    indices = fact.layout.indices_at(fact.access.offset)
-    is_single = max(fact.layout.shape, default=1) == 1
-    return words if is_single or not indices else f"{words}, the first at {indices} of the shape {fact.layout.shape}"
+    return words + _first_element(fact.layout, fact.access.offset) + _HARMLESS_GAPS.get(fact.reason, "")
+
+
+def _first_element(layout: Layout | None, offset: int) -> str:
+    if not layout:
+        return f", the first at offset {offset:,}"
+    indices = layout.indices_at(offset)
+    is_single = max(layout.shape, default=1) == 1
+    return "" if is_single or not indices else f", the first at {indices} of the shape {layout.shape}"
 
 
 def _subscript(subscript: Subscript) -> str:

@@ -209,6 +209,7 @@ def _code(kernel: Kernel) -> RecordedCode:
             unoptimised=[],
             recipe=kernel.recipe,
             language=source.language,
+            diagnostics=list(source.diagnostics),
             parameters=kernel.parameters,
         )
     code: RecordedCode = kernel.compiled[RecordedCode]

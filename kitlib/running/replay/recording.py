@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from kitlib.errors import ReadError
 from kitlib.reference.gpus import Gpu
+from kitlib.running.compilers.diagnostics import Diagnostic
 from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda.exceptions import Exceptions
 from kitlib.running.cuda.launch import HostRange
@@ -87,6 +88,7 @@ class RecordedCode(Struct):
     parameters: list[Parameter] = []
     named: list[str] = []
     """PTX of a build with names, for the debugger."""
+    diagnostics: list[Diagnostic] = []
 
 
 class DumpFault(Struct):

@@ -24,6 +24,7 @@ class RecordedSource(Source):
     def __init__(self, code: RecordedCode) -> None:
         self._code = code
         self.language = code.language
+        self.diagnostics = code.diagnostics
         self.variable_names = code.variable_names
         self.compile_unoptimised = lambda: code.unoptimised
         self.compile_named = lambda: code.named

@@ -131,15 +131,10 @@ SCENARIO(pools) {
 
 SCENARIO(partly_written_copies) {
     Padded *padded, few[4];
-    int *out, all[N];
     OK(cudaMalloc(&padded, sizeof few));
-    OK(cudaMalloc(&out, BYTES));
     tag<<<1, 4>>>(padded);
-    number<<<1, 10>>>(out);
-    OK(cudaMemcpy(few, padded, sizeof few, cudaMemcpyDeviceToHost));
-    OK(cudaMemcpy(all, out, BYTES, cudaMemcpyDeviceToHost));  // NOTES(partly_written_copies, uninitialized_read)
+    OK(cudaMemcpy(few, padded, sizeof few, cudaMemcpyDeviceToHost));  // NOTES(partly_written_copies, uninitialized_read)
     OK(cudaFree(padded));
-    OK(cudaFree(out));
 }
 
 SCENARIO(frees_nothing) {

@@ -52,6 +52,7 @@ def kitlibStart(
 @call_without_device
 def kitlibExit(process: Process, status: int) -> None:
     process.exit_status = status & 0xFF
+    process.context.check_ends(list(process.context.device.memory.host_buffers))
     process.after_wait()
 
 
@@ -114,6 +115,7 @@ def _report_device_pointer(process: Process, registers: list[int]) -> None:
 
 
 def _report_host_access(process: Process, buffer: Buffer, offset: int, access: str) -> None:
+    process.context.device.host_writes.forget_end(buffer)
     where = "after it was freed" if buffer.freed else f"at offset {offset:,}, outside its {buffer.size:,} bytes"
     process.context.report_on_host(
         "invalid_access",

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from kitlib.running.abi.transport.host_memory import CLOSED, OPEN
+from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.streams.footprints import Footprint
 
@@ -63,14 +64,15 @@ class _Guard:
         start = address - self.buffer.address
         return self.protections[self.pages(start, start + size)]
 
-    def mark_racing(self, page: int, access: str, races: np.ndarray) -> None:
+    def mark_racing(self, page: int, access: str, races: np.ndarray, context: Context) -> None:
         """Where in the page at this address such an access would race."""
         first = page - self.buffer.address
         for footprint in self.footprints:
             start = max(footprint.start, first)
             stop = min(footprint.stop, first + _PAGE)
             if start < stop and (access, footprint.access) != ("read", "read"):
-                races[start - first : stop - first] |= footprint.flags(start, stop)
+                allowed = context.handshakes.allowed(self.buffer, start, stop)
+                races[start - first : stop - first] |= footprint.flags(start, stop) & ~allowed
 
 
 class Guards:
@@ -135,7 +137,9 @@ class Guards:
         guards = self._over(address)
         races = np.zeros(_PAGE, bool)
         for guard in guards:
-            guard.mark_racing(page, access, races)
+            offset = address - guard.buffer.address
+            self._process.context.hear(Footprint(guard.buffer, access, offset, offset + 1))
+            guard.mark_racing(page, access, races, self._process.context)
         if not guards or races[position]:
             return None
         self.permit_count += 1

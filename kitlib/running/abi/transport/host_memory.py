@@ -54,6 +54,11 @@ class HostMemory:
         self._used_bytes = round_up(offset + size, mmap.PAGESIZE)
         return memory.map(np.frombuffer(self._arena.pages, np.uint8, size, offset), kind, address)
 
+    def slack_of(self, buffer: Buffer) -> np.ndarray:
+        """The rest of its last page."""
+        end = buffer.address + buffer.size - self._arena.address
+        return np.frombuffer(self._arena.pages, np.uint8, -end % mmap.PAGESIZE, end)
+
     def register(self, memory: Memory, address: int, size: int) -> Buffer:
         buffer = memory.map(np.zeros(size, np.uint8), Kind.PINNED, address)
         self.registered[buffer] = bool(self._process.block_size(address))

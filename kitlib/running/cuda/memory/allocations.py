@@ -107,6 +107,7 @@ def _allocate_on_host(context: "Context", size: int, kind: Kind, flags: int) -> 
         why = f"{format_bytes(size)} is more than the host has"
         raise CallError(Error.cudaErrorMemoryAllocation, why, kind="out_of_memory", bytes=recordable(size))
     buffer = context.admit(context.host.allocate(context.device.memory, size, kind))
+    context.device.host_writes.watch(buffer, context.host.slack_of(buffer))
     context.allocations.flags[buffer] = flags
     return buffer
 
@@ -207,6 +208,8 @@ def to_be_freed(context: "Context", address: int, *, is_pinned: bool = False) ->
     if is_pinned != (buffer.kind is Kind.PINNED):
         what = f"{buffer.description} is {buffer.kind.name.lower()} memory"
         raise failure(f"{what}, which {'cudaFree' if is_pinned else 'cudaFreeHost'} frees", Reason.WRONG_FREE)
+    context.check_ends([buffer])
+    context.device.host_writes.forget_end(buffer)
     return buffer
 
 

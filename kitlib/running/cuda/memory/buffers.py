@@ -100,6 +100,8 @@ class Buffer:
     freed_by: Stack = ()
     filled_bytes: int = 0
     """How far into it the host's copies and memsets have reached."""
+    is_scattered: bool = False
+    """Whether a kernel writes it where an atomic or its data says, so that it may be meant to stay partly empty."""
     is_of_graph: bool = False
     """Whether a graph's node allocates it. Its address is then kept for the next launch."""
     is_on_host: bool = field(init=False)
@@ -392,6 +394,7 @@ class Memory:
             self.write(target, start, source.view[source_start:source_stop])
         else:
             target.view[start : start + size] = source.view[source_start:source_stop]
+            target.is_scattered |= source.is_scattered
             self.set_written_flags(target, start, source.written_flags(source_start, source_stop))
 
     def copy_marks(self, target: Buffer, source: Buffer) -> None:
@@ -407,11 +410,20 @@ class Memory:
         if flags.all():
             self.mark_written(buffer, start, start + len(flags))
             return
-        if buffer.written is None and buffer.space == Space.GLOBAL and not buffer.is_on_host:
-            with self.lock:
-                buffer.written = np.full(buffer.size // 8 + 8, 255, np.uint8)
-                self._region_words[buffer.slot * _REGION_WORDS + _WORD_OF["written"]] = buffer.written.ctypes.data
-        buffer.set_written_flags(start, flags)
+        if buffer.is_on_host:
+            self.mark_written(buffer, start, start + len(flags))
+        elif buffer.space == Space.GLOBAL:
+            if buffer.written is None:
+                self._set_bitmap(buffer, np.full(buffer.size // 8 + 8, 255, np.uint8))
+            buffer.set_written_flags(start, flags)
+
+    def mark_unwritten(self, buffer: Buffer) -> None:
+        self._set_bitmap(buffer, reserve(buffer.size // 8 + 8))
+
+    def _set_bitmap(self, buffer: Buffer, bitmap: np.ndarray) -> None:
+        with self.lock:
+            buffer.written = bitmap
+            self._region_words[buffer.slot * _REGION_WORDS + _WORD_OF["written"]] = bitmap.ctypes.data
 
     def mark_written(self, buffer: Buffer, start: int, stop: int) -> None:
         """A buffer that is written whole needs no bitmap any more, which makes its checks faster."""

@@ -145,6 +145,8 @@ class _Copy(NamedTuple):
         read = source.footprint(origin, "read", extent)
         if read and written and into is origin and read.start != written.start:
             _report_overlap(context, read, written)
+        if origin:
+            context.device.host_writes.catch_up(origin)
         if read and (not into or into.is_on_host):
             self._check_written(read)
         for to, start in zip(target.starts(extent), source.starts(extent), strict=True):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from kitlib.case.reasons import Reason
 from kitlib.running.cuda.memory.buffers import Buffer, Memory
 from kitlib.running.cuda.streams.footprints import Footprint, span_of, strided
 from kitlib.running.findings.facts import Access, Target, UnwrittenCopy
@@ -16,6 +17,9 @@ if TYPE_CHECKING:
     from kitlib.running.cuda.context import Context
 
 _WIDEST_PADDING_BYTES = 15
+_LARGEST_STRUCT_BYTES = 1024
+_SMALL_STRUCT_BYTES = 64
+"""Up to this size a gap of any width may be a field that is not in use, and one element may come alone."""
 
 Sizes = Sequence[int]
 """An array's shape, or its strides in bytes, of which none is negative."""
@@ -73,17 +77,39 @@ def check_array(
     context: "Context", buffer: Buffer, start: int, shape: Sizes, strides: Sizes, dtype: np.dtype, **reader: Any
 ) -> None:
     """Of an array that is copied to the host, or that `reader` names another reader of, as `UnwrittenCopy` does."""
-    if (flags := written_elements(buffer, start, shape, strides, dtype)) is not None:
-        _report(context, buffer, start, strides, flags, dtype.itemsize, "error", reader)
+    if (flags := written_elements(buffer, start, shape, strides, dtype)) is None:
+        return
+    is_padded = False
+    if dtype.fields and flags.size > 1:
+        of_bytes = written_elements(buffer, start, (*shape, dtype.itemsize), (*strides, 1), np.dtype(np.uint8))
+        is_padded = of_bytes is not None and of_bytes.any() and _repeats(of_bytes.ravel(), dtype.itemsize)
+    _report(context, buffer, start, strides, flags, dtype.itemsize, bool(is_padded), reader)
 
 
 def check_bytes(context: "Context", buffer: Buffer, start: int, shape: Sizes, strides: Sizes) -> None:
-    """Of a copy to the host that knows no types. Programs often copy a whole buffer of which they use a part, and
-    short gaps may be a struct's padding."""
-    flags = written_elements(buffer, start, shape, strides, np.dtype(np.uint8))
-    if flags is None or (flags.any() and bytes(_WIDEST_PADDING_BYTES + 1) not in flags.tobytes()):
-        return
-    _report(context, buffer, start, strides, flags, 1, "info" if flags.any() else "warning", {})
+    """Of a copy to the host that knows no types."""
+    if (flags := written_elements(buffer, start, shape, strides, np.dtype(np.uint8))) is not None:
+        _report(context, buffer, start, strides, flags, 1, _looks_padded(flags.ravel()), {})
+
+
+def _repeats(flags: np.ndarray, period: int) -> bool:
+    near = flags[: 2 * _LARGEST_STRUCT_BYTES + period]
+    return np.array_equal(near[period:], near[:-period]) and np.array_equal(flags[period:], flags[:-period])
+
+
+def _looks_padded(flags: np.ndarray) -> bool:
+    """Whether these bytes could be structs that all have the same gaps."""
+    edges = np.flatnonzero(np.diff(flags[:_LARGEST_STRUCT_BYTES], prepend=True, append=True))
+    stops, widths = edges[1::2], edges[1::2] - edges[::2]
+    if not flags[:_SMALL_STRUCT_BYTES].any() or not len(stops):
+        return False
+    # Padding ends where a wider field, or the next struct, is aligned.
+    is_padding = (widths < 8) & (stops % (2 << np.log2(widths).astype(int)) == 0)
+    if len(flags) <= _SMALL_STRUCT_BYTES and flags[0] and is_padding.all():
+        return True
+    largest = _LARGEST_STRUCT_BYTES if widths.max() <= _WIDEST_PADDING_BYTES else _SMALL_STRUCT_BYTES
+    periods = range(2, min(largest, len(flags) // 2) + 1)
+    return any(_repeats(flags, period) for period in periods if len(flags) % period == 0)
 
 
 def _report(
@@ -93,9 +119,15 @@ def _report(
     strides: Sizes,
     flags: np.ndarray,
     item_bytes: int,
-    severity: str,
+    is_padded: bool,
     reader: dict[str, Any],
 ) -> None:
+    """What an operation computes from them is wrong. A copy may never be looked at where it is unwritten."""
+    severity, reason = "warning", None
+    if reader.get("operation"):
+        severity = "error"
+    elif is_padded or buffer.is_scattered:
+        severity, reason = "info", Reason.PADDING if is_padded else Reason.SCATTERED
     count = flags.size - int(np.count_nonzero(flags))
     offset = start + int(np.dot(np.unravel_index(flags.argmin(), flags.shape), strides))
     context.report(
@@ -103,6 +135,7 @@ def _report(
             count=count,
             element_bytes=item_bytes,
             severity=severity,
+            reason=reason,
             access=Access("read", count * item_bytes, "global", Target.of(buffer), offset),
             trace=Trace.on_host(context.host_stack()),
             **reader or {"api": context.call_name},

@@ -82,6 +82,7 @@ class Module:
         names[ptx.file] = CUDA_FILE if isinstance(code, str) else str(code)
         text = CudaSource({name: Path(file).read_text(errors="replace") for file, name in names.items()}, names)
         text.architecture = flags.oldest_architecture(options)
+        text.keep_diagnostics(ptx.messages)
         text.compile_unoptimised = lambda: [nvcc.compile_ptx(code, [*options, "-G"], CUDA_FILE).text]
         return cls([ptx.text], text, default_device())
 
@@ -247,10 +248,11 @@ class Kernel:
         >>> kitlib.Kernel.from_cuda("template <class T> __global__ void clear(T* p) { *p = 0; }", "clear<float>")
         <Kernel clear<float>(p)>
         """
-        ptx, symbol = nvrtc.compile_cuda(source, CUDA_FILE, name, options)
+        ptx, symbol, messages = nvrtc.compile_cuda(source, CUDA_FILE, name, options)
         # NVRTC puts the working directory before the source's name.
         text = CudaSource({CUDA_FILE: source}, {f"/{CUDA_FILE}": CUDA_FILE})
         text.architecture = flags.oldest_architecture(options)
+        text.keep_diagnostics(messages)
         text.compile_unoptimised = lambda: [nvrtc.compile_cuda(source, CUDA_FILE, name, [*options, "-G"])[0]]
         kernel = Module([ptx], text, default_device())[symbol]
         kernel.name = name or kernel.name

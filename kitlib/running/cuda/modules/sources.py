@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 from kitlib.analysis.ownership import is_own_code
+from kitlib.running.compilers.diagnostics import Diagnostic, diagnostics_in
 from kitlib.running.compilers.signatures import Parameter, parameters_of
 from kitlib.running.places import python_file, python_file_name
 from kitlib.running.ptx.syntax import Function, Instruction, Location
@@ -30,6 +31,8 @@ class Source(ABC):
     """The user's names for variables, by symbol, where the symbol does not hold the name."""
     architecture: int | None = None
     """The oldest that the build's own options name, as 90 for sm_90. kitlib's default target does not count."""
+    diagnostics: Sequence[Diagnostic] = ()
+    """The compiler's warnings that are findings."""
     compile_unoptimised: Callable[[], Sequence[str]] | None = None
     """Gives PTX that keeps the source's own control flow."""
     compile_named: Callable[[], Sequence[str]] | None = None
@@ -94,6 +97,10 @@ class TextSource(Source):
 
 
 class CudaSource(TextSource):
+    def keep_diagnostics(self, messages: str) -> None:
+        own = (each for each in diagnostics_in(messages) if self.is_own(each.file))
+        self.diagnostics = [each._replace(file=self.file_name(each.file)) for each in own]
+
     def parameters(self, entry: Function) -> list[Parameter]:
         return parameters_of(entry, "\n".join(self.texts.values()))
 

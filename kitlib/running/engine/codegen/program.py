@@ -55,7 +55,7 @@ class Program:
 
 def _site_records(symbols: Symbols) -> np.ndarray:
     """A tag still lacks the site's number, whose place in an epoch depends on the size of the grid."""
-    groups: dict[tuple[str, int, str | None], int] = {}
+    groups: dict[object, int] = {}
     places: dict[object, int] = {}
     before_reading = barriers_before_reading(symbols)
     records = np.zeros(len(symbols.sites) + 1, SiteRecord.dtype)
@@ -76,7 +76,9 @@ def _site_records(symbols: Symbols) -> np.ndarray:
         record["flags"] = site.flags
         if site.instruction in before_reading:
             record["flags"] |= Trait.STARTS_READING
-        record["group"] = groups.setdefault((*site.location[:2], site.access), number)
+        record["group"] = groups.setdefault(
+            (*site.location[:2], site.access, symbols.host_roles.get(site.instruction)), number
+        )
         record["place"] = places.setdefault(site.instruction.location, len(places))
         record["operation"] = site.operation
         if has_quick_checks(site.kind, site.size):

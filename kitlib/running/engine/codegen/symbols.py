@@ -15,6 +15,7 @@ from kitlib.running.engine.codegen.roles import Roles
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.codegen.stack_frame import StackFrame
 from kitlib.running.ptx.analysis.def_use import DefUse
+from kitlib.running.ptx.analysis.host_roles import host_roles
 from kitlib.running.ptx.index_checks import IndexChecks
 from kitlib.running.ptx.syntax import (
     Function,
@@ -79,6 +80,7 @@ class Symbols:
         self.has_own_lines = any(self.module.source.own_location(step) for step in entry.body or [])
         self.line_of = cache(self.module.source.line_of)
         self.roles = Roles(self.frames, self.def_use)
+        self.host_roles = host_roles(self.functions)
         self.stack_bytes = self._stack_bytes()
         self.recursive = kernel.reach.recursive_functions()
         self.parameter_positions, parameter_bytes = pack(entry.parameters)

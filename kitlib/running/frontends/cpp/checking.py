@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from kitlib.analysis.ownership import is_own_code
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.case.schema import conform
@@ -19,14 +20,16 @@ from kitlib.running.abi.transport import guards
 from kitlib.running.abi.transport.channel import Channel
 from kitlib.running.abi.transport.host_code import HostCode, LineTables
 from kitlib.running.abi.transport.supervisor import ProgramTimeoutError, Supervisor, supervised
+from kitlib.running.compilers import cache
+from kitlib.running.compilers.diagnostics import diagnostics_in
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.run_log import Allocated, Found, Launched, Log
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.engine.native import library
-from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.facts import CompilerWarning, Finding
 from kitlib.running.findings.rows import case_of
-from kitlib.running.places import Stack, Trace
+from kitlib.running.places import Place, Stack, Trace
 from kitlib.running.processes.commands import ending
 
 
@@ -70,6 +73,8 @@ def check(
             process.exit_status = status
     for process in processes.values():
         _conclude(process, is_commands=process.context.log is commands_log, was_stopped=stop is not None)
+    if build_options is not None:
+        _add_compiler_warnings(commands_log, Path(command[0]))
     logs = [process.context.log for process in processes.values()]
     if status and commands_log not in logs and all(log.is_complete for log in logs):
         stop = _stop(f"The command {ending(status)}", Reason.ENDED_EARLY)
@@ -113,6 +118,17 @@ def _conclude(process: Process, *, is_commands: bool, was_stopped: bool) -> None
         stack = crash.stack if crash else ()
         context.report(_stop(f"The program {ending(status)}", Reason.ENDED_EARLY, stack))
         context.log.mark_incomplete()
+
+
+def _add_compiler_warnings(log: Log, program: Path) -> None:
+    """Of a program that kitlib has built."""
+    for each in diagnostics_in(cache.messages_of(program)):
+        if is_own_code(each.file):
+            log.add(
+                Found(
+                    CompilerWarning.of(each, Trace.on_host((Place(None, cache.without_folders(each.file), each.line),)))
+                )
+            )
 
 
 def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:

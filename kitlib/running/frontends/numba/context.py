@@ -80,20 +80,26 @@ class StandInContext(numba_driver.Context):
         return numba_driver.MemoryPointer(self, pointer, bytesize, finalizer=self._finalizer(buffer))
 
     def memallocmanaged(self, bytesize: int, attach_global: bool = True) -> Any:
-        return self._mapped(_map(reserve(bytesize), Kind.MANAGED), None)
+        buffer = _map(reserve(bytesize), Kind.MANAGED)
+        current_context().device.host_writes.watch(buffer)
+        return self._mapped(buffer, None)
 
     def memhostalloc(self, bytesize: int, mapped: bool = False, portable: bool = False, wc: bool = False) -> Any:
         host = np.zeros(bytesize, np.uint8)
-        return self.mempin(host, host.ctypes.data, bytesize, mapped)
+        buffer = _map(host, Kind.PINNED)
+        current_context().device.host_writes.watch(buffer)
+        return self._pinned(buffer, host, mapped)
 
     def mempin(self, owner: object, pointer: int, size: int, mapped: bool = False) -> Any:
-        buffer = _map(host_bytes(int(pointer), size), Kind.PINNED)
+        return self._pinned(_map(host_bytes(int(pointer), size), Kind.PINNED), owner, mapped)
+
+    def _pinned(self, buffer: Buffer, owner: object, mapped: bool) -> Any:
         if mapped:
             return self._mapped(buffer, owner)
         host_arrays.UNMAPPED.add(buffer)
         # Its bytes go when their owner does, so this cannot be deferred.
         free = partial(current_context().device.memory.free, buffer)
-        return numba_driver.PinnedMemory(self, pointer, size, owner=owner, finalizer=free)
+        return numba_driver.PinnedMemory(self, buffer.data.ctypes.data, buffer.size, owner=owner, finalizer=free)
 
     def _mapped(self, buffer: Buffer, owner: object) -> Any:
         pointer = buffer.data.ctypes.data

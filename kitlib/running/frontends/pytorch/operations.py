@@ -40,7 +40,6 @@ _WHOLE_READS = {
 """With the pointwise operations and the reductions, these use every element of their inputs."""
 _SPARSE_BYTES = 64 * MIB
 """From this size on, `torch.empty` only reserves addresses. Such a storage cannot be resized."""
-COPY_TO_HOST = "A copy to the host"
 _NOTE = "PyTorch's own operations ran on the CPU, so their CUDA kernels were not checked"
 _KEYS = torch._C.DispatchKey
 
@@ -108,7 +107,7 @@ def _run(context: Context, operation: Any, args: Any, kwargs: Any) -> Any:
         context.note_once(Reason.RAN_ON_HOST, _NOTE)
         if _reads_everything(operation, name) or (name in _COPIES and side == HOST):
             for tensor in _inputs_read(parameters, values):
-                check_written(context, tensor, COPY_TO_HOST if name in _COPIES else f"PyTorch's {name}")
+                check_written(context, tensor, None if name in _COPIES else f"PyTorch's {name}")
     result = operation(*args, **kwargs)
     changed = [values.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
     if name == "copy_":
@@ -186,7 +185,7 @@ def _note_copy(context: Context, target: torch.Tensor, source: torch.Tensor) -> 
     if is_on_device(target):
         mark_written(context, target, written_elements(context, source))
     else:
-        check_written(context, source, COPY_TO_HOST)
+        check_written(context, source)
 
 
 def _note_write(context: Context, tensor: torch.Tensor, operation: Any, values: dict[str, Any]) -> None:

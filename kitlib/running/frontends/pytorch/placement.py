@@ -57,7 +57,7 @@ class Placement(TorchFunctionMode):
         if function in _AWAITED and is_on_device(args):
             torch_cuda.current_stream().synchronize()
             if function in _READ_BY_HOST:
-                check_written(context, args[0], operations.COPY_TO_HOST)
+                check_written(context, args[0])
             if function is Tensor.__repr__:
                 with self:
                     return torch._tensor_str._str(*args, **kwargs)

@@ -28,8 +28,8 @@ def mark_written(context: Context, tensor: torch.Tensor, flags: Any = None) -> N
         unwritten.set_written(context.device.memory, *_array(context, tensor), flags)
 
 
-def check_written(context: Context, tensor: torch.Tensor, reader: str) -> None:
-    """Reports the elements that nothing has written."""
+def check_written(context: Context, tensor: torch.Tensor, reader: str | None = None) -> None:
+    """Reports the elements that nothing has written. With no `reader`, it is a copy to the host."""
     if written_elements(context, tensor) is not None:
         unwritten.check_array(context, *_array(context, tensor), operation=reader, layout=Layout.of(tensor))
 
