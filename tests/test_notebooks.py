@@ -15,6 +15,7 @@ execute = runpy.run_path(str(FOLDER / "refresh.py"))["execute"]
 STORIES = {
     "tour": ["size_wrapped_32bit", "races with", "in holes of", "2,048 faults in blocks 8–39", "Clean", "crash.html"],
     "mixed_rig": ["size_wrapped_32bit", "memory_query_wrong_device", "past the end", "5 GiB of 6 GiB", "Clean"],
+    "core_dump": ["can be replayed", "bad_index_in_data", "agrees with the dump", "65", "holds code and data"],
     "races": ["missing_barrier", "Clean", "global_race", "different blocks", "Clean"],
     "out_of_memory": ["[fragmentation", "[memory_growth", "keep.append", "fixed"],
     "old_tools": ["CUDA_ERROR_LAUNCH_FAILED", "missing_bounds_guard", "faults in block 3", "Clean"],

@@ -5,7 +5,8 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from kitlib.analysis.frame_rows import RowValues, first, records
+from kitlib.analysis.frame_rows import RowValues, first, matching, records
+from kitlib.analysis.languages import kernel_vocabulary
 from kitlib.case import Case
 from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.units import plural
@@ -39,11 +40,13 @@ def warps(case: CaseLike) -> Figure:
     Examples
     --------
     >>> kitlib.plot.warps("data/paged_attention.nvcudmp.xz").title
-    'Warp 3 of block 3 faulted at paged_attention.py:20'
+    'Warp 3 of program 3 faulted at paged_attention.py:20'
     """
     case = as_case(case)
     if case.warps.empty:
         return nothing("No warps to draw", "Load a CUDA core dump that was taken while a kernel ran.")
+    dumped = matching(case.findings, tool="core-dump")
+    unit = kernel_vocabulary(case, first(dumped)).block if len(dumped) else "block"
     rows = _with_states(case).sort_values([*_BLOCK, "warp"], ignore_index=True)
     warps_a_column = -(-len(rows) // _MOST_COLUMNS)
     rows["column"] = rows.index // warps_a_column
@@ -51,13 +54,13 @@ def warps(case: CaseLike) -> Figure:
     worst_first = rows.sort_values("state", kind="stable")
     places = worst_first["row"].unique()
     notes = [
-        f"{plural(len(rows), 'warp')} of {plural(len(rows.drop_duplicates(_BLOCK)), 'block')} are in the dump. "
+        f"{plural(len(rows), 'warp')} of {plural(len(rows.drop_duplicates(_BLOCK)), unit)} are in the dump. "
         "Those that had finished, or had not started, are not.",
         f"Each column is {warps_a_column:,} warps." if warps_a_column > 1 else "",
         f"Not shown: {plural(len(places) - _MOST_PLACES, 'other line')}." if len(places) > _MOST_PLACES else "",
     ]
-    chart = _draw(case, worst_first[worst_first["row"].isin(places[:_MOST_PLACES])], rows)
-    return figure(chart, _title(worst_first), notes, reflows=False)
+    chart = _draw(case, worst_first[worst_first["row"].isin(places[:_MOST_PLACES])], rows, unit)
+    return figure(chart, _title(worst_first, unit), notes, reflows=False)
 
 
 def _with_states(case: Case) -> pd.DataFrame:
@@ -70,11 +73,11 @@ def _with_states(case: Case) -> pd.DataFrame:
     return rows.assign(state=pd.Categorical(states.fillna("running"), list(_PALETTE)))
 
 
-def _title(worst_first: pd.DataFrame) -> str:
+def _title(worst_first: pd.DataFrame, unit: str) -> str:
     warp = first(worst_first)
     count = int(worst_first["state"].eq(warp.state).sum())
     where = f"at {place(warp.file, warp.line)}" if warp.line else f"in {kernel_name(warp.function)}"
-    who = f"Warp {warp.warp} of block {_block(warp)}" if count == 1 else plural(count, "warp")
+    who = f"Warp {warp.warp} of {unit} {_block(warp)}" if count == 1 else plural(count, "warp")
     if warp.state == "faulted":
         return f"{who} faulted {where}" if count == 1 else f"{who} faulted, the first {where}"
     if count == len(worst_first):
@@ -95,7 +98,7 @@ def _label(case: Case, warp: RowValues) -> str:
     return f"{one_line(place(warp.file, warp.line), 30)} {one_line(code or function, 34)}".strip()
 
 
-def _draw(case: Case, shown: pd.DataFrame, rows: pd.DataFrame) -> Any:
+def _draw(case: Case, shown: pd.DataFrame, rows: pd.DataFrame, unit: str) -> Any:
     by_row = shown.groupby("row")
     labels = pd.DataFrame(
         [(warp.row, _label(case, warp), plural(by_row.size()[warp.row], "warp")) for warp in records(by_row.head(1))],
@@ -106,7 +109,7 @@ def _draw(case: Case, shown: pd.DataFrame, rows: pd.DataFrame) -> Any:
     cells = cells.assign(block=[_block(warp) for warp in records(cells)], end=cells["column"] + 0.9)
     starts = rows.drop_duplicates(_BLOCK)
     ticks = {warp.column: _block(warp) for warp in records(starts.iloc[:: -(-len(starts) // _MOST_TICKS)])}
-    axis = alt.Axis(values=list(ticks), labelExpr=f"{ticks}[datum.value]", title="block", labelAlign="left")
+    axis = alt.Axis(values=list(ticks), labelExpr=f"{ticks}[datum.value]", title=unit, labelAlign="left")
     scale = alt.Scale(domain=[0, int(rows["column"].max()) + 1], nice=False)
 
     y = alt.Y("row:O", axis=None, scale=alt.Scale(domain=sorted(labels["row"].tolist()), paddingInner=0.25))
