@@ -66,7 +66,7 @@ def test_a_projects_own_flags_give_a_program_with_ptx_and_the_lines_of_both_side
     for name, text in (files | {"Makefile": MAKEFILE, "CMakeLists.txt": CMAKE}).items():
         Path(name).write_text(text)
     assert main(["build", "--", "sh", "-c", command]) == 0
-    assert capsys.readouterr().err.count("CUDA 13 has no sm_60") == 1
+    assert capsys.readouterr().err.count("CUDA 13 dropped sm_60") == 1
     errors = kitlib.run_command(["./app"], backend="cpu").findings.query("severity == 'error'")
     assert {(Path(row.file).name, row.line) for row in errors.itertuples()} == {("kernel.cu", 2), ("main.cpp", 8)}
 
@@ -118,10 +118,19 @@ def test_each_architecture_gets_ptx(options, targets, dropped):
 
 def test_a_program_for_cuda_12_runs_with_its_own_flags(capsys):
     options = ["-gencode", "arch=compute_52,code=sm_52", "-cudart=static", "-std=c++11", "-lcuda"]
-    with pytest.warns(kitlib.KitlibWarning, match="no sm_52, so kitlib built for sm_75"):
+    with pytest.warns(kitlib.KitlibWarning, match="dropped sm_52, so kitlib built for sm_75"):
         case = kitlib.run_file(FOLDER / "cuda12_names.cu", options=options)
     assert capsys.readouterr().out == "1 1 15\n"
     assert kitlib.status(case) == "clean"
+
+
+@pytest.mark.slow
+def test_an_old_dialect_is_raised_only_where_the_toolkits_headers_need_it():
+    Path("new.cu").write_text("#include <cuda/std/type_traits>")
+    Path("old.cu").write_text("#include <cstddef>\nusing namespace std;\ntypedef char byte;\nbyte value;")
+    for name in ("new.cu", "old.cu"):
+        assert main(["build", "--", "nvcc", "--std", "c++11", "-ptx", name]) == 0
+        assert ".version" in nvcc.compile_ptx(Path(name), ["-std=c++11"]).text
 
 
 def test_a_name_that_cannot_be_kept_gets_its_fix():

@@ -142,3 +142,11 @@ def test_a_verdict_says_that_the_case_holds_a_recording():
     assert "Holds 1 recorded launch, for kitlib.replay" in " ".join(
         repr(replace(overrun(), recordings={0: b""})).split()
     )
+
+
+def test_a_refusals_remedy_is_never_cut_short():
+    message = f"{'long_name_' * 30} cannot be checked. Build it afresh."
+    finding = {"source_id": 0, "finding_id": 0, "kind": "tool_error", "severity": "error", "message": message}
+    case = kitlib.Case.from_rows(sources=[{"source_id": 0, "name": "app"}], findings=[finding])
+    assert message in repr(case)
+    assert message in case._repr_html_()

@@ -25,7 +25,8 @@ _RUNTIME = ("-cudart", "--cudart")
 _OPTIONS_FILE = ("-optf", "--options-file")
 _FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options")
 _LANGUAGE = ("-x", "--x")
-_TAKING_A_VALUE = (*_ARCHITECTURE, *_CODE, *_RUNTIME, *_OPTIONS_FILE, *_FOR_THE_HOST, *_LANGUAGE)
+_DIALECT = ("-std", "--std")
+_TAKING_A_VALUE = (*_DIALECT, *_ARCHITECTURE, *_CODE, *_RUNTIME, *_OPTIONS_FILE, *_FOR_THE_HOST, *_LANGUAGE)
 _LINK_TIME_OPTIMISATION = ("-dlto", "--dlink-time-opt", "-lto", "--lto", "-gen-opt-lto", "--gen-opt-lto")
 # The driver loads a fat binary wherever it loads a cubin, and only the former holds PTX.
 _REPLACED = {"-cubin": "-fatbin", "--cubin": "-fatbin"}
@@ -82,7 +83,17 @@ def with_variables(options: Sequence[str]) -> list[str]:
 
 def raised(dropped: Iterable[str]) -> str:
     """What to tell the user of architectures that CUDA 13 lacks."""
-    return f"CUDA 13 has no {' or '.join(sorted(set(dropped)))}, so kitlib built for sm_{_OLDEST} instead."
+    return f"CUDA 13 dropped {', '.join(sorted(set(dropped)))}, so kitlib built for sm_{_OLDEST} instead."
+
+
+def with_newer_dialect(command: Sequence[str], complaint: str) -> list[str] | None:
+    """The command again for C++17, if it failed since CUDA 13's headers need that. Other code keeps its dialect,
+    because C++17 breaks some."""
+    given = list(_parsed(command))
+    is_older = any(each.name in _DIALECT and re.search(r"\+\+(98|0.|1[14y])$", each.value) for each in given)
+    if not is_older or not re.search(r"requires at least C\+\+ ?17", complaint):
+        return None
+    return [*(word for each in given if each.name not in _DIALECT for word in each.words), "-std=c++17"]
 
 
 def for_linking(options: Sequence[str]) -> list[str]:

@@ -158,6 +158,8 @@ def run(command: Sequence[str], title: str = "Building") -> str:
                 output, complaint = progress.wait_for(compiler, title)
             finally:
                 group.kill()
+    if compiler.returncode and (newer := flags.with_newer_dialect(command, complaint)):
+        return run(newer, title)
     if compiler.returncode:
         # Beside a complaint, the output is only what was asked for, such as the linker's list of libraries.
         said = complaint.strip() or output.strip() or f"{Path(command[0]).name} ended with status {compiler.returncode}"

@@ -27,7 +27,6 @@ _FIXES = {
     r"(?<![\w/])nvToolsExt\.h: No such file|cannot find -lnvToolsExt": (
         "CUDA 13 has only NVTX 3, which needs no library. Include <nvtx3/nvToolsExt.h>, and leave out -lnvToolsExt."
     ),
-    r"requires at least C\+\+ ?17": "CUDA 13's Thrust, CUB and libcu++ need C++17. Build with -std=c++17.",
 }
 # As nvcc and as g++ say it.
 _NO_MEMBER = re.compile(

@@ -14,16 +14,22 @@ DROPPED_FILE = "KITLIB_DROPPED_ARCHITECTURES"
 
 def main(folder: Path, name: str, options: list[str]) -> int:
     command = _nvcc(folder, options) if name == "nvcc" else _host_compiler(folder, name, options)
-    environment = {variable: value for variable, value in os.environ.items() if variable not in flags.VARIABLES}
-    environment["PATH"] = os.pathsep.join(part for part in os.get_exec_path() if Path(part) != folder / "host")
-    # make's job server reaches a compiler through inherited descriptors.
-    done = subprocess.run(command, env=environment, stderr=subprocess.PIPE, close_fds=False, check=False)
+    done = _run(command, folder)
+    if done.returncode and (newer := flags.with_newer_dialect(command, done.stderr.decode(errors="replace"))):
+        done = _run(newer, folder)
     is_cmakes_probe = any(word.endswith("CMakeCUDACompilerId.cu") for word in options)
     sys.stderr.buffer.write(_as_asked(done.stderr, options) if is_cmakes_probe else done.stderr)
     if done.returncode:
         for fix in removed_names.fixes(done.stderr.decode(errors="replace"), folder):
             print(f"kitlib: {fix}", file=sys.stderr)
     return done.returncode
+
+
+def _run(command: list[str], folder: Path) -> "subprocess.CompletedProcess[bytes]":
+    environment = {name: value for name, value in os.environ.items() if name not in flags.VARIABLES}
+    environment["PATH"] = os.pathsep.join(part for part in os.get_exec_path() if Path(part) != folder / "host")
+    # make's job server reaches a compiler through inherited descriptors.
+    return subprocess.run(command, env=environment, stderr=subprocess.PIPE, close_fds=False, check=False)
 
 
 def _nvcc(folder: Path, options: list[str]) -> list[str]:
