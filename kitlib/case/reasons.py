@@ -191,7 +191,11 @@ class Reason(StrEnum):
     WRONG_DIRECTION = auto()
     """A copy's kind says that one of its ends is on the host, and it is on the device."""
     OVERLAPPING_COPY = auto()
-    """A copy's source and destination share bytes."""
+    """A copy's source and destination share bytes, or a product and one of its factors do."""
+    LEADING_DIMENSION = auto()
+    """That of a library's matrix is less than its rows, or so large that the matrix overruns its buffer."""
+    OPERAND_OVERRUN = auto()
+    """A library's vector or matrix is too large for its buffer."""
     RANGE_OVERRUN = auto()
     """The range of a copy or a memset does not fit in its memory."""
     DYNAMIC_SHARED = auto()

@@ -334,6 +334,8 @@ EXAMPLES = [
     ("bad_free", case_of({"kind": "invalid_free"}), "1 free failed", case_of({"kind": "invalid_free", "severity": "info"})),
     ("leak", case_of({"kind": "leak", "bytes": KIB}), "1 KiB in all", case_of({"kind": "unused_memory", "bytes": KIB})),
     ("elements_for_bytes", case_of(fault(396, 100, log_line=1)), "100 elements of 4 bytes", case_of(fault(200, 100, log_line=1))),
+    ("wrong_leading_dimension", case_of(copy(384, 0, 240) | {"reason": "leading_dimension"}), "byte 384", case_of(copy(384, 0, 240))),
+    ("overlapping_copy", case_of(copy(8, 4, 400) | {"reason": "overlapping_copy"}), "8 bytes", case_of(copy(8, 4, 400))),
     ("copy_past_end", case_of(copy(4, 400, 400)), "400 + 4 bytes = 404", case_of(copy(4, 4000, 400))),
     ("copy_past_end", case_of(copy(128, 384, 400)), "384 + 128 bytes = 512", case_of(copy(128, -4, 400))),
     ("wrong_side_pointer", case_of(fault(0, 8, reason="host_pointer")), "pageable", case_of(fault(8, 8))),

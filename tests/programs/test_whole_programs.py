@@ -196,11 +196,13 @@ def test_a_build_that_cannot_be_checked_is_refused_with_the_remedy(flags, words,
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("library", "words"), [("libcublas.so.13", "uses cuBLAS"), ("libplugin.so", "cuInit of the driver API")]
+    ("library", "words"), [("libcufft.so.12", "calls start of cuFFT"), ("libplugin.so", "calls cuGetExportTable")]
 )
 def test_a_library_that_loads_the_driver_is_refused(library, words, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    start = '#include <dlfcn.h>\nvoid start() { ((int (*)(int))dlsym(dlopen("libcuda.so.1", 2), "cuInit"))(0); }'
+    start = (
+        '#include <dlfcn.h>\nvoid start() { ((int (*)(int))dlsym(dlopen("libcuda.so.1", 2), "cuGetExportTable"))(0); }'
+    )
     Path("start.cpp").write_text(start)
     Path("main.cpp").write_text("void start();\nint main() { start(); }")
     nvcc.run(["g++", "-shared", "-fPIC", "start.cpp", "-o", library])

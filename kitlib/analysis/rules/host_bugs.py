@@ -16,6 +16,7 @@ from kitlib.units import format_bytes, plural
 
 _LARGEST_ELEMENT_BYTES = 64
 _COMMON_ELEMENT_BYTES = (2, 4, 8, 12, 16)
+_OVERRUNS_BY_CALLS = (Reason.RANGE_OVERRUN, Reason.OPERAND_OVERRUN)
 _BAD_FREES = {
     Reason.FREED: (
         "frees {} a second time",
@@ -124,7 +125,7 @@ def _overrun_by_count(case: Case) -> Iterator[Diagnosis]:
 
 
 def _copied_past_count(case: Case) -> Iterator[Diagnosis]:
-    overruns = matching(reported(case, reasons=(Reason.RANGE_OVERRUN,)), offset=0)
+    overruns = matching(reported(case, reasons=_OVERRUNS_BY_CALLS), offset=0)
     overruns = having(where(overruns, overruns["alloc_bytes"] > 0), "bytes")
     for run in groups(overruns, "source_id", "alloc_address"):
         call = first(run)
@@ -185,8 +186,8 @@ def _all_on_buffer(case: Case, finding: RowValues) -> pd.DataFrame:
 
 
 def copy_past_end(case: Case) -> Iterator[Diagnosis]:
-    """A copy or a memset starts in a buffer, or right at its end, and does not fit."""
-    overruns = having(reported(case, reasons=(Reason.RANGE_OVERRUN,)), "offset", "bytes", "alloc_bytes")
+    """A copy, a memset or a library's operand starts in a buffer, or right at its end, and does not fit."""
+    overruns = having(reported(case, reasons=_OVERRUNS_BY_CALLS), "offset", "bytes", "alloc_bytes")
     overruns = where(overruns, overruns["offset"].between(0, overruns["alloc_bytes"]))
     for run in split_by(overruns, "source_id", "alloc_address"):
         call = first(run)
@@ -204,6 +205,40 @@ def copy_past_end(case: Case) -> Iterator[Diagnosis]:
             f"Offset {call.offset:,} + {plural(call.bytes, 'byte')} = {end:,}, and the buffer has "
             f"{plural(call.alloc_bytes, 'byte')}.",
             advice,
+            {"findings": run},
+        )
+
+
+def wrong_leading_dimension(case: Case) -> Iterator[Diagnosis]:
+    """A library's matrix has a leading dimension that is less than its rows, or that takes it out of its buffer."""
+    for run in split_by(reported(case, reasons=(Reason.LEADING_DIMENSION,)), "source_id", "file", "line"):
+        call = first(run)
+        evidence = "It is less than the rows of the matrix as it is stored, so the call fails and computes nothing."
+        if None not in (call.offset, call.bytes, call.alloc_bytes):
+            evidence = (
+                f"With it the matrix ends at byte {call.offset + call.bytes:,} of {call.alloc_name or 'its buffer'}, "
+                f"which has {call.alloc_bytes:,}. With no gap between its columns it would fit."
+            )
+        yield Diagnosis(
+            "high" if call.kind == "api_error" else "medium",
+            f"{_call(call)} is given a wrong leading dimension.",
+            evidence,
+            "cuBLAS stores by columns, so a leading dimension is the number of rows in memory, before any transpose. "
+            "For row-major C = A × B of m × k and k × n, ask for B × A: sizes n, m, k, and leading dimensions n, k, n.",
+            {"findings": run},
+        )
+
+
+def overlapping_copy(case: Case) -> Iterator[Diagnosis]:
+    """A call writes over bytes that it has yet to read."""
+    for run in split_by(having(reported(case, reasons=(Reason.OVERLAPPING_COPY,)), "bytes"), "file", "line"):
+        call = first(run)
+        yield Diagnosis(
+            "high",
+            f"{_call(call)} writes over its own source.",
+            f"The two share {plural(call.bytes, 'byte')} of {call.alloc_name or 'a buffer'}. A GPU works on many parts "
+            "at once, so some are read after they were written.",
+            "Write to a second buffer, and then copy back or swap the pointers.",
             {"findings": run},
         )
 
@@ -227,7 +262,7 @@ def wrong_side_pointer(case: Case) -> Iterator[Diagnosis]:
             summary = f"Host code{line and f' ({line})'} follows a pointer to device memory."
             evidence = f"The pointer is to {offset}{use.alloc_name or 'a buffer'}, which only kernels can reach."
             advice = "Copy the data to the host with cudaMemcpy, or allocate it with cudaMallocManaged."
-        elif use.kind == "invalid_access":
+        elif use.kind == "invalid_access" and not use.api:
             launch = _host_frame(case, use.stack_id)
             summary = f"{place(use)} was given a pointer to host memory."
             evidence = f"{plural(count(run), 'access')} went to the host's pageable memory, which no kernel can reach."
@@ -246,6 +281,8 @@ def wrong_side_pointer(case: Case) -> Iterator[Diagnosis]:
                 "The destination comes first, then the source, and the kind must agree with them; cudaMemcpyDefault "
                 "always does. Copy to a __device__ variable with cudaMemcpyToSymbol."
             )
+            if use.kind == "invalid_access":
+                advice = "Pass the device's copy of the data. With CUBLAS_POINTER_MODE_DEVICE, scalars need one too."
         yield Diagnosis("high", summary, evidence, advice, {"findings": run})
 
 

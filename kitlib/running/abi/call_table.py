@@ -8,6 +8,7 @@ types of parameters.py. It returns nothing for success, and raises `CallError` t
 import inspect
 import struct
 from collections.abc import Callable
+from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
 from kitlib.running.abi.parameters import Dim3, Pointer
@@ -19,12 +20,24 @@ Converter = Callable[[Any, Any, int], Any]
 """From the process, an argument and the size of what it points to."""
 
 
+class Needs(Enum):
+    """What a call fails without."""
+
+    NOTHING = auto()
+    DRIVER = auto()
+    """cuInit, unless it is the runtime's."""
+    DEVICE = auto()
+    """That, and no sticky error."""
+    CONTEXT = auto()
+    """That, and a current context."""
+
+
 class Call(NamedTuple):
     function: Callable[..., int | None]
     parameter_count: int
     converters: list[tuple[int, Converter]]
     """Each with the position of its parameter."""
-    uses_device: bool
+    needs: Needs
 
 
 CALLS: dict[str, Call] = {}
@@ -35,21 +48,21 @@ _CONVERTERS: dict[Any, Converter] = {
 }
 
 
-def call(function: CallFunction) -> CallFunction:
-    """Adds a call that uses the device, and so fails after a sticky error."""
-    add_call(function.__name__, function, parameter_types(function))
-    return function
+def call_needing(needs: Needs) -> Callable[[CallFunction], CallFunction]:
+    def add(function: CallFunction) -> CallFunction:
+        add_call(function.__name__, function, parameter_types(function), needs)
+        return function
+
+    return add
 
 
-def call_without_device(function: CallFunction) -> CallFunction:
-    """Adds a call that works whatever has become of the device."""
-    add_call(function.__name__, function, parameter_types(function), uses_device=False)
-    return function
+call = call_needing(Needs.DEVICE)
+call_without_device = call_needing(Needs.NOTHING)
 
 
-def add_call(name: str, function: Callable[..., int | None], types: list[Any], uses_device: bool = True) -> None:
+def add_call(name: str, function: Callable[..., int | None], types: list[Any], needs: Needs = Needs.DEVICE) -> None:
     converters = [(position, _converter(kind)) for position, kind in enumerate(types) if kind not in (int, bytes)]
-    CALLS[name] = Call(function, len(types), converters, uses_device)
+    CALLS[name] = Call(function, len(types), converters, needs)
 
 
 def _converter(kind: Any) -> Converter:

@@ -1,6 +1,7 @@
 """The kernels and variables that a program registers, and their PTX."""
 
 import re
+import struct
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -9,12 +10,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from kitlib.analysis.ownership import is_own_code
+from kitlib.errors import CompileError
 from kitlib.running.abi import refusals
+from kitlib.running.abi.parameters import Pointer
 from kitlib.running.compilers import cache, flags, nvcc
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
+from kitlib.running.cuda.modules.loaded import LoadedKernel, LoadedModule
 from kitlib.running.cuda.modules.module import Kernel, Module
-from kitlib.running.cuda.modules.sources import CudaSource, target_of
+from kitlib.running.cuda.modules.sources import PTX_FILE, CudaSource, target_of
 from kitlib.running.ptx.syntax import Variable
 from kitlib.units import MIB
 
@@ -23,6 +27,8 @@ if TYPE_CHECKING:
 
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp", ".hh", ".hxx", ".inl", ".tpp")
 _LARGEST_SOURCE_BYTES = 4 * MIB
+_LARGEST_IMAGE_BYTES = 1024 * MIB
+_FAT_MAGIC, _WRAPPER_MAGIC, _ELF_MAGIC = b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46", b"\x7fELF"
 _PREFERRED_TARGET = 80
 _DEFAULT_TARGET = 80
 """That of `kitlib build`, which no GPU refuses."""
@@ -80,6 +86,9 @@ class DeviceCode:
         self.modules: dict[int, Module] = {}
 
     def kernel(self, address: int) -> Kernel:
+        """By its address in the program, or by the handle that the driver gave for it."""
+        if isinstance(loaded := self._process.resources.get(address), LoadedKernel):
+            return loaded.kernel
         if address not in self.registry.kernels:
             raise CallError(Error.cudaErrorInvalidResourceHandle, f"{address:#x} is not the address of a kernel")
         binary, name = self.registry.kernels[address]
@@ -115,6 +124,33 @@ class DeviceCode:
         elif (oldest := max(part.oldest_architecture for part in parts)) > _DEFAULT_TARGET:
             source.architecture = oldest
         return self._process.context.load(texts, source)
+
+    def load_image_at(self, image: Pointer) -> LoadedModule:
+        """An image's size is not given. PTX ends in a NUL, and a fat binary says its own."""
+        start = image.read(4)
+        if start == _WRAPPER_MAGIC:
+            return self.load_image_at(Pointer(self._process, image.at(8, 8).number(), 0))
+        if start == _FAT_MAGIC:
+            header_bytes, body_bytes = struct.unpack("6xHQ", image.read(16))
+            data = self._process.channel.read(image.address, min(header_bytes + body_bytes, _LARGEST_IMAGE_BYTES))
+        else:
+            data = start if start == _ELF_MAGIC else image.string().encode()
+        return self.load_image(data, "The module that the program loads")
+
+    def load_image(self, data: bytes, name: str) -> LoadedModule:
+        if data.startswith((_FAT_MAGIC, _ELF_MAGIC)):
+            binary = FatBinary.read(data)
+            if not binary.texts:
+                raise self._process.context.refuse(refusals.missing_ptx(name))
+        else:
+            text = data.partition(b"\0")[0].decode(errors="replace")
+            if ".version" not in text:
+                raise CallError(Error.cudaErrorInvalidKernelImage, "the image is neither PTX nor a fat binary")
+            binary = FatBinary([text], target_of(text))
+        try:
+            return self._process.resources.add(LoadedModule(self.load([binary])))
+        except CompileError as error:
+            raise CallError(Error.cudaErrorInvalidPtx, str(error)) from error
 
     def _bind_managed_variables(self, binary: int, module: Module) -> None:
         context = self._process.context
@@ -158,6 +194,7 @@ def _source_of(ptx: list[str], options: Sequence[str] | None) -> CudaSource:
     texts = {path: text for path in paths if (text := source_text(path)) is not None}
     names = {path: cache.without_folders(path) for path in texts}
     source = CudaSource({names[path]: text for path, text in sorted(texts.items())}, names)
+    source.texts |= {} if paths else {PTX_FILE: "\n".join(ptx)}
     units = [Path(path) for path in sorted(texts) if path.endswith(".cu")]
     if options is not None:
         source.compile_unoptimised = lambda: [nvcc.compile_ptx(unit, [*options, "-G"]).text for unit in units]

@@ -51,13 +51,14 @@ class Pointer(NamedTuple):
         return value
 
     def string(self) -> str:
-        data = b""
-        while b"\0" not in data:
-            part = self.process.channel.read(self.address + len(data), _STRING_PART_BYTES)
-            if not part:
+        parts: list[bytes] = []
+        while not parts or b"\0" not in parts[-1]:
+            parts.append(
+                self.process.channel.read(self.address + sum(map(len, parts)), _STRING_PART_BYTES << len(parts))
+            )
+            if not parts[-1]:
                 raise self._unusable()
-            data += part
-        return data.partition(b"\0")[0].decode(errors="replace")
+        return b"".join(parts).partition(b"\0")[0].decode(errors="replace")
 
     def set(self, value: Any) -> None:
         """To an integer, to bytes, or to a struct of `cuda.bindings.runtime`."""

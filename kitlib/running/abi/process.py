@@ -9,14 +9,16 @@ import numpy as np
 
 from kitlib.errors import KitlibError
 from kitlib.running.abi import refusals, stream_names
-from kitlib.running.abi.call_table import CALLS
+from kitlib.running.abi.call_table import CALLS, Needs
 from kitlib.running.abi.device_code import DeviceCode
 from kitlib.running.abi.transport.channel import Channel, Directive, ProcessEndedError, Request
 from kitlib.running.abi.transport.guards import Guards
 from kitlib.running.abi.transport.host_code import HostCode
 from kitlib.running.abi.transport.host_memory import HostMemory
+from kitlib.running.cuda import settings
 from kitlib.running.cuda.context import Context
-from kitlib.running.cuda.errors import CallError, invalid_value
+from kitlib.running.cuda.driver_contexts import DriverContexts
+from kitlib.running.cuda.errors import CallError, Error, invalid_value, is_driver_call
 from kitlib.running.cuda.host import Host
 from kitlib.running.cuda.launch import HostRange, Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
@@ -48,6 +50,7 @@ class Process(Host):
         context.host = self
         context.log.name = code.program_name()
         self.resources = context.device.resources
+        self.contexts = DriverContexts()
         self.host_code = code
         self.others = others
         """Every process of the run, by its number."""
@@ -100,23 +103,49 @@ class Process(Host):
     def _answer(self, request: Request) -> int:
         context = self.context
         signature = request.signature
-        call = CALLS.get(signature.name)
-        if call is None:
-            raise context.refuse(refusals.missing_call(signature.name, self.host_code.files(self.return_addresses)))
+        call = CALLS[signature.name]
+        if (is_driver_call(signature.name) or signature.name == "kitlibMissing") and self._is_called_by_compiler():
+            return Error.cudaErrorInitializationError
         arguments = list(request.arguments)
         try:
             with context.call(signature.documented_name):
-                if call.uses_device:
-                    context.check_usable()
-                    self.has_used_device = True
+                self._check_needs(signature.documented_name, call.needs)
                 for position, convert in call.converters:
                     arguments[position] = convert(self, arguments[position], signature.pointee_sizes[position])
                 result = call.function(self, *arguments) or 0
         except CallError as failure:
             result = failure.error.as_returned_by(signature.name)[0]
-        if call.uses_device and context.device.memory.host_buffers:
+        if call.needs in (Needs.DEVICE, Needs.CONTEXT) and context.device.memory.host_buffers:
             self.guards.update()
         return result
+
+    def _is_called_by_compiler(self) -> bool:
+        """NVRTC looks for a driver, and does without. Any other of NVIDIA's libraries needs a real one."""
+        callers = self.host_code.files(self.return_addresses)
+        if library := refusals.closed_library(callers):
+            raise self.context.refuse(
+                refusals.closed_call(self.host_code.entry_into(library, self.return_addresses), library)
+            )
+        return refusals.is_compiler(callers)
+
+    def _check_needs(self, name: str, needs: Needs) -> None:
+        uses_device = needs in (Needs.DEVICE, Needs.CONTEXT)
+        if is_driver_call(name):
+            if needs is not Needs.NOTHING:
+                self.contexts.check_initialized()
+            if needs is Needs.CONTEXT:
+                self.contexts.check_current(self.thread)
+        elif uses_device:
+            self.contexts.bind_for_runtime(self.thread)
+        self.contexts.is_initialized |= uses_device or needs is Needs.DRIVER
+        if uses_device:
+            self.context.check_usable()
+            self.has_used_device = True
+
+    def reset(self) -> None:
+        settings.reset(self.context)
+        self.device_code.modules.clear()
+        self.guards.update()
 
     # The call at hand
 

@@ -2,7 +2,10 @@
 
 import mmap
 import re
+from functools import cache
 from pathlib import Path
+
+from kitlib.running.cuda.errors import is_driver_call
 
 _LIBRARIES = ["cuBLAS", "cuDNN", "cuFFT", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR", "NCCL", "NPP", "nvJPEG"]
 _HEADER_PACKAGES = {"curand_kernel.h": "nvidia-curand", "nvtx3/": "nvidia-nvtx"}
@@ -30,19 +33,37 @@ def missing_library(name: str) -> str | None:
     for start, package in _HEADER_PACKAGES.items():
         if name.startswith(start):
             return f"The program needs {name}. Install it with `pip install {package}`."
-    return _closed_library(name)
+    if name == "cublas.h":
+        return "The program uses cuBLAS's legacy interface, and kitlib stands in for that of cublas_v2.h."
+    library = _library_named(name)
+    return library and _cannot_run(f"uses {library}")
 
 
 def missing_call(name: str, callers: list[str]) -> str:
     """`callers` are the executables and libraries on the stack, the innermost first."""
-    if not re.match(r"cu[A-Z]", name):
-        return f"The program calls {name}, which kitlib cannot stand in for. {_USE_A_GPU}, or leave that call out."
-    for caller in callers:
-        if why := _closed_library(Path(caller).name.removeprefix("lib")):
-            return why
+    lacked = f"The program calls {name}, which kitlib cannot stand in for. {_USE_A_GPU}, or leave that call out."
+    return (is_driver_call(name) and static_runtime(callers)) or lacked
+
+
+def static_runtime(callers: list[str]) -> str | None:
+    """For a call of the driver's, if it comes from a runtime that was linked in."""
     if callers and _holds_the_runtime(Path(callers[0])):
         return f"{Path(callers[0]).name} is linked to the static CUDA runtime, which kitlib cannot replace. {_REBUILD}"
-    return f"The program calls {name} of the driver API, and kitlib stands in for the runtime API only. {_USE_A_GPU}."
+    return None
+
+
+def closed_library(callers: list[str]) -> str | None:
+    """The outermost of them that is one of NVIDIA's libraries of kernels."""
+    return next((file for file in reversed(callers) if _library_named(Path(file).name.removeprefix("lib"))), None)
+
+
+def closed_call(function: str | None, file: str) -> str:
+    library = _library_named(Path(file).name.removeprefix("lib"))
+    return _cannot_run(f"calls {function} of {library}" if function else f"uses {library}")
+
+
+def is_compiler(callers: list[str]) -> bool:
+    return bool(callers) and Path(callers[0]).name.startswith(("libnvrtc", "libnvJitLink"))
 
 
 def missing_ptx(file: str) -> str:
@@ -53,16 +74,16 @@ def other_runtime(file: str) -> str:
     return f"The program is linked to {Path(file).name}, and kitlib stands in for CUDA 13's runtime. {_REBUILD}"
 
 
-def _closed_library(file_name: str) -> str | None:
-    for library in _LIBRARIES:
-        if file_name.lower().startswith(library.lower()):
-            return (
-                f"The program uses {library}, whose kernels kitlib cannot run. {_USE_A_GPU}, or replace the "
-                "library's calls with plain kernels."
-            )
-    return None
+def _library_named(file_name: str) -> str | None:
+    return next((library for library in _LIBRARIES if file_name.lower().startswith(library.lower())), None)
 
 
+def _cannot_run(what: str) -> str:
+    remedy = f"{_USE_A_GPU}, or replace the library's calls with plain kernels."
+    return f"The program {what}, whose kernels kitlib cannot run. {remedy}"
+
+
+@cache
 def _holds_the_runtime(file: Path) -> bool:
     """The runtime's table of error names gives it away, even in a stripped file."""
     try:

@@ -3,16 +3,18 @@
 The wheels have no lib64 and no unversioned libraries, so not even nvcc 13.0 can link from them as they are.
 """
 
+import functools
 import os
 import re
 import shlex
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from kitlib.running.compilers import cache
+from kitlib.running.compilers import cache, cublas
 
 HOST_COMPILERS = ("cc", "c++", "gcc", "g++", "clang", "clang++")
 
@@ -20,6 +22,16 @@ _NVCC = "bin/plain-nvcc"
 """nvcc itself. It takes the folder of the link that started it for its toolkit."""
 _REMOVED_NAMES = Path(__file__).with_name("removed_names.h")
 _RUNTIME_HEADERS = ("cuda_runtime.h", "cuda_runtime_api.h")
+_BLAS_HEADERS = ("include/cublas_v2.h", "include/cublas_api.h", "include/cublasLt.h")
+_OLDER_CONTEXT_CREATION = """
+#if defined(__cplusplus) && !defined(KITLIB_OLDER_CONTEXT_CREATION)
+#define KITLIB_OLDER_CONTEXT_CREATION
+extern "C++" inline CUresult cuCtxCreate(CUcontext *made, unsigned flags, CUdevice device) {
+    return cuCtxCreate(made, 0, flags, device);
+}
+#endif
+"""
+"""With the parameters that it had up to CUDA 12."""
 
 
 def of(toolkit: Path) -> Path:
@@ -54,9 +66,23 @@ def nvcc_command(folder: Path) -> list[str]:
     return [str(folder / _NVCC), f"-L{folder / 'lib64'}", f'-Xlinker=-rpath="{library_folder(folder)}"']
 
 
-def driver_names(toolkit: Path) -> set[str]:
-    """The functions of the driver API."""
-    return set(re.findall(r"\bcu[A-Z]\w+", (toolkit / "include" / "cuda.h").read_text(errors="replace")))
+@functools.cache
+def driver_symbols(toolkit: Path) -> dict[str, str | None]:
+    """The functions of the driver API, each with the name by which cuda.h calls it. An older form has none."""
+    header = (toolkit / "include" / "cuda.h").read_text(errors="replace")
+    symbols: dict[str, str | None] = {name: name for name in re.findall(r"\bcu[A-Z]\w+", header)}
+    renamed = re.findall(r"^ *#define +(cu[A-Z]\w+) +(?:__CUDA_API_(PT\w\w)\()?(cu\w+)", header, re.MULTILINE)
+    symbols |= {name: None for name, _, _ in renamed}
+    for name, per_thread, symbol in renamed:
+        symbols |= dict.fromkeys([symbol, f"{symbol}_{per_thread.lower()}" if per_thread else symbol], name)
+    return symbols
+
+
+def blas_stubs(toolkit: Path) -> dict[str, Path]:
+    """For a toolkit that lacks cuBLAS, by the name of each library."""
+    if (toolkit / "include" / "cublas_v2.h").exists():
+        return {}
+    return {name: _stub(f"{name}.so.{cublas.MAJOR}", cublas.symbols()) for name in cublas.LIBRARIES}
 
 
 def _texts(toolkit: Path, folder: Path) -> dict[str, str]:
@@ -68,7 +94,8 @@ def _texts(toolkit: Path, folder: Path) -> dict[str, str]:
     }
     for name in _RUNTIME_HEADERS:
         texts[f"include/{name}"] = f'#include "{toolkit}/include/{name}"\n#include "{_REMOVED_NAMES.name}"\n'
-    return texts
+    texts["include/cuda.h"] = f'#include "{toolkit}/include/cuda.h"\n{_OLDER_CONTEXT_CREATION}'
+    return texts | dict.fromkeys(_BLAS_HEADERS if blas_stubs(toolkit) else (), cublas.header())
 
 
 def _links(toolkit: Path) -> dict[str, Path]:
@@ -76,26 +103,29 @@ def _links(toolkit: Path) -> dict[str, Path]:
     for library in sorted(toolkit.glob("lib*/lib*")):
         links[f"lib64/{library.name}"] = library
         links.setdefault("lib64/" + re.sub(r"(?<=\.so)\..*", "", library.name), library)
+    links |= {f"lib64/{name}.so": stub for name, stub in blas_stubs(toolkit).items()}
     return links | {
         _NVCC: toolkit / "bin/nvcc",
         "nvvm": toolkit / "nvvm",
         "lib": Path("lib64"),
         # The linker goes by a file's content, so whoever asks for the static runtime gets the shared one.
         "lib64/libcudart_static.a": Path("libcudart.so"),
-        "lib64/stubs/libcuda.so": _driver_stub(toolkit),
+        "lib64/stubs/libcuda.so": _stub("libcuda.so.1", driver_symbols(toolkit)),
     }
 
 
-def _driver_stub(toolkit: Path) -> Path:
-    """For `-lcuda` on a machine with no driver. Only its names are ever used."""
+def _stub(library: str, symbols: Iterable[str]) -> Path:
+    """For the linker and the loader on a machine without that library. Only its names are ever used."""
+    source = "".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in sorted(symbols))
+    # A program that was linked to the real cuBLAS asks for symbols of a version with the library's name.
+    versions = ["-Wl,--default-symver"] if library.startswith(cublas.LIBRARIES) else []
 
     def build(output: Path) -> list[Path]:
-        source = "".join(f"void {name}(void) {{}}\n" for name in driver_names(toolkit))
-        command = ["g++", "-shared", "-Wl,-soname,libcuda.so.1", "-x", "c", "-", "-o", str(output)]
+        command = ["g++", "-shared", f"-Wl,-soname,{library}", *versions, "-x", "c", "-", "-o", str(output)]
         subprocess.run(command, input=source, text=True, check=True)
-        return [toolkit / "include" / "cuda.h"]
+        return []
 
-    return cache.cached("libcuda.so", str(toolkit), build).path
+    return cache.cached(library, source, build).path
 
 
 def _shim(folder: Path, name: str) -> str:

@@ -13,7 +13,7 @@ from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda import exceptions, grid_axes, launching, limits
 from kitlib.running.cuda.compiler_warnings import warnings_of
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.errors import CallError, Error, QuietCallError, is_driver_call
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError, is_runtime_call
 from kitlib.running.cuda.host import Host
 from kitlib.running.cuda.launch import Launch, block_numbers, dimensions
 from kitlib.running.cuda.memory.allocations import Allocations
@@ -125,7 +125,7 @@ class Context:
             raise self.sticky_error.with_traceback(None)
 
     def _fail(self, failure: CallError) -> None:
-        if failure.error != Error.cudaErrorNotReady and not is_driver_call(self.call_name):
+        if failure.error != Error.cudaErrorNotReady and is_runtime_call(self.call_name):
             self.thread.last_error = failure.error
         if not isinstance(failure, QuietCallError):
             columns = failure.error.columns(self.call_name) | failure.columns

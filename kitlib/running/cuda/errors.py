@@ -26,15 +26,22 @@ class Error(IntEnum):
     cudaErrorDevicesUnavailable = 46
     cudaErrorMissingConfiguration = 52
     cudaErrorInvalidDevice = 101
+    cudaErrorInvalidKernelImage = 200
+    cudaErrorDeviceUninitialized = 201
+    cudaErrorMapBufferObjectFailed = 205
     cudaErrorNoKernelImageForDevice = 209
     cudaErrorUnsupportedLimit = 215
     cudaErrorPeerAccessUnsupported = 217
+    cudaErrorInvalidPtx = 218
+    cudaErrorFileNotFound = 301
     cudaErrorInvalidResourceHandle = 400
     cudaErrorIllegalState = 401
+    cudaErrorSymbolNotFound = 500
     cudaErrorNotReady = 600
     cudaErrorIllegalAddress = 700
     cudaErrorLaunchOutOfResources = 701
     cudaErrorLaunchTimeout = 702
+    cudaErrorContextIsDestroyed = 709
     cudaErrorAssert = 710
     cudaErrorHostMemoryAlreadyRegistered = 712
     cudaErrorHostMemoryNotRegistered = 713
@@ -55,6 +62,8 @@ class Error(IntEnum):
 
     def as_returned_by(self, call: str) -> tuple[int, str]:
         """Its number and name in the API of that call. The driver calls what it has no name for an invalid value."""
+        if is_blas_call(call):
+            return _BLAS_STATUSES.get(self, (13, "CUBLAS_STATUS_EXECUTION_FAILED"))
         if not is_driver_call(call):
             return int(self), self.name
         name = error_codes.name_for_code(self, "driver")
@@ -64,6 +73,23 @@ class Error(IntEnum):
         """For `case.findings`."""
         code, name = self.as_returned_by(call)
         return {"error_code": code, "error_name": name, "api": call}
+
+
+_BLAS_STATUSES = {
+    Error.cudaErrorInvalidResourceHandle: (1, "CUBLAS_STATUS_NOT_INITIALIZED"),
+    Error.cudaErrorInvalidValue: (7, "CUBLAS_STATUS_INVALID_VALUE"),
+    Error.cudaErrorMapBufferObjectFailed: (11, "CUBLAS_STATUS_MAPPING_ERROR"),
+    Error.cudaErrorStreamCaptureUnsupported: (14, "CUBLAS_STATUS_INTERNAL_ERROR"),
+    Error.cudaErrorNotSupported: (15, "CUBLAS_STATUS_NOT_SUPPORTED"),
+}
+
+
+def is_blas_call(call: str) -> bool:
+    return call.startswith("cublas")
+
+
+def is_runtime_call(call: str) -> bool:
+    return call.startswith("cuda")
 
 
 def is_driver_call(call: str) -> bool:

@@ -1,6 +1,5 @@
 """The CUDA runtime, as one plain function for each call, named after it. To add a call, write its function."""
 
-from kitlib.running.abi.call_table import CALLS
 from kitlib.running.abi.runtime import (
     allocation_calls,
     array_calls,
@@ -14,7 +13,6 @@ from kitlib.running.abi.runtime import (
 )
 
 __all__ = [
-    "CALLS",
     "allocation_calls",
     "array_calls",
     "copy_calls",

@@ -6,7 +6,7 @@ from typing import Any
 from cuda.bindings import runtime
 
 from kitlib.reference.gpus import Gpu
-from kitlib.running.abi.call_table import call, call_without_device
+from kitlib.running.abi.call_table import Needs, call, call_needing, call_without_device
 from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Process
 from kitlib.running.cuda import limits, properties, settings
@@ -81,32 +81,33 @@ def cudaRuntimeGetVersion(process: Process, version: Pointer) -> None:
     version.set(process.cuda_version)
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaGetDeviceCount(process: Process, count: Pointer) -> None:
     count.set(1)
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaGetDevice(process: Process, device: Pointer) -> None:
     device.set(0)
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaSetDevice(process: Process, device: int) -> None:
     check_device(device)
+    process.contexts.bind_for_runtime(process.thread)
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaInitDevice(process: Process, device: int, device_flags: int, flags: int) -> None:
     check_device(device)
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaChooseDevice(process: Process, device: Pointer, wanted: Pointer) -> None:
     device.set(0)
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaGetDeviceProperties(process: Process, result: Pointer, device: int) -> None:
     check_device(device)
     result.set(_device_properties(process.context.gpu))
@@ -128,19 +129,19 @@ def _device_properties(gpu: Gpu | None) -> Any:
     return result
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaDeviceGetAttribute(process: Process, value: Pointer, attribute: int, device: int) -> None:
     check_device(device)
     value.set(properties.attribute(process.context.gpu, attribute))
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaDeviceGetPCIBusId(process: Process, text: Pointer, length: int, device: int) -> None:
     check_device(device)
     text.set_text(properties.BUS_ID, length)
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaDeviceCanAccessPeer(process: Process, answer: Pointer, device: int, peer: int) -> None:
     check_device(device)
     check_device(peer)
@@ -162,12 +163,12 @@ def cudaMemGetInfo(process: Process, free: Pointer, total: Pointer) -> None:
 # Settings
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaSetDeviceFlags(process: Process, flags: int) -> None:
     process.context.settings.set_flags(flags)
 
 
-@call_without_device
+@call_needing(Needs.DRIVER)
 def cudaGetDeviceFlags(process: Process, flags: Pointer) -> None:
     flags.set(process.context.settings.flags)
 
@@ -227,6 +228,4 @@ def cudaDeviceSynchronize(process: Process) -> None:
 
 @call_without_device
 def cudaDeviceReset(process: Process) -> None:
-    settings.reset(process.context)
-    process.device_code.modules.clear()
-    process.guards.update()
+    process.reset()

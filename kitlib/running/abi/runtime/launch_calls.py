@@ -146,7 +146,11 @@ def cudaLaunchCooperativeKernel(
 @call
 def cudaLaunchKernelExC(process: Process, configuration: Pointer, function: int, arguments: Pointer) -> None:
     *sizes, shared, stream, address, count = _LAUNCH_CONFIGURATION.unpack_from(configuration.read())
-    shape = Configuration(Dim3(*sizes[:3]), Dim3(*sizes[3:]), shared)
+    shape = with_attributes(process, Configuration(Dim3(*sizes[:3]), Dim3(*sizes[3:]), shared), address, count)
+    process.context.submit(Stream.find(process.context, stream), kernel_work(process, function, shape, arguments))
+
+
+def with_attributes(process: Process, shape: Configuration, address: int, count: int) -> Configuration:
     attributes = Pointer(process, address, count * _LAUNCH_ATTRIBUTE.size).read()
     for attribute, *words in _LAUNCH_ATTRIBUTE.iter_unpack(attributes):
         is_lone_block = attribute == LaunchAttribute.cudaLaunchAttributeClusterDimension and math.prod(words) <= 1
@@ -155,7 +159,7 @@ def cudaLaunchKernelExC(process: Process, configuration: Pointer, function: int,
         elif attribute not in _HINTS and not is_lone_block:
             name = next((known.name for known in LaunchAttribute if known == attribute), attribute)
             raise process.context.refuse_feature(f"the launch attribute {name}")
-    process.context.submit(Stream.find(process.context, stream), kernel_work(process, function, shape, arguments))
+    return shape
 
 
 # Kernels' attributes and occupancy

@@ -14,6 +14,7 @@ from kitlib.running.abi.call_table import call_without_device
 from kitlib.running.abi.parameters import Pointer
 from kitlib.running.abi.process import Fault, Process
 from kitlib.running.abi.transport.host_memory import OPEN
+from kitlib.running.compilers import cublas
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.findings.facts import Access, Target
@@ -54,6 +55,14 @@ def kitlibExit(process: Process, status: int) -> None:
     process.exit_status = status & 0xFF
     process.context.check_ends(list(process.context.device.memory.host_buffers))
     process.after_wait()
+
+
+@call_without_device
+def kitlibMissing(process: Process, name: Pointer) -> int:
+    """The program has called a function that is not in the table."""
+    symbol = name.string()
+    callers = process.host_code.files(process.return_addresses)
+    raise process.context.refuse(refusals.missing_call(cublas.symbols().get(symbol, symbol), callers))
 
 
 @call_without_device

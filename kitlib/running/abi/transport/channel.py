@@ -16,7 +16,7 @@ _FRAMES = [struct.Struct(f"{depth}Q") for depth in range(_MOST_FRAMES + 1)]
 _FIRST_ARGUMENT = _HEADER.size + _FRAMES[_MOST_FRAMES].size
 _ARGUMENT = struct.Struct("HHI32xQ")
 _BEFORE_VALUE_BYTES = 8
-_REQUEST_BYTES = _FIRST_ARGUMENT + 12 * _ARGUMENT.size
+_REQUEST_BYTES = _FIRST_ARGUMENT + 24 * _ARGUMENT.size
 _SIGNED_FORMATS = {1: "b", 2: "h", 4: "i", 8: "q"}
 _DIRECTIVES = [struct.Struct(f"3QQ{count}Q{8 * (4 - count)}x") for count in range(5)]
 _NO_PROTECTION = (0, 0, 0)
@@ -33,6 +33,7 @@ class Directive(IntEnum):
     PRINT = 4
     CALL_BACK = 5
     ALLOCATE = 6
+    LOOK_UP = 7
 
 
 class ProcessEndedError(Exception):

@@ -125,6 +125,11 @@ class HostCode:
         files = [mapping.file for address in return_addresses if (mapping := self.mapping_at(address))]
         return [file for file in files if Path(file).name != _STAND_IN]
 
+    def entry_into(self, file: str, return_addresses: tuple[int, ...]) -> str | None:
+        """The function of that library that the program called."""
+        inside = [address for address in return_addresses if self.files((address,)) == [file]]
+        return next((place.function for place in reversed(self.stack(tuple(inside[-1:])))), None)
+
     def stack(self, return_addresses: tuple[int, ...]) -> Stack:
         if return_addresses not in self._stacks:
             # A return address is after its call, and may be on the next line.

@@ -1,6 +1,6 @@
-// Preloaded into a checked program in place of the CUDA runtime. It decides nothing: each call and each fault goes to
-// kitlib's process, which may have a few things done here before it answers. channel.py is the other end, and
-// stand_in.py appends one line to this file for each function of the runtime.
+// Preloaded into a checked program in place of the CUDA runtime, the driver and cuBLAS. It decides nothing: each
+// call and each fault goes to kitlib's process, which may have a few things done here before it answers. channel.py is
+// the other end, and stand_in.py appends one line to this file for each of their functions.
 
 #include <dlfcn.h>
 #include <errno.h>
@@ -23,8 +23,11 @@
 #include <tuple>
 #include <type_traits>
 
+#include <cuda.h>
 #include <cuda_profiler_api.h>
 #include <cuda_runtime_api.h>
+
+#include "cublas.h"
 
 namespace {
 
@@ -43,10 +46,10 @@ struct Request {
     int32_t thread;
     int32_t depth;
     void *frames[64];
-    Argument arguments[12];
+    Argument arguments[24];
 };
 
-enum class Action : uint64_t { RETURN, DISMISS, MAP, PROTECT, PRINT, CALL_BACK, ALLOCATE };
+enum class Action : uint64_t { RETURN, DISMISS, MAP, PROTECT, PRINT, CALL_BACK, ALLOCATE, LOOK_UP };
 
 // A change to the protection of some pages. With a size of 0 there is none.
 struct Protection {
@@ -93,7 +96,7 @@ constexpr uint32_t pointee_size<T *, std::enable_if_t<std::is_object_v<T> && siz
 // Whether the program, or a library of its own, names a function that has this in its name.
 bool mentions(const char *part) {
     return dl_iterate_phdr([](dl_phdr_info *file, size_t, void *part) {
-        for (const char *library : {"/libkitlib.so", "/libcudart.so", "/libcuda.so"})
+        for (const char *library : {"/libkitlib.so", "/libcudart.so", "/libcuda.so", "/libcublas"})
             if (strstr(file->dlpi_name, library)) return 0;
         uint64_t names = 0, size = 0;
         for (const auto *header = file->dlpi_phdr; header < file->dlpi_phdr + file->dlpi_phnum; ++header) {
@@ -199,6 +202,8 @@ uint64_t obey(const Directive &directive) {
         return 0;
     case Action::ALLOCATE:
         return (uint64_t)malloc(first);
+    case Action::LOOK_UP:
+        return (uint64_t)dlsym(RTLD_DEFAULT, (const char *)first);
     default:
         fflush_unlocked(stdout);
         _exit(NOT_CHECKED_STATUS);
@@ -441,6 +446,6 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t, dim3, dim3, void **, size_t, cudaSt
 #define PARAMETER(function, index) std::tuple_element_t<index, Signature<decltype(function)>::Parameters>
 
 // A function that kitlib does not have. Its parameters do not matter, since the call never returns.
-#define REFUSED(name)                      \
-    void refused_##name() __asm__(#name);  \
-    void refused_##name() { call(#name); }
+#define REFUSED(name)                     \
+    int refused_##name() __asm__(#name);  \
+    int refused_##name() { return call("kitlibMissing", (const char *)#name); }

@@ -11,6 +11,7 @@ from typing import Protocol
 
 from kitlib.running.abi.transport import stand_in
 from kitlib.running.abi.transport.channel import Channel, ProcessEndedError, Request
+from kitlib.running.compilers import cublas, nvcc, overlay
 from kitlib.running.processes import commands
 from kitlib.running.processes.commands import Command
 
@@ -92,6 +93,8 @@ def supervised(words: Sequence[str], input: str | None, timeout: float | None) -
         listener.listen()
         # LD_PRELOAD cannot hold a path with a space, as the cache's may be.
         (folder / library.name).symlink_to(library)
+        for name, stub in overlay.blas_stubs(nvcc.toolkit()).items():
+            (folder / f"{name}.so.{cublas.MAJOR}").symlink_to(stub)
         # The connections are closed after the kill, or the program would complain of losing them.
         connections = stack.enter_context(ExitStack())
         command = stack.enter_context(commands.started(words, _environment(folder, library.name), input))
@@ -101,12 +104,12 @@ def supervised(words: Sequence[str], input: str | None, timeout: float | None) -
 
 
 def _environment(folder: Path, library: str) -> dict[str, str]:
-    def appended(name: str, path: Path) -> str:
+    def appended(name: str, path: Path | str) -> str:
         return f"{os.environ[name]}:{path}" if os.environ.get(name) else str(path)
 
     return {
         **os.environ,
         "LD_PRELOAD": appended("LD_PRELOAD", folder / library),
-        "LD_LIBRARY_PATH": appended("LD_LIBRARY_PATH", stand_in.real_runtime().parent),
+        "LD_LIBRARY_PATH": appended("LD_LIBRARY_PATH", f"{stand_in.real_runtime().parent}:{folder}"),
         "KITLIB_SOCKET": str(folder / "socket"),
     }

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda import limits
 from kitlib.running.cuda.device import check_device
-from kitlib.running.cuda.errors import CallError, Error, QuietCallError, check_flags, invalid_value
+from kitlib.running.cuda.errors import CallError, Error, QuietCallError, check_flags, invalid_value, is_driver_call
 from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES, Buffer, Kind
 from kitlib.running.cuda.memory.pointers import locate_kind, recordable, where_freed
 from kitlib.running.cuda.run_log import Exhausted
@@ -207,7 +207,8 @@ def to_be_freed(context: "Context", address: int, *, is_pinned: bool = False) ->
         raise failure(f"{buffer.description} was not allocated by a call on the host", Reason.NOT_ALLOCATED)
     if is_pinned != (buffer.kind is Kind.PINNED):
         what = f"{buffer.description} is {buffer.kind.name.lower()} memory"
-        raise failure(f"{what}, which {'cudaFree' if is_pinned else 'cudaFreeHost'} frees", Reason.WRONG_FREE)
+        right = ("cuMemFree" if is_driver_call(context.call_name) else "cudaFree") + ("" if is_pinned else "Host")
+        raise failure(f"{what}, which {right} frees", Reason.WRONG_FREE)
     context.check_ends([buffer])
     context.device.host_writes.forget_end(buffer)
     return buffer

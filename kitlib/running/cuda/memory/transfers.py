@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.errors import CallError, Error, invalid_value, is_driver_call
+from kitlib.running.cuda.errors import CallError, Error, invalid_value, is_runtime_call
 from kitlib.running.cuda.memory import unwritten
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, reserve
 from kitlib.running.cuda.memory.pointers import check_host_block, locate, not_on_device
@@ -174,7 +174,7 @@ class _Copy(NamedTuple):
             return buffer
         if is_on_device:
             role = "the destination" if access == "write" else "the source"
-            if not is_driver_call(context.call_name):
+            if is_runtime_call(context.call_name):
                 role = f"with {Direction(self.direction).name} {role}"
             raise not_on_device(context, end.address, size, access, role)
         check_host_block(context, end.address, size, access)
@@ -182,7 +182,7 @@ class _Copy(NamedTuple):
 
     def _warn_of_direction(self, role: str) -> None:
         call = self.context.call_name
-        given = "a host pointer" if is_driver_call(call) else Direction(self.direction).name
+        given = Direction(self.direction).name if is_runtime_call(call) else "a host pointer"
         message = f"{call} is given {given}, but its {role} is on the device"
         details = {"severity": "warning", "reason": Reason.WRONG_DIRECTION, "columns": {"api": call}}
         self.context.report_on_host("api_error", message, **details)

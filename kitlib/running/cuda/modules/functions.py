@@ -85,6 +85,13 @@ def resident_blocks(context: "Context", kernel: Kernel, threads: int, shared: in
     return gpus.resident_blocks(most, threads, kernel.static_shared_bytes + shared, _registers(context, kernel))
 
 
+def best_block(context: "Context", kernel: Kernel, shared: int, most_threads: int) -> tuple[int, int]:
+    """The largest block with which most threads are resident, and how many such a multiprocessor holds."""
+    largest = min(largest_block(context, kernel), most_threads or 2**31)
+    sizes = [largest, *range(largest // gpus.WARP_SIZE * gpus.WARP_SIZE, 0, -gpus.WARP_SIZE)]
+    return max(((size, resident_blocks(context, kernel, size, shared)) for size in sizes), key=math.prod)
+
+
 def available_shared(context: "Context", kernel: Kernel, blocks: int, threads: int) -> int:
     """The most dynamic shared memory with which that many blocks are resident on one multiprocessor."""
     sizes = range(dynamic_shared_limit(context, kernel), -1, -properties.gpu_limits(context.gpu).shared_granularity)

@@ -166,18 +166,18 @@ class Module:
 
     def __getitem__(self, name: str | None) -> "Kernel":
         """By its name, its template's instance or its symbol; with None, the only one."""
-        entry = _find_entry(self._entries(), name)
+        entry = _find_entry(self.entries(), name)
         if entry not in self._kernels:
             self._kernels[entry] = Kernel(self, entry)
         return self._kernels[entry]
 
     def __iter__(self) -> Iterator["Kernel"]:
-        return (self[entry.name] for entry in self._entries())
+        return (self[entry.name] for entry in self.entries())
 
     def __repr__(self) -> str:
         return f"<Module {', '.join(signature(kernel) for kernel in self) or 'with no kernel'}>"
 
-    def _entries(self) -> list[Function]:
+    def entries(self) -> list[Function]:
         functions = (symbol for symbol in self.symbols.values() if isinstance(symbol, Function))
         return [function for function in functions if function.is_entry and function.body is not None]
 
