@@ -68,6 +68,7 @@ __global__ void staged(const int* ids, float* out) {
 }
 __global__ void segments(const int* starts, float* out) { out[starts[0] + threadIdx.x] = 1; }
 __global__ void rows(const int* width, float* out) { out[threadIdx.x * width[0]] = 1; }
+__global__ void strided(const int* ids, float* out) { out[ids[threadIdx.x] * 1000003] = 1; }
 __global__ void inclusive(const int* ends, float* out) {
     for (int j = ends[threadIdx.x]; j <= ends[threadIdx.x + 1]; j++) atomicAdd(out + j, 1);
 }"""
@@ -87,6 +88,7 @@ def module():
         ("segments", np.int32([8]), "starts[0] is 8"),
         ("segments", np.int32([6]), None),
         ("rows", np.int32([3]), None),
+        ("strided", np.int32([0, 3, 1, 2]), None),
         ("inclusive", np.int32([0, 2, 4, 6, 8]), None),
     ],
 )

@@ -1,39 +1,50 @@
 """A fault that a value in memory has caused, and not the kernel's own arithmetic."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from kitlib.analysis.frame_rows import records
+import pandas as pd
+
+from kitlib.analysis.frame_rows import RowValues, first, matching, records
 from kitlib.analysis.rule import Diagnosis
 from kitlib.case import Case
+from kitlib.case.reasons import Reason
 from kitlib.units import plural
 
 
 def bad_index_in_data(case: Case) -> Iterator[Diagnosis]:
+    """The run has blamed the value, by tracing the faulting thread with it and without."""
     findings, chains = case.findings, case.chains
-    for load in records(chains[chains["shift"].notna()]):
-        rows = chains[chains["finding_id"] == load.finding_id]
-        finding = next(iter(records(findings[findings["finding_id"] == load.finding_id])), None)
-        if finding is None:
-            continue
-        array = list(records(rows))[-1].name or finding.alloc_name or "the array"
+    blamed = chains[chains["shift"].notna() & chains["finding_id"].isin(findings["finding_id"])]
+    for _, loads in blamed.groupby(["launch_id", "name"], sort=False):
+        load = first(loads)
+        rows = matching(chains, finding_id=load.finding_id)
+        finding = first(matching(findings, finding_id=load.finding_id))
+        array = records(rows)[-1].name or finding.alloc_name or "the array"
         datum = f"{load.name}[{load.element}]"
-        is_alike = (findings["problem_id"] == finding.problem_id).fillna(False)
+        problems = findings.loc[findings["finding_id"].isin(loads["finding_id"]), "problem_id"]
         yield Diagnosis(
-            "high",
+            "medium" if _may_be_stride(case, load, finding) else "high",
             f"{datum} is {load.value}, which is no valid index into {array}",
             f"{datum} is {load.value}, loaded on line {load.line}; {_room(array, load, finding)}. With 0 in its place, "
             f"the access on line {finding.line} is in bounds.",
-            f"Fix what fills {load.name}, or the size of {array} if the value is right. If such a value is meant, as "
-            "padding is, have the kernel skip it.",
-            {"findings": findings[is_alike], "chains": rows},
+            f"Fix what fills {load.name}. If such a value is meant, as padding is, have the kernel skip it. If it is "
+            f"right, check the size of {array} and what the value is multiplied by.",
+            {"findings": findings[findings["problem_id"].isin(problems)], "chains": rows},
         )
 
 
-def _room(array: str, load: Any, finding: Any) -> str:
+def _may_be_stride(case: Case, load: RowValues, finding: RowValues) -> bool:
+    """Whether the value is in range until it is multiplied, and most of its line's accesses fault."""
+    value = pd.to_numeric(load.value, errors="coerce")
+    line = matching(case.accesses, launch_id=finding.launch_id, line=finding.line, buffer=finding.alloc_name)
+    is_small = load.length is not None and 0 <= value < load.length
+    return bool(is_small and 2 * line["faults"].sum() > line["occurrences"].sum())
+
+
+def _room(array: str, load: RowValues, finding: RowValues) -> str:
     moved = f"it moves the access by {plural(load.shift, 'element')}"
     if load.length is None:
         return f"{moved}, out of the GPU's memory"
-    is_axis = finding.axis is not None and finding.shape and "," in finding.shape.rstrip(",)")
+    is_axis = finding.reason == Reason.PAST_AXIS and "," in (finding.indices or "")
     room = f"{f'axis {finding.axis} of ' if is_axis else ''}{array} has {plural(load.length, 'element')}"
     return room if str(load.shift) == load.value else f"{room}, and {moved}"

@@ -32,12 +32,14 @@ class _LogIsFullError(Exception):
 
 
 class Execution:
-    def __init__(self, recording: Recording, texts: Sequence[str] | None = None) -> None:
+    def __init__(
+        self, recording: Recording, texts: Sequence[str] | None = None, patch: tuple[int, bytes] | None = None
+    ) -> None:
         """`texts` are the PTX of a build with names. Without them it is the launch's own."""
         self.recording = recording
         self.has_names = texts is not None
         self.thread_count = math.prod(recording.block)
-        self.patch: tuple[int, bytes] | None = None
+        self._patch = patch
         """An address in the inputs, and what is to be there instead."""
         self.unwritten_sites: set[int] = set()
         """Those that have read unwritten memory."""
@@ -153,7 +155,7 @@ class Execution:
         entries = reserve((MAX_LOG_ENTRIES + 1) * Entry.dtype.itemsize).view(Entry.dtype)
         start, last = entries.ctypes.data, entries[-1:].ctypes.data
         outcome = None
-        with restored(self.recording, self._texts) as again, again.patched(self.patch), suppress(_LogIsFullError):
+        with restored(self.recording, self._texts) as again, again.patched(self._patch), suppress(_LogIsFullError):
             # The kernel may have been compiled anew meanwhile, to the same points.
             program, tracer = again.program(Tracer)
             tracer.filter[...] = Filter.filled(wanted | {"cursor": start, "last": last})

@@ -101,21 +101,28 @@ def _nearest(found: dict[Step, Story]) -> dict[Step, Story]:
 
 
 def _blame(origins: Origins, story: Story, fault: Step) -> Blame | None:
-    """A value in memory is to blame if it alone takes the access out of its array, which 0 in its place would not.
+    """A value in memory is to blame if it alone takes the access out of its array, and 0 or 1 in its place would not.
 
-    So an offset that is in range is not blamed for a missing guard after it.
+    So an offset that is in range is not blamed for a missing guard after it, nor an index for a wild stride.
     """
     rerun = story.rerun
     thread, position, _ = (fault.twins or fault.nodes)[0]
     if thread.point(position).kind not in (Kind.READ, Kind.WRITE):
         return None
-    for load in list(_suspects(origins, rerun, thread.whole(position)))[:_MOST_SUSPECTS]:
-        assert load.array
-        without = Execution(rerun.recording)
-        without.patch = load.array.address + load.offset, bytes(SIZES[load.code])
-        if (twin := _same_access(without, thread.whole(position))) and (moved := _shift(thread.whole(position), twin)):
+    access = thread.whole(position)
+    for load in list(_suspects(origins, rerun, access))[:_MOST_SUSPECTS]:
+        twin = _same_access(_with_value(rerun, load, 0), access)
+        moved = twin and _shift(access, twin)
+        if moved and _same_access(_with_value(rerun, load, 1), access):
             return Blame(load, *moved)
     return None
+
+
+def _with_value(rerun: Rerun, load: Step, bits: int) -> Execution:
+    assert load.array
+    return Execution(
+        rerun.recording, patch=(load.array.address + load.offset, bits.to_bytes(SIZES[load.code], "little"))
+    )
 
 
 def _suspects(origins: Origins, rerun: Rerun, access: Node) -> Iterator[Step]:
