@@ -52,6 +52,17 @@ def test_an_index_past_its_axis_but_inside_the_buffer():
     assert "axis 1 of table has 3 elements" in kitlib.diagnose(case)["evidence"].item()
 
 
+@cuda.jit
+def scatter(ids, out):
+    out[ids[cuda.grid(1)]] = cuda.grid(1)
+
+
+def test_a_race_through_a_negative_id_is_blamed_on_it_and_one_through_a_repeated_id_is_not():
+    (cause,) = kitlib.diagnose(kitlib.run(scatter, 1, 4, np.array([0, -1, 2, 3]), np.zeros(4))).itertuples()
+    assert cause.rule == "bad_index_in_data" and "ids[1] is -1" in cause.evidence
+    assert causes(kitlib.run(scatter, 1, 4, np.array([0, 3, 2, 3]), np.zeros(4))) == ["global_race"]
+
+
 def test_a_missing_guard_is_not_blamed_on_the_data():
     assert causes(kitlib.run(gather, 2, 32, np.ones(10), np.zeros(60, np.int64), np.zeros(60))) == [
         "missing_bounds_guard"
@@ -69,6 +80,7 @@ __global__ void staged(const int* ids, float* out) {
 __global__ void segments(const int* starts, float* out) { out[starts[0] + threadIdx.x] = 1; }
 __global__ void rows(const int* width, float* out) { out[threadIdx.x * width[0]] = 1; }
 __global__ void strided(const int* ids, float* out) { out[ids[threadIdx.x] * 1000003] = 1; }
+__global__ void labelled(const int* labels, float* out) { out[threadIdx.x * 2 + labels[threadIdx.x]] += 1; }
 __global__ void inclusive(const int* ends, float* out) {
     for (int j = ends[threadIdx.x]; j <= ends[threadIdx.x + 1]; j++) atomicAdd(out + j, 1);
 }"""
@@ -89,6 +101,7 @@ def module():
         ("segments", np.int32([6]), None),
         ("rows", np.int32([3]), None),
         ("strided", np.int32([0, 3, 1, 2]), None),
+        ("labelled", np.int32([0, 2, 0, 3]), "labels[3] is 3, loaded on line 12; a row of out has 2 elements"),
         ("inclusive", np.int32([0, 2, 4, 6, 8]), None),
     ],
 )

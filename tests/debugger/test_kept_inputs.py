@@ -91,3 +91,24 @@ def test_inputs_follow_their_launches_into_a_sum_but_not_into_a_pickle(add_one):
     assert [stop(kitlib.trace(first + second, launch=launch)).value for launch in (0, 1)] == [11, 21]
     with pytest.raises(kitlib.KitlibError, match="record=True"):
         kitlib.trace(pickle.loads(pickle.dumps(first)))
+
+
+SCRIPT = """
+import numpy as np
+from numba import cuda
+
+@cuda.jit
+def divide(a, by):
+    quotient = a[0] / by
+    a[0] = quotient
+
+divide[1, 1](np.zeros(1), 0.0)
+divide[1, 1](np.ones(1), 4.0)
+"""
+
+
+def test_a_script_hands_its_inputs_over_in_memory(tmp_path):
+    (tmp_path / "divide.py").write_text(SCRIPT)
+    case = kitlib.run_file(tmp_path / "divide.py")
+    assert not case.recordings and np.isnan(kitlib.first_nan(case).variables()["quotient"])
+    assert stop(kitlib.trace(case, launch=1)).value == 0.25

@@ -41,7 +41,7 @@ CAUSES: dict[Rule, str] = {
     host_bugs.wrong_leading_dimension: "invalid_access api_error",
     sizes.size_wrapped_32bit: "invalid_access allocations",
     sizes.index_overflow_32bit: "invalid_access device_assert",
-    bad_data.bad_index_in_data: "invalid_access",
+    bad_data.bad_index_in_data: "invalid_access race",
     addresses.null_pointer: "invalid_access uvm_fault xid",
     tensors.view_taken_as_dense: "invalid_access",
     host_bugs.wrong_side_pointer: "invalid_access api_error other",

@@ -21,16 +21,36 @@ def bad_index_in_data(case: Case) -> Iterator[Diagnosis]:
         finding = first(matching(findings, finding_id=load.finding_id))
         array = records(rows)[-1].name or finding.alloc_name or "the array"
         datum = f"{load.name}[{load.element}]"
-        problems = findings.loc[findings["finding_id"].isin(loads["finding_id"]), "problem_id"]
+        is_race = finding.kind == "race"
+        test = (
+            "It counts from the end, and so reaches an element that another thread uses."
+            if is_race
+            else f"With 0 in its place, the access on line {finding.line} is in bounds."
+        )
         yield Diagnosis(
-            "medium" if _may_be_stride(case, load, finding) else "high",
+            "medium" if is_race or _may_be_stride(case, load, finding) else "high",
             f"{datum} is {load.value}, which is no valid index into {array}",
-            f"{datum} is {load.value}, loaded on line {load.line}; {_room(array, load, finding)}. With 0 in its place, "
-            f"the access on line {finding.line} is in bounds.",
+            f"{datum} is {load.value}, loaded on line {load.line}; {_room(array, load, finding)}. {test}",
             f"Fix what fills {load.name}. If such a value is meant, as padding is, have the kernel skip it. If it is "
             f"right, check the size of {array} and what the value is multiplied by.",
-            {"findings": findings[findings["problem_id"].isin(problems)], "chains": rows},
+            {"findings": _explained(findings, loads, load, finding), "chains": rows},
         )
+
+
+def _is_in_row(load: RowValues, finding: RowValues) -> bool:
+    """Whether `length` is that of one of a flat array's rows."""
+    row_bytes = (load.length or 0) * (finding.element_bytes or finding.bytes or 0)
+    is_flat = finding.kind != "race" and finding.reason != Reason.PAST_AXIS
+    return is_flat and load.shift > 0 and 0 < 2 * row_bytes <= (finding.alloc_bytes or 0)
+
+
+def _explained(findings: pd.DataFrame, loads: pd.DataFrame, load: RowValues, finding: RowValues) -> pd.DataFrame:
+    """An index that leaves its row may also land in another thread's, and race there."""
+    blamed = findings[findings["finding_id"].isin(loads["finding_id"])]
+    if _is_in_row(load, finding):
+        where = {name: finding[name] for name in ("launch_id", "line", "alloc_name")}
+        blamed = pd.concat([blamed, matching(findings, kind="race", **where)])
+    return findings[findings["problem_id"].isin(blamed["problem_id"])]
 
 
 def _may_be_stride(case: Case, load: RowValues, finding: RowValues) -> bool:
@@ -46,5 +66,6 @@ def _room(array: str, load: RowValues, finding: RowValues) -> str:
     if load.length is None:
         return f"{moved}, out of the GPU's memory"
     is_axis = finding.reason == Reason.PAST_AXIS and "," in (finding.indices or "")
-    room = f"{f'axis {finding.axis} of ' if is_axis else ''}{array} has {plural(load.length, 'element')}"
+    part = f"axis {finding.axis} of " if is_axis else "a row of " if _is_in_row(load, finding) else ""
+    room = f"{part}{array} has {plural(load.length, 'element')}"
     return room if str(load.shift) == load.value else f"{room}, and {moved}"

@@ -11,12 +11,13 @@ from kitlib.case import Case
 from kitlib.errors import KitlibError, NotCheckedError, ReadError
 from kitlib.running.debugger.stories import Rerun
 from kitlib.running.replay.dumps.naming import with_source
+from kitlib.running.replay.inputs import Inputs
 from kitlib.running.replay.recording import Recording, decode
 
 _NOT_KEPT = (
-    "The case does not hold the inputs of {what}. A run keeps them only in the memory of its own process. For a case "
-    "file or a script, run with record=True or --record, which keeps each launch that has an error, a warning or a "
-    "new NaN, and save it without redact."
+    "The case does not hold the inputs of {what}. A run keeps them only in memory, and a script hands over only its "
+    "latest launches and those with findings. For a case file, run with record=True or --record, which keeps each "
+    "launch that has an error, a warning or a new NaN, and save it without redact."
 )
 
 
@@ -136,14 +137,14 @@ _latest: WeakKeyDictionary[Case, Launches] = WeakKeyDictionary()
 def launches_of(case: Case) -> Launches:
     """The logs of the last Case that was asked for are kept."""
     if (launches := _latest.get(case)) is None:
-        recorded = {launch_id: _Recorded(data, case.listings) for launch_id, data in case.recordings.items()}
-        kept = {
-            launch_id: inputs
-            for launch_id, inputs in case.inputs.items()
-            if inputs.is_kept or launch_id not in recorded
-        }
+        kept: dict[int, KeptLaunch] = {}
+        for launch_id, inputs in [*case.recordings.items(), *case.inputs.items()]:
+            if not isinstance(inputs, Inputs):  # a recording, or what a child process has handed over
+                kept[launch_id] = _Recorded(inputs, case.listings)
+            elif inputs.is_kept or launch_id not in kept:
+                kept[launch_id] = inputs
         _latest.clear()
-        launches = _latest[case] = Launches(recorded | kept, case)
+        launches = _latest[case] = Launches(kept, case)
     return launches
 
 

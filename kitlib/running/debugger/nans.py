@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from kitlib.case.reasons import Reason
-from kitlib.errors import KitlibError
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import PAGE, Result
 from kitlib.running.debugger import buffers, flow, values
 from kitlib.running.debugger.arrays import Array
+from kitlib.running.debugger.faults import optional
 from kitlib.running.debugger.launches import Launches
 from kitlib.running.debugger.logs import Access, Log, Node
 from kitlib.running.debugger.origins import Origins, Value
@@ -151,13 +151,11 @@ class NanWatch:
         if not inputs.may_store_nan or self._searches[launch.kernel] >= _SEARCHES_A_KERNEL:
             return
         self._searches[launch.kernel] += 1
-        try:
+        with optional(launch):
             rerun = Rerun(0, inputs.recording(), list)
             origin = origin_of(Launches({}), rerun)
-        except KitlibError:  # the launch was too large to keep
-            return
-        if origin and not _has_loaded_one(origin.nan):
-            result.findings.append(_note(launch, rerun, origin))
+            if origin and not _has_loaded_one(origin.nan):
+                result.findings.append(_note(launch, rerun, origin))
 
 
 def _is_load(number: Float) -> bool:

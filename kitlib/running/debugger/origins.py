@@ -35,8 +35,13 @@ def roots_of(story: Story, step: Step) -> list[Value]:
     """What a step's value is made of; for a fault, its address or its condition."""
     nodes = step.nodes
     if step.event == "fault" and nodes and nodes[0].thread.point(nodes[0].position).kind != Kind.GUARD:
-        nodes = flow.address_sources(nodes[0].thread, nodes[0].position)
+        return address_of(story, step)
     return [Value(story.rerun, node) for node in nodes]
+
+
+def address_of(story: Story, access: Step) -> list[Value]:
+    thread, position, _ = access.nodes[0]
+    return [Value(story.rerun, node) for node in flow.address_sources(thread, position)]
 
 
 class Origins:

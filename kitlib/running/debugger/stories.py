@@ -28,7 +28,7 @@ class Rerun:
         self.is_tiled = recording.code.language == "triton"
         self.file_names: dict[str, str] = {}
         """Where the Case has another name for a file, since two had the same."""
-        self.why_nameless: str | None = None
+        self.why_nameless = "There are no variables, since the launch was kept with no source to build them from."
         self._compile_named = compile_named
         self._story = cache(lambda first: Story(self, first))
 
@@ -67,7 +67,7 @@ class Story:
         self.named_steps = len(self._given) + merged.named_steps
         """How many of the first have their variables."""
         self.has_diverged = merged.has_diverged
-        self.notes = [*filter(None, [rerun.why_nameless]), *merged.notes]
+        self.notes = merged.notes if rerun.named else [rerun.why_nameless]
         self.is_cut_short = is_cut_short or len(merged.steps) + len(self._given) > MAX_STEPS
         if self.is_cut_short:
             self.notes.append(f"The trace is cut short after {len(self.steps):,} steps.")

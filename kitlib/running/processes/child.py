@@ -12,12 +12,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from kitlib.case import casefile
+from kitlib.case import Case, casefile
 from kitlib.running import frontends, session
 from kitlib.running.cuda import current
 from kitlib.running.cuda.run_log import Entry, Log
 from kitlib.running.findings.rows import case_of
 from kitlib.running.processes import parent
+from kitlib.running.replay.recorder import handed_over
 
 
 class _SharedLog(Log):
@@ -35,15 +36,17 @@ class _SharedLog(Log):
             self.has_told_an_error = True
             self.save(is_complete=False)
 
-    def save(self, is_complete: bool) -> None:
+    def save(self, is_complete: bool) -> Case:
         log = Log(
             self.origin, self.devices, self.checks, policy=self.policy, entries=self.entries, is_complete=is_complete
         )
+        case = case_of(log)
         partial = self.marker.with_suffix(".partial")
         # The parent takes the folder away when its run ends.
         with suppress(FileNotFoundError):
-            partial.write_bytes(casefile.pack(case_of(log)))
+            partial.write_bytes(casefile.pack(case))
             partial.replace(self.marker.with_suffix(".kitcase"))
+        return case
 
 
 class _Membership:
@@ -84,7 +87,9 @@ def join() -> None:
 def hand_in() -> None:
     """Leaves the Case for the parent."""
     if _MEMBER.log and _MEMBER.log.entries and _MEMBER.pid == os.getpid():
-        _MEMBER.log.save(_MEMBER.log.is_complete)
+        inputs = {str(os.getpid()): handed_over(_MEMBER.log.save(_MEMBER.log.is_complete))}
+        with suppress(OSError), _MEMBER.log.marker.with_name(parent.INPUTS_LINK).open("ab", buffering=0) as memory:
+            memory.write(pickle.dumps(inputs))
 
 
 def _catch_endings() -> None:

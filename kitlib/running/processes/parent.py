@@ -11,8 +11,10 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from concurrent.futures import thread as thread_pools
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import BinaryIO
 
 from kitlib.case import casefile
 from kitlib.running.cuda.context import Context
@@ -21,6 +23,8 @@ from kitlib.running.session import Settings
 
 VARIABLE = "KITLIB_RUN"
 SETTINGS_FILE = "settings.pickle"
+INPUTS_LINK = "inputs"
+"""It leads to memory of the parent's, so that the inputs of a child's launches reach no disk."""
 _STARTUP = str(Path(__file__).with_name("startup"))
 _SEARCH_PATH = "PYTHONPATH"
 
@@ -42,12 +46,14 @@ def collecting(context: Context, settings: Settings) -> Iterator[Path]:
     owner = os.getpid()
     folder = Path(tempfile.mkdtemp(prefix="kitlib-"))
     (folder / SETTINGS_FILE).write_bytes(pickle.dumps((owner, settings)))
-    try:
-        yield folder
-    finally:
-        # A forked child may come through here too, on its way out.
-        if os.getpid() == owner:
-            _collect(context, folder)
+    with os.fdopen(os.memfd_create(INPUTS_LINK), "rb") as inputs:
+        (folder / INPUTS_LINK).symlink_to(f"/proc/{owner}/fd/{inputs.fileno()}")
+        try:
+            yield folder
+        finally:
+            # A forked child may come through here too, on its way out.
+            if os.getpid() == owner:
+                _collect(context, folder, _read_inputs(inputs))
 
 
 @contextmanager
@@ -63,12 +69,22 @@ def watching(context: Context, settings: Settings) -> Iterator[None]:
             context.end_early(f"The thread {thread.name} outlived the block, so the rest of its work was not checked")
 
 
-def _collect(context: Context, folder: Path) -> None:
+def _read_inputs(memory: BinaryIO) -> dict[str, dict[int, bytes]]:
+    """By process and launch. One that was killed may have left only a part."""
+    inputs: dict[str, dict[int, bytes]] = {}
+    with suppress(EOFError, pickle.UnpicklingError):
+        while True:
+            inputs |= pickle.load(memory)
+    return inputs
+
+
+def _collect(context: Context, folder: Path, inputs: dict[str, dict[int, bytes]]) -> None:
     markers = sorted(folder.glob("*.started"), key=lambda marker: marker.stat().st_mtime_ns)
     for marker in markers:
         saved = marker.with_suffix(".kitcase")
         if saved.exists():
-            context.log.add(Included(casefile.read(saved.read_bytes(), "A child process's case")))
+            case = casefile.read(saved.read_bytes(), "A child process's case")
+            context.log.add(Included(replace(case, inputs=inputs.get(marker.stem, {}))))
         else:
             context.end_early("A process that used the device was killed, is still running or lacks kitlib")
     shutil.rmtree(folder, ignore_errors=True)

@@ -4,6 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda.launch import Launch
@@ -22,6 +23,8 @@ _WHOLE_BYTES = 16 * MIB
 """Until a run has copied so much, it keeps its buffers whole. After that, the part that a launch has accessed."""
 _BYTES_EARNED_BY_A_LAUNCH = 256 * KIB
 _BYTES_EARNED_BY_AN_ACCESS = 32
+_MOST_HANDED_OVER = 16
+_BYTES_HANDED_OVER = 32 * MIB
 _BYTES_A_LAUNCH = KIB  # of Python's own objects
 
 Examiner = Callable[[Launch, Result, Inputs], None]
@@ -115,6 +118,23 @@ class Recorder:
             return
         self.budget.recorded_bytes += len(data)
         result.recording = data
+
+
+def handed_over(case: Case) -> dict[int, bytes]:
+    """The inputs that a child process gives its parent: of the launches with findings, then of the latest.
+
+    Only the former get their builds with names, which would slow down every clean script.
+    """
+    found = case.findings[(case.findings["severity"] != "info") | (case.findings["reason"] == Reason.MADE_NAN)]
+    faulty = found["launch_id"].dropna().unique().tolist()[:_MOST_HANDED_OVER]
+    encoded = {}
+    room = _BYTES_HANDED_OVER
+    for launch_id in dict.fromkeys([*faulty, *sorted(case.inputs, reverse=True)[:_MOST_HANDED_OVER]]):
+        inputs = case.inputs.get(launch_id)
+        if isinstance(inputs, Inputs) and inputs.is_kept and (launch_id in faulty or inputs.size <= room):
+            room -= inputs.size
+            encoded[launch_id] = encode(inputs.recording(with_builds=launch_id in faulty), compresses=False)
+    return encoded
 
 
 def _note_not_recorded(launch: Launch, result: Result, why: str) -> None:

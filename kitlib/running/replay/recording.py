@@ -164,8 +164,8 @@ class _Bulk(Struct):
     buffers: Annotated[list[_Contents], Meta(max_length=SLOTS)]
 
 
-def encode(recording: Recording) -> bytes:
-    return zlib.compress(msgspec.msgpack.encode(recording), _FASTEST)
+def encode(recording: Recording, compresses: bool = True) -> bytes:
+    return zlib.compress(msgspec.msgpack.encode(recording), _FASTEST if compresses else 0)
 
 
 def decode(data: bytes) -> Recording:
