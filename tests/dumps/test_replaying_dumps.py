@@ -8,6 +8,7 @@ from test_loading_dumps import commands, damaged_copies, errors, index
 
 import kitlib
 from kitlib import cli
+from kitlib.readers.dumps.cubins import Cubin
 from kitlib.readers.dumps.sections import Kind
 
 pytestmark = [
@@ -130,6 +131,15 @@ def test_memory_that_the_driver_leaves_out_is_not_dangling():
     for case in map(replayed, [Dump.named("pool"), on_the_faulting_line, got_past]):
         assert kitlib.status(case) == "not checked"
         assert "The dump lacks the memory that param_" in messages(case)
+
+
+def test_nor_is_such_memory_behind_a_loaded_pointer_a_fault():
+    dump = Dump.named("variables")
+    table = next(each for each in Cubin(dump.of_kind(Kind.CUBIN)[0].data).variables if each.name == "table")
+    dump.store(table.address, "<Q", Dump.named("pool").argument(0))
+    case = replayed(dump)
+    assert kitlib.status(case) == "not checked"
+    assert "lacks the memory that a loaded pointer points to" in messages(case)
 
 
 def test_a_replay_that_does_not_fault_is_not_checked():

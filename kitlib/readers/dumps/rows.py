@@ -86,10 +86,10 @@ class _Rows:
         self._collector.add("launches", row | {"language": _language(grid)})
 
     def _add_warp(self, warp: Warp) -> None:
-        row = {"launch_id": self._launch_ids[warp.grid], "warp": warp.number, "sm": warp.sm, "pc": warp.pc}
+        row: Fields = {"launch_id": self._launch_ids[warp.grid], "warp": warp.number, "sm": warp.sm, "pc": warp.pc}
         row |= _xyz("block", warp.block) | {"active_lanes": warp.active_lanes}
         state = "faulted" if warp.cause else "waiting" if warp.is_waiting else "running"
-        row |= {"state": state, "exception": warp.cause and warp.cause.name}  # type: ignore[dict-item]
+        row |= {"state": state, "exception": warp.cause and warp.cause.name}
         self._collector.add("warps", row | _own_place(self._stack(warp.grid.cubin, warp.pc, *warp.callers)))
 
     def _add_fault(self, fault: Fault) -> None:

@@ -18,8 +18,7 @@ from kitlib.running.findings.facts import Fact, Finding
 from kitlib.running.replay.recording import AbsentArgument, Dump, DumpFault
 from kitlib.units import plural
 
-_BAD_ADDRESSES = {"invalid_access", "misaligned_access"}
-STOPS_A_GPU = _BAD_ADDRESSES | {"device_assert", "hardware_exception"}
+STOPS_A_GPU = {"invalid_access", "misaligned_access", "device_assert", "hardware_exception"}
 _WARP_SIZE = 32
 
 
@@ -51,8 +50,7 @@ def held_against(dump: Dump | None, launch: Launch, result: Result, is_fixed: bo
     """The result with only what the dump bears out, and with a note or a caveat that says how the two compare."""
     if dump is None:
         return result
-    comparison = _Comparison(dump, launch, result)
-    findings = list(comparison.of_a_fixed_kernel() if is_fixed else comparison.findings())
+    findings = list(_Comparison(dump, launch, result).findings(is_fixed))
     return replace(result, findings=findings, is_complete=all(fact.kind != "tool_error" for fact in findings))
 
 
@@ -62,40 +60,40 @@ class _Comparison:
         self._launch = launch
         self._found = [self._without_neighbour(fact) for fact in result.findings if fact.kind != "tool_error"]
         self._faults = [fact for fact in self._found if fact.kind in STOPS_A_GPU]
-        self._stops = [fact for fact in result.findings if fact.kind == "tool_error"]
-        self._stops = [fact for fact in self._stops if fact.reason != Reason.CHOSEN_BLOCKS]
+        stops = (fact for fact in result.findings if fact.kind == "tool_error")
+        self._stops = [fact for fact in stops if fact.reason != Reason.CHOSEN_BLOCKS]
         self._changed_inputs = _read_and_written(result)
 
-    def findings(self) -> Iterator[Fact]:
-        agreed = [fact for fact in self._faults if any(self._is_same(fact, fault) for fault in self._dump.faults)]
+    def findings(self, is_fixed: bool) -> Iterator[Fact]:
         if left_out := next((each for each in self._dump.absent_arguments if each.is_left_out), None):
-            yield _differs(
-                f"The dump lacks the memory that {left_out.parameter} points to, at {left_out.address:#x}. The "
-                "driver leaves out that of cudaMallocAsync, and of PyTorch's expandable segments",
-                Reason.DUMP_LACKS_MEMORY,
+            message = (
+                f"The dump lacks the memory that {left_out.parameter} points to, at {left_out.address:#x}. The driver "
+                "leaves out that of cudaMallocAsync, and of PyTorch's expandable segments"
             )
-        elif not agreed:
-            yield from self._stops or [_differs(self._difference())]
-        else:
-            others = [] if self._changed_inputs else [fact for fact in self._found if fact not in agreed]
+            yield Finding("tool_error", message, reason=Reason.DUMP_LACKS_MEMORY)
+        elif is_fixed:
+            yield from self._of_a_fixed_kernel()
+        elif agreed := [fact for fact in self._faults if self._fault_like(fact)]:
+            others = [] if self._changed_inputs else [fact for fact in self._found if not self._fault_like(fact)]
             yield from map(self._with_argument, agreed + others)
             yield Finding("other", self._agreement(agreed[0]), severity="info", reason=Reason.REPLAY_AGREES)
+        else:
+            yield from self._stops or [_differs(self._difference())]
 
-    def of_a_fixed_kernel(self) -> Iterator[Fact]:
+    def _of_a_fixed_kernel(self) -> Iterator[Fact]:
         yield from map(self._with_argument, self._found if self._faults else [])
         yield from self._stops
         if not self._faults and not self._stops:
             yield _differs(f"The fixed kernel does not fault in {plural(self._launch.blocks_to_run, 'block')} that did")
 
-    def _is_same(self, fact: Fact, fault: DumpFault) -> bool:
-        """An address that is both wild and misaligned may be called either."""
-        place = fact.trace.place
-        if fact.kind != fault.kind and not {fact.kind, fault.kind} <= _BAD_ADDRESSES:
-            return False
-        if fault.line is not None and (not place or (place.file, place.line) != (fault.file, fault.line)):
-            return False
+    def _fault_like(self, fact: Fact) -> DumpFault | None:
+        """The GPU may call an address misaligned that is also wild."""
+        kinds = (fact.kind, "misaligned_access") if fact.kind == "invalid_access" else (fact.kind,)
         warp = linear(fact.thread, self._launch.block) // _WARP_SIZE if fact.thread else None
-        return fault.block is None or (fact.block, warp) == (fault.block, fault.warp)
+        alike = (fault for fault in self._dump.faults if fault.kind in kinds and _is_on_line(fact, fault))
+        return next(
+            (each for each in alike if each.block is None or (each.block, each.warp) == (fact.block, warp)), None
+        )
 
     def _without_neighbour(self, fact: Fact) -> Fact:
         """The engine gives a far address to the argument that it came from, but a near one to any neighbour."""
@@ -114,7 +112,8 @@ class _Comparison:
         return fact
 
     def _agreement(self, fact: Fact) -> str:
-        fault = next(fault for fault in self._dump.faults if self._is_same(fact, fault))
+        fault = self._fault_like(fact)
+        assert fault
         message = f"The replay agrees with the dump: both fault {_where(fault.file, fault.line, fault.block)}"
         if fault.block is None:
             message += ". The dump does not show the block"
@@ -125,16 +124,10 @@ class _Comparison:
     def _difference(self) -> str:
         fault = self._dump.faults[0]
         replay = "does not fault"
-        if self._faults:
-            first = self._faults[0]
-            place = first.trace.place
-            is_in_another_warp = place and (place.file, place.line, first.block) == (
-                fault.file,
-                fault.line,
-                fault.block,
-            )
-            where = _where(place and place.file, place and place.line, first.block)
-            replay = "faults only in another warp" if is_in_another_warp else f"faults {where}"
+        if any(_is_on_line(fact, fault) and fact.block == fault.block for fact in self._faults):
+            replay = "faults only in another warp, or in another way"
+        elif self._faults and (place := self._faults[0].trace.place):
+            replay = f"faults {_where(place.file, place.line, self._faults[0].block)}"
         message = f"The dump has a fault {_where(fault.file, fault.line, fault.block)}, but the replay {replay}"
         return f"{message}. {self._changed_input()}" if self._changed_inputs else message
 
@@ -142,8 +135,13 @@ class _Comparison:
         return f"The kernel reads and writes {self._changed_inputs[0]}, which the dump has as the fault left it"
 
 
-def _differs(message: str, reason: Reason = Reason.REPLAY_DIFFERS) -> Fact:
-    return Finding("tool_error", message, reason=reason)
+def _is_on_line(fact: Fact, fault: DumpFault) -> bool:
+    place = fact.trace.place
+    return fault.line is None or (place is not None and (place.file, place.line) == (fault.file, fault.line))
+
+
+def _differs(message: str) -> Fact:
+    return Finding("tool_error", message, reason=Reason.REPLAY_DIFFERS)
 
 
 def _dangling(fact: Fact, argument: AbsentArgument) -> Fact:

@@ -14,6 +14,7 @@ from kitlib.readers.dumps.cubins import Cubin
 from kitlib.readers.dumps.dumped_launch import DumpedLaunch
 from kitlib.readers.dumps.gpu_state import linear
 from kitlib.readers.dumps.sections import reporting_damage
+from kitlib.running.cuda.memory.buffers import OutOfMemoryError
 from kitlib.running.cuda.modules.sources import PTX_FILE
 from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.ptx.parser import parse
@@ -80,8 +81,8 @@ class _Cutter:
         recording = self._without_memory()
         touched = None
         absent: list[AbsentArgument] = []
-        # There is no engine on macOS or Windows, and it does not know every instruction.
-        with suppress(ImportError, NotCheckedError):
+        # There is no engine on macOS or Windows, it does not know every instruction, and it may lack address space.
+        with suppress(ImportError, NotCheckedError, OutOfMemoryError):
             touched, absent = self._survey(recording)
         recording.buffers = list(self._buffers(self._reachable() if touched is None else touched))
         # With a buffer of no bytes, an absent argument's accesses are not counted as its neighbour's.

@@ -47,7 +47,7 @@ def name_buffers(recording: Recording, entry: Function) -> None:
         for offset in range(0, parameter.size - 7, 8):
             pointers.setdefault(words.get(start + offset, 0), f"{name}.byte_{offset}" if offset else name)
     for argument in recording.dump.absent_arguments if recording.dump else []:
-        argument.parameter = pointers.get(argument.address, "")
+        argument.parameter = pointers.get(argument.address, "a loaded pointer")
     for buffer in recording.buffers:
         if buffer.kind == "DUMPED":
             skew = next((skew for skew in range(ALIGNMENT) if buffer.address + skew in pointers), None)

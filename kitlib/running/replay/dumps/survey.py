@@ -87,6 +87,10 @@ class Survey:
             if used := [each for each in ranges if each.buffer is own]:
                 offsets = min(each.start for each in used), max(each.stop for each in used)
                 yield AbsentArgument(word, *offsets, is_left_out=self._dumped.may_lack(word) or not is_one_at_fault)
+        if not any(map(self._dumped.may_lack, moved)) and (
+            lacked := set(filter(self._dumped.may_lack, self._bad_addresses))
+        ):
+            yield AbsentArgument(min(lacked), 0, 1, is_left_out=True)
 
     def _is_suspect(self, word: int) -> bool:
         if word < _LEAST_POINTER or self._dumped.piece_at(word):
@@ -97,8 +101,8 @@ class Survey:
         """For a dump whose faulting warps had left. If none faults here, any block will show that."""
         if math.prod(self._recording.grid + self._recording.block) > _MOST_THREADS_SEARCHED:
             raise NotCheckedError("the grid is too large to search for the block that faulted")
-        facts = self._run(self._spans, self._dumped.pieces[-1].stop).findings
-        blocks = {linear(fact.block, self._recording.grid) for fact in facts if fact.kind in STOPS_A_GPU and fact.block}
+        found = self._run(self._spans, self._dumped.pieces[-1].stop).findings
+        blocks = {linear(fact.block, self._recording.grid) for fact in found if fact.kind in STOPS_A_GPU and fact.block}
         return sorted(blocks)[:MOST_DUMPED_BLOCKS] or [0]
 
     def _pages_round(self, span: Span) -> Span | None:
