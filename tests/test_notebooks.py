@@ -17,7 +17,7 @@ STORIES = {
     "mixed_rig": ["size_wrapped_32bit", "memory_query_wrong_device", "past the end", "5 GiB of 6 GiB", "Clean"],
     "core_dump": ["can be replayed", "bad_index_in_data", "agrees with the dump", "65", "holds code and data"],
     "races": ["missing_barrier", "Clean", "global_race", "different blocks", "Clean"],
-    "out_of_memory": ["[fragmentation", "[memory_growth", "keep.append", "fixed"],
+    "out_of_memory": ["[fragmentation", "of it activations", "in holes of", "expandable_segments:True", "fixed"],
     "old_tools": ["CUDA_ERROR_LAUNCH_FAILED", "missing_bounds_guard", "faults in block 3", "Clean"],
     "whole_program": ["illegal memory access", "stream_race", "[leak", "nothing orders", "Clean", "fixed"],
     "real_gpu": ["missing_bounds_guard", "Clean"],

@@ -305,6 +305,13 @@ def test_a_setting_is_advised_only_where_the_gpu_bore_it_out():
         assert "PYTORCH_CUDA_ALLOC_CONF" not in causes(name)[0].advice
 
 
+def test_a_snapshot_and_its_message_have_one_cause_and_the_message_tells_the_cap():
+    case = kitlib.load(sorted((TESTS / "samples" / "h100").glob("torch_fragmented.*[eg]")))
+    (cause,) = kitlib.diagnose(case).itertuples()
+    assert cause.problem_ids == [0, 1]
+    assert "between 1.17 GiB and 1.25 GiB" in cause.evidence
+
+
 def steps_that_keep(kept, freeing_older=False):
     steps = []
     for step in range(1, 20):

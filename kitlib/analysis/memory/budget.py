@@ -1,6 +1,8 @@
 """Where a card's memory was when an allocation failed."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 import pandas as pd
@@ -11,7 +13,7 @@ from kitlib.analysis.memory import layout
 from kitlib.analysis.memory.history import Failure, History, history_of
 from kitlib.analysis.memory.lifetimes import UNKNOWN
 from kitlib.analysis.memory.room import HEADROOM, Room, room_at
-from kitlib.analysis.memory.settings import LARGEST_SMALL_BLOCK
+from kitlib.analysis.memory.settings import LARGEST_SMALL_BLOCK, segment_size
 from kitlib.analysis.selection import groups, once_per_case, reported
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
@@ -26,7 +28,7 @@ class Recorded(NamedTuple):
     """Only a snapshot tells it."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Budget:
     """Bytes, or None where the evidence does not say."""
 
@@ -88,7 +90,26 @@ def budgets(case: Case) -> list[Budget]:
     failures = having(reported(case, "out_of_memory"), "bytes")
     on_host = failures["api"].str.contains("Host", na=False)
     failures = where(failures, (failures["severity"] == "error") & (failures["space"] != "shared") & ~on_host)
-    return [budget_of(case, run) for run in groups(failures, "source_id", "device", "bytes")]
+    found = [budget_of(case, run) for run in groups(failures, "source_id", "device", "bytes")]
+    in_snapshots, others = [each for each in found if each.room], [each for each in found if not each.room]
+    for place, budget in enumerate(in_snapshots):
+        messages = [other for other in others if _is_message_of(other, budget)]
+        others = [other for other in others if other not in messages]
+        in_snapshots[place] = reduce(_with_message, messages, budget)
+    return in_snapshots + others
+
+
+def _is_message_of(message: Budget, snapshot: Budget) -> bool:
+    """PyTorch's message rounds its figures, and states the request as the segment that it would take."""
+    pairs = [(message.request, segment_size(snapshot.request)), (message.reserved, snapshot.reserved)]
+    return message.allocated is not None and all(math.isclose(*pair, rel_tol=0.01) for pair in pairs)
+
+
+def _with_message(snapshot: Budget, message: Budget) -> Budget:
+    """One failure, of which the message adds the GPU's size and all that the process held."""
+    findings = pd.concat([snapshot.rows["findings"], message.rows["findings"]])
+    figures = {name: getattr(message, name) for name in ("total", "total_is_measured", "whole_process")}
+    return replace(snapshot, **figures, rows=snapshot.rows | {"findings": findings})
 
 
 def budget_of(case: Case, run: pd.DataFrame) -> Budget:

@@ -132,7 +132,7 @@ class History:
     @cached_property
     def reserved(self) -> np.ndarray | None:
         """What the allocator holds after each event, if the history tells."""
-        if len(self.segments):
+        if len(self.segments) or (self.is_snapshot and self.blocks.empty):
             return lifetimes.level(self.segments, len(self))[1:]
         stated = self.events["reserved_bytes"].ffill().bfill()
         return integers(stated) if stated.notna().any() else None
@@ -219,9 +219,10 @@ def foremost(case: Case, device: int | None = None, moment: Moment | None = None
     """The history that matters most: one that has events, then one with a failure, and then the longest."""
 
     def rank(history: History) -> tuple[int, ...]:
-        has_moment = isinstance(moment, Integral) and bool((history.events["sequence"] == moment).any())
+        ran_out = history.ran_out or bool(history.failures)
+        has_event = isinstance(moment, Integral) and bool((history.events["sequence"] == moment).any())
         is_detailed = len(history) > 0 or bool(is_block(history.rows).any())
-        return has_moment, is_detailed, history.ran_out or bool(history.failures), len(history), len(history.rows)
+        return has_event or (moment == "failure" and ran_out), is_detailed, ran_out, len(history), len(history.rows)
 
     return max((history for history in histories(case) if device in (None, history.device)), key=rank, default=None)
 

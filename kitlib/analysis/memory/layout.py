@@ -59,7 +59,9 @@ def allocations_at(history: History, position: int) -> pd.DataFrame:
     segments = segments_at(history, position)
     pools = np.where(segments["pool"] != UNKNOWN, "private", np.where(is_small(segments, blocks), "small", "large"))
     active = blocks.assign(state="active", role=np.array(ROLES)[history.roles[blocks.index]])
-    rows = pd.concat([active, holes(segments, blocks).assign(state="cached")], ignore_index=True)
+    # If a block lies in no segment, the history lacks the segments' events, and cannot tell the holes.
+    cached = holes(segments, blocks)[: 0 if (blocks["segment"] == UNKNOWN).any() else None]
+    rows = pd.concat([active, cached.assign(state="cached")], ignore_index=True)
     of_segment = segments.assign(kind=pools).reindex(rows["segment"])
 
     frame = {

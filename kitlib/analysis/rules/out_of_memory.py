@@ -176,7 +176,7 @@ def working_set_too_large(case: Case) -> Iterator[Diagnosis]:
         if limit is None or budget.allocated is None or budget.failure.reason == Reason.RESERVED_AT_START:
             continue
         outside = (budget.whole_process or 0) - budget.reserved
-        outside = outside if max(CONTEXT_BYTES, limit / 10) < outside < limit else 0
+        outside = outside if max(CONTEXT_BYTES, limit / 10) < outside < limit and not budget.room else 0
         needed = budget.allocated + outside + budget.request
         if not (budget.room or _is_full(budget, needed, limit)):
             continue
