@@ -67,15 +67,15 @@ def hazards(rows: int) -> Case:
 
 def memory(rows: int) -> Case:
     """A history in which one allocation in three is never freed, and a pool of as many blocks."""
-    number, random = np.arange(rows), np.random.default_rng(0)
+    number = np.arange(rows)
     owner = number - (number % 5 > 2) * 3
-    action, sizes = np.where(owner == number, "alloc", "free"), random.integers(1, 4096, rows)[owner] * 512
+    action = np.where(owner == number, "alloc", "free")
     history = {"sequence": number, "action": action, "address": owner * 512, "stack_id": owner % 1000}
     pool = {"address": number * 512, "segment_address": number // 4096 * 2**21, "bytes": 512}
     return Case.from_rows(
         sources=SOURCES,
-        memory_events=frame(rows, device=0, bytes=sizes, **history),
-        allocations=frame(rows, device=0, state=random.choice(["active", "cached"], rows), **pool),
+        memory_events=frame(rows, device=0, bytes=512, **history),
+        allocations=frame(rows, device=0, state=np.where(number % 5 == 2, "active", "cached"), **pool),
         backtraces=frame(1000, stack_id=number[:1000], side="host", depth=0, file="train.py", line=number[:1000] % 50),
     )
 
@@ -92,7 +92,7 @@ WORKLOADS = {
     "blocks, 3-D": (lambda rows: grid_of(rows, 3), [plot.blocks]),
     "findings": (findings, [plot.blocks, plot.accesses, plot.source]),
     "hazards": (hazards, [plot.races]),
-    "memory events and blocks": (memory, [plot.timeline, plot.memory]),
+    "memory events and blocks": (memory, [plot.timeline, plot.memory, plot.stacks]),
     "distinct launches": (launches, [plot.launches]),
 }
 

@@ -19,13 +19,11 @@ from playwright.sync_api import sync_playwright
 import kitlib
 
 SAMPLE = Path(__file__).parents[1] / "tests/samples/snapshots/accumulate.default.pickle.xz"
-REDRAW = """async (canvas) => {
-  const started = performance.now();
+TEN_REDRAWS = """async (canvas) => {
   for (let step = 0; step < 10; step++) {
     canvas.dispatchEvent(new WheelEvent("wheel", { deltaY: -20, clientX: 500 }));
     await new Promise(requestAnimationFrame);
   }
-  return (performance.now() - started) / 10;
 }"""
 
 
@@ -63,13 +61,22 @@ def cpu_seconds(work: Callable[[], object]) -> float:
 def time_the_page(report: Path) -> None:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        started = time.perf_counter()
+        session = page.context.new_cdp_session(page)
+
+        def busy_seconds() -> float:
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            return next(metric["value"] for metric in metrics if metric["name"] == "ThreadTime")
+
+        session.send("Performance.enable")
         page.goto(report.as_uri())
         page.locator(".moment").wait_for()
-        opening = time.perf_counter() - started
-        redraw = page.locator("canvas.timeline").evaluate(REDRAW)
+        opening = busy_seconds()
+        page.locator("canvas.timeline").evaluate(TEN_REDRAWS)
+        redraw = (busy_seconds() - opening) * 1000 / 10
     size = report.stat().st_size / 1e6
-    print(f"The report has {size:.1f} MB, opens in {opening:.1f} s, and redraws its timeline in {redraw:.0f} ms")
+    print(
+        f"The report has {size:.1f} MB, opens in {opening:.1f} CPU s, and redraws its timeline in {redraw:.0f} CPU ms"
+    )
 
 
 def main(events: int, folder: Path) -> None:

@@ -312,17 +312,34 @@ def test_a_snapshot_and_its_message_have_one_cause_and_the_message_tells_the_cap
     assert "between 1.17 GiB and 1.25 GiB" in cause.evidence
 
 
+def test_requests_of_one_size_are_each_judged_at_their_own_failure():
+    def failure(line):
+        frames = [{"name": "f", "filename": "job.py", "line": line}]
+        return {"action": "oom", "size": GIB, "device_free": MIB, "frames": frames}
+
+    block = {"addr": GIB, "size": 64 * MIB}
+    before = [block | {"action": action} for action in ("segment_alloc", "alloc")]
+    after = [block | {"action": action} for action in ("free_completed", "segment_free")]
+    trace = [failure(1), *before, failure(2), *after]
+    evidence = kitlib.diagnose(kitlib.loads(json.dumps({"segments": [], "device_traces": [trace]})))["evidence"]
+    assert [text.split(" in use")[0] for text in evidence] == ["0 bytes", "64 MiB"]
+
+
 def steps_that_keep(kept, freeing_older=False):
     steps = []
     for step in range(1, 20):
         steps += [("alloc", 0, 100 * MIB, {"stack_id": 0}), ("alloc", step * GIB, kept, {"stack_id": 1})]
         steps += [("free", 0, 100 * MIB), *[("free", (50 + step) * GIB, kept)] * freeing_older]
     frames = [{"source_id": 0, "stack_id": n, "depth": 0, "file": "job.py", "line": n + 1} for n in (0, 1)]
+    library = {"function": "gather", "file": "/env/site-packages/trainer/loop.py", "line": 70}
+    frames = [frames[0], frames[1] | library, frames[1] | {"depth": 1}]
     return kitlib.Case.from_rows(**events(*steps).frames | {"backtraces": frames})
 
 
 def test_a_leak_must_matter_and_be_net_of_older_blocks():
-    assert kitlib.diagnose(steps_that_keep(8 * MIB))["rule"].tolist() == ["memory_growth"]
+    (leak,) = kitlib.diagnose(steps_that_keep(8 * MIB)).itertuples()
+    assert leak.summary == "The memory allocated at job.py:2 keeps growing."
+    assert leak.evidence.endswith("Most is allocated in gather (loop.py:70).")
     assert kitlib.diagnose(steps_that_keep(16 * KIB)).empty
     assert kitlib.diagnose(steps_that_keep(8 * MIB, freeing_older=True)).empty
 

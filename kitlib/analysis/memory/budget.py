@@ -11,7 +11,6 @@ from kitlib.analysis.frame_rows import RowValues, first, having, matching, where
 from kitlib.analysis.machines import candidates
 from kitlib.analysis.memory import layout
 from kitlib.analysis.memory.history import Failure, History, history_of
-from kitlib.analysis.memory.lifetimes import UNKNOWN
 from kitlib.analysis.memory.room import HEADROOM, Room, room_at
 from kitlib.analysis.memory.settings import LARGEST_SMALL_BLOCK, segment_size
 from kitlib.analysis.selection import groups, once_per_case, reported
@@ -132,7 +131,7 @@ def budget_of(case: Case, run: pd.DataFrame) -> Budget:
     if recorded and recorded.room:
         blocks, free = layout.allocations_at(recorded.history, recorded.failure.position), recorded.failure.free
     unused = matching(blocks, state="cached")
-    usable = _usable(unused, failure.bytes, recorded.failure.stream if recorded else UNKNOWN)["bytes"]
+    usable = _usable(unused, failure.bytes, recorded.failure.stream if recorded else None)["bytes"]
     # PyTorch's message counts the free blocks of private pools as allocated.
     private = failure.private_pool_bytes or 0
     allocated = max(int(matching(blocks, state="active")["bytes"].sum()) - private, 0)
@@ -159,7 +158,7 @@ def budget_of(case: Case, run: pd.DataFrame) -> Budget:
 
 
 def _recorded(history: History | None, finding: RowValues) -> Recorded | None:
-    failure = None if history is None or history.damage else history.failure_of(finding)
+    failure = None if history is None or history.damage else history.failure_of.get(finding.label)
     if history is None or failure is None:
         return None
     return Recorded(history, failure, room_at(history, failure) if history.is_snapshot else None)
@@ -195,8 +194,8 @@ def _blocks(case: Case, failure: RowValues) -> pd.DataFrame:
     return named[:-1] if named["bytes"][-1:].eq(failure.bytes).any() else named
 
 
-def _usable(unused: pd.DataFrame, request: int, stream: int) -> pd.DataFrame:
+def _usable(unused: pd.DataFrame, request: int, stream: int | None) -> pd.DataFrame:
     """The blocks that are of the request's own pool and stream, as far as the evidence tells."""
     pool = "small" if request <= LARGEST_SMALL_BLOCK else "large"
     usable = where(unused, unused["pool"].isna() | (unused["pool"] == pool))
-    return usable if stream == UNKNOWN else where(usable, usable["stream"].fillna(stream) == stream)
+    return usable if stream is None else where(usable, usable["stream"].fillna(stream) == stream)

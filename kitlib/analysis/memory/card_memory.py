@@ -89,7 +89,7 @@ def memory_of_cards(case: Case, causes: pd.DataFrame, at: Moment | None = None) 
     for card in records(own.head(_MOST_CARDS)):
         place = {"source_id": card.source_id, "device": card.device}
         if moment := moments.get((card.source_id, card.device)):
-            cards.append(_card_in_history(case, card, *moment, matching(failed, **place), causes))
+            cards.append(_card_in_history(case, card, *moment, causes))
         else:
             cards.append(_card(case, card, latest(matching(held, **place)), matching(failed, **place), causes))
     cards += [_card(case, card, held[:0], failed[:0], causes) for card in records(others[: _MOST_CARDS - len(cards)])]
@@ -115,13 +115,11 @@ def _moments(case: Case, at: Moment | None) -> dict[tuple[int, int], tuple[Histo
     return moments
 
 
-def _card_in_history(
-    case: Case, card: RowValues, history: History, position: int, failures: pd.DataFrame, causes: pd.DataFrame
-) -> CardMemory:
-    failure = next((failure for failure in history.failures if failure.position == position), None)
-    failures = matching(failures, bytes=failure.size)[:1] if failure else failures[:0]
+def _card_in_history(case: Case, card: RowValues, history: History, position: int, causes: pd.DataFrame) -> CardMemory:
+    labels = [label for label, failure in history.failure_of.items() if failure.position == position]
+    failures = history.findings.loc[labels[:1]]
     # What was free is known only at a failure.
-    if history.failures and not failure:
+    if history.failures and not labels:
         card = first(conform("devices", {name: [card[name]] for name in _LASTING}))
     shown = _card(case, card, layout.allocations_at(history, position), failures, causes)
     parts = dict(shown.parts)

@@ -1,5 +1,6 @@
 """One GPU's memory in one source, at any moment. A source with no events has just one moment."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
@@ -28,7 +29,8 @@ class Failure:
 
     position: int
     size: int
-    stream: int
+    stream: int | None
+    stack_id: int | None
     free: int | None
     """What the driver had free then."""
 
@@ -47,10 +49,15 @@ class History:
     backtraces: pd.DataFrame
     stated_caps: list[int]
     """The caps on a process that the case's error messages tell of."""
-    ran_out: bool
+    findings: pd.DataFrame
+    """Its findings of kind `out_of_memory`."""
 
     def __len__(self) -> int:
         return len(self.events)
+
+    @property
+    def ran_out(self) -> bool:
+        return bool(len(self.findings) or self.failures)
 
     @property
     def is_snapshot(self) -> bool:
@@ -144,15 +151,26 @@ class History:
         # A snapshot has one observation for each failure.
         free = self.observations["free_bytes"].dropna().tolist() if self.is_snapshot else []
         return [
-            Failure(int(position), event.bytes or 0, UNKNOWN if event.stream is None else event.stream, free_then)
+            Failure(int(position), event.bytes or 0, event.stream, event.stack_id, free_then)
             for position, event, free_then in zip(
                 positions, events, free if len(free) == len(events) else [None] * len(events), strict=True
             )
         ]
 
-    def failure_of(self, finding: RowValues) -> Failure | None:
-        """The first failure that a finding may stand for."""
-        return next((failure for failure in self.failures if failure.size == finding.bytes), None)
+    @cached_property
+    def failure_of(self) -> dict[int, Failure]:
+        """By a finding's label, its event. Those of one size and stack pair up in order."""
+        alike: dict[tuple[int, int | None], list[Failure]] = defaultdict(list)
+        for failure in reversed(self.failures):
+            alike[failure.size, failure.stack_id].append(failure)
+        first_of_size = {failure.size: failure for failure in reversed(self.failures)}
+        paired = {}
+        for finding in records(self.findings):
+            if waiting := alike[finding.bytes, finding.stack_id]:
+                paired[finding.label] = waiting.pop()
+            elif finding.bytes in first_of_size:
+                paired[finding.label] = first_of_size[finding.bytes]
+        return paired
 
     @property
     def telling_moment(self) -> str:
@@ -201,7 +219,7 @@ def histories(case: Case) -> list[History]:
             observations=matching(devices, **key),
             backtraces=having(matching(case.backtraces, source_id=place.source_id), "stack_id"),
             stated_caps=distinct_values(failed["limit_bytes"]),
-            ran_out=bool(len(own_failed)),
+            findings=own_failed,
         )
         found.append(history)
     return found
@@ -219,10 +237,10 @@ def foremost(case: Case, device: int | None = None, moment: Moment | None = None
     """The history that matters most: one that has events, then one with a failure, and then the longest."""
 
     def rank(history: History) -> tuple[int, ...]:
-        ran_out = history.ran_out or bool(history.failures)
         has_event = isinstance(moment, Integral) and bool((history.events["sequence"] == moment).any())
         is_detailed = len(history) > 0 or bool(is_block(history.rows).any())
-        return has_event or (moment == "failure" and ran_out), is_detailed, ran_out, len(history), len(history.rows)
+        has_moment = has_event or (moment == "failure" and history.ran_out)
+        return has_moment, is_detailed, history.ran_out, len(history), len(history.rows)
 
     return max((history for history in histories(case) if device in (None, history.device)), key=rank, default=None)
 

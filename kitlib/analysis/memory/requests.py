@@ -23,7 +23,10 @@ class Requests:
     def __init__(self, history: History) -> None:
         self.history = history
         columns = ["born", "size", "stream", "pool"]
-        failed = [(failure.position, failure.size, failure.stream, UNKNOWN) for failure in history.failures]
+        failed = [
+            (failure.position, failure.size, UNKNOWN if failure.stream is None else failure.stream, UNKNOWN)
+            for failure in history.failures
+        ]
         served = history.blocks.assign(pool=_private_pools(history))[columns]
         self.table = pd.concat([served, pd.DataFrame(failed, columns=columns, dtype=np.int64)], ignore_index=True)
         """The history's blocks, and then its failures."""

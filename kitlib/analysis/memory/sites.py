@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from kitlib.analysis.frame_rows import matching, where
+from kitlib.analysis.frame_rows import where
 from kitlib.analysis.ownership import is_own_code
 
 _NATIVE = r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl|tcc|S)$|^\?*$"
@@ -49,8 +49,14 @@ def site_numbers(lines: pd.DataFrame, stacks: pd.Series) -> np.ndarray:
     return np.append(numbers, -1)[lines.index.get_indexer(pd.Index(stacks))]
 
 
-def caller_of_model(backtraces: pd.DataFrame, stack_id: int) -> pd.DataFrame:
+def inside_a_library(frames: pd.DataFrame) -> pd.DataFrame:
+    """The innermost Python frame of one stack that is not PyTorch's, unless that is the user's own."""
+    is_elsewhere = frames["file"].str.endswith(".py") & ~frames["file"].str.contains(r"(?:^|[/\\])torch[/\\]")
+    innermost = where(frames, is_elsewhere).nsmallest(1, "depth")
+    return innermost[~is_own_code(innermost["file"])]
+
+
+def caller_of_model(frames: pd.DataFrame) -> pd.DataFrame:
     """As `own_lines`, for the line that called the outermost module in one stack."""
-    frames = matching(backtraces, stack_id=stack_id)
     outermost = frames["depth"][frames["function"].isin(["forward", "_call_impl"])].max()
     return own_lines(where(frames, frames["depth"] > outermost), is_python=True)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import first, records
+from kitlib.analysis.frame_rows import first, matching, records
 from kitlib.analysis.memory import advice, growth
 from kitlib.analysis.memory.budget import Budget, budgets
 from kitlib.analysis.memory.history import History, histories
 from kitlib.analysis.memory.lifetimes import BEFORE, alive
-from kitlib.analysis.memory.sites import caller_of_model
+from kitlib.analysis.memory.sites import caller_of_model, inside_a_library
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import line_of
 from kitlib.case import Case
@@ -65,11 +65,14 @@ def _diagnosis(case: Case, history: History, leak: growth.Growth, explained: lis
 
 
 def _growing_site(history: History, leak: growth.Growth) -> tuple[str, str, str]:
-    frame = first(history.own_lines.loc[leak.kept["stack"][:1]])
+    stack_id = leak.kept.groupby("stack")["size"].sum().idxmax()
+    frame = first(history.own_lines.loc[[stack_id]])
+    inner = records(inside_a_library(matching(history.backtraces, stack_id=stack_id)))
+    library = "".join(f" Most is allocated in {each.function} ({line_of(each.file, each.line)})." for each in inner)
     return (
         f"The memory allocated at {line_of(frame.file, frame.line) or frame.function} keeps growing.",
         f"Over {plural(growth.STRETCHES, 'stretch')} of the history, the least that it holds goes "
-        f"{' → '.join(map(format_bytes, leak.floors))}; it ends at {format_bytes(leak.size)}.",
+        f"{' → '.join(map(format_bytes, leak.floors))}; it ends at {format_bytes(leak.size)}.{library}",
         "Find what keeps that line's results, such as a list, a cache or a loss that still has its graph. "
         "Keep .item() or .detach().cpu() instead."
         if history.source.framework == "pytorch"
@@ -78,7 +81,7 @@ def _growing_site(history: History, leak: growth.Growth) -> tuple[str, str, str]
 
 
 def _kept_graphs(history: History, leak: growth.Growth) -> tuple[str, str, str]:
-    caller = caller_of_model(history.backtraces, leak.kept["stack"].iloc[-1])
+    caller = caller_of_model(matching(history.backtraces, stack_id=leak.kept["stack"].iloc[-1]))
     place = "".join(f" at {line_of(frame.file, frame.line)}" for frame in records(caller))
     each = format_bytes(leak.size / leak.passes)
     return (
