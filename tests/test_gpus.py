@@ -18,6 +18,13 @@ from kitlib.reference.gpus import GPUS, find_gpu, largest_block, launch_violatio
         ("NVIDIA H100 NVL", "H100 NVL"),
         ("NVIDIA L40", "L40"),
         ("NVIDIA GeForce RTX 5070", "GeForce RTX 5070"),
+        ("NVIDIA GH200 480GB", "GH200"),
+        ("NVIDIA GH200 144G HBM3e", "GH200 144G"),
+        ("NVIDIA H20-3e", "H20-3e"),
+        ("NVIDIA A800-SXM4-80GB", "A800 80GB"),
+        ("NVIDIA B300 SXM6 AC", "B300"),
+        ("RTX PRO 6000", "RTX PRO 6000 Blackwell"),
+        ("NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition", "RTX PRO 6000 Blackwell"),
         ("gtx 1080 ti", "GeForce GTX 1080 Ti"),
     ],
 )

@@ -171,6 +171,7 @@ _CARDS = [
     ("RTX A5000", "8.6", 64, 24),
     ("RTX A6000", "8.6", 84, 48),
     ("RTX 6000 Ada Generation", "8.9", 142, 48),
+    ("RTX PRO 6000 Blackwell", "12.0", 188, 96),
     ("Tesla K80", "3.7", 13, 12),
     ("Tesla P100 16GB", "6.0", 56, 16),
     ("Tesla P100 12GB", "6.0", 56, 12),
@@ -185,6 +186,8 @@ _CARDS = [
     ("A40", "8.6", 84, 48),
     ("A100 40GB", "8.0", 108, 40),
     ("A100 80GB", "8.0", 108, 80),
+    ("A800 80GB", "8.0", 108, 80),
+    ("A800 40GB", "8.0", 108, 40),
     ("L4", "8.9", 58, 24),
     ("L40", "8.9", 142, 48),
     ("L40S", "8.9", 142, 48),
@@ -193,13 +196,23 @@ _CARDS = [
     ("H100 NVL", "9.0", 132, 94),
     ("H200", "9.0", 132, 141),
     ("H200 NVL", "9.0", 132, 141),
+    ("H800", "9.0", 132, 80),
+    ("H800 PCIe", "9.0", 114, 80),
+    ("H20", "9.0", 78, 96),
+    ("H20-3e", "9.0", 78, 141),
+    ("GH200", "9.0", 132, 96),
+    ("GH200 144G", "9.0", 132, 144),
     ("B200", "10.0", 148, 180),
+    ("GB200", "10.0", 152, 186),
+    ("B300", "10.3", 148, 270),
+    ("GB10", "12.1", 48, 128),
 ]
 GPUS = [Gpu(name, capability, sm_count, int(gib * GIB)) for name, capability, sm_count, gib in _CARDS]
 
 _FIRST_TOOLKITS = {80: "11.0", 86: "11.1", 89: "11.8", 90: "11.8", 100: "12.8", 103: "12.9", 120: "12.8", 121: "12.9"}
 _SIZE_IN_NAME = re.compile(r"\b(\d{1,3}) ?GB\b", re.IGNORECASE)
-_SEVERAL_SIZES = re.compile(r"\b(580|680|750|960|(10[356]0|3080)(?! Ti)|[23]060|3050|[45]060 Ti|[PVAH]100)\b")
+_SEVERAL_SIZES = re.compile(r"\b(580|680|750|960|(10[356]0|3080)(?! Ti)|[23]060|3050|[45]060 Ti|[PVAH]100|A800)\b")
+_PACKAGING = re.compile(r"sxm\d*|pcie|hbm\d\w?|[ap]c|blackwell|workstation|server|edition")
 
 
 def limits(compute_capability: str | None = None) -> Limits:
@@ -221,9 +234,9 @@ def find_gpu(name: str) -> Gpu | None:
 
 
 def stated_bytes(name: str) -> int | None:
-    """The size in a name such as "GeForce GTX 1060 6GB"."""
+    """The size in a name such as "GeForce GTX 1060 6GB". That of "GH200 480GB" is its CPU's."""
     found = _SIZE_IN_NAME.search(name)
-    return int(found[1]) * GIB if found else None
+    return int(found[1]) * GIB if found and "gh200" not in name.lower() else None
 
 
 def comes_in_several_sizes(name: str) -> bool:
@@ -233,11 +246,13 @@ def comes_in_several_sizes(name: str) -> bool:
 
 def _model(words: set[str]) -> set[str]:
     """Without the words for a size or a package."""
-    return {word for word in words if not re.fullmatch(r"sxm\d*|pcie|hbm\d\w?", word)}
+    return {word for word in words if not _PACKAGING.fullmatch(word)}
 
 
 def _words(name: str) -> set[str]:
-    return set(re.findall(r"[a-z0-9]+", _SIZE_IN_NAME.sub("", name).lower())) - {"nvidia", "geforce", "tesla"}
+    # A workstation's Max-Q is the whole chip at less power, while a laptop's is another GPU.
+    name = _SIZE_IN_NAME.sub("", name).lower().replace("max-q workstation", "")
+    return set(re.findall(r"[a-z0-9]+", name)) - {"nvidia", "geforce", "tesla"}
 
 
 def resident_blocks(limits: Limits, threads: int, shared_bytes: int = 0, registers: int = 0) -> int:
