@@ -23,7 +23,7 @@ REFUSALS = {
 """The errors with which CUDA refuses a launch, and what each means there."""
 
 _CONFIGURATION = ["source_id", "kernel", "device", *GRID_DIM, *BLOCK_DIM, "shared_bytes", "registers"]
-_PROFILERS = re.compile("ncu|nvprof|torch-trace")
+_PROFILERS = re.compile("ncu|nsys|nvprof|torch-trace")
 
 
 def refusals(case: Case) -> pd.DataFrame:

@@ -24,6 +24,8 @@ _LIBRARY_FILES = re.compile(
             r"NVIDIA GPU Computing Toolkit|tmpxft_|\.stub\.c$",
             r"(?:^|/)(?:sm_\d+_\w+|(?:device|math|vector)_\w*functions|cooperative_groups)\.h(?:pp)?$",
             r"(?:^|/)cuda_(?:runtime|fp\d+|bf16|pipeline|awbarrier)\w*\.h(?:pp)?$",
+            # Julia's packages and its standard library.
+            r"/\.julia/(?:packages|juliaup)/|/share/julia/|^\./\w+\.jl$",
             # PyTorch, by the paths of the machine that built it.
             r"(?:^|/)(?:aten/src|ATen|c10|torch/csrc)/",
             # PyTorch's Python, in a checkout or as its profiler shortens the paths.

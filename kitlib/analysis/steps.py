@@ -1,5 +1,6 @@
 """What to run, or to ask the reporter for, when the evidence names no cause."""
 
+import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -75,7 +76,11 @@ class _Known:
         cards = matching(case.devices, numbering="nvml")
         self.has_cards = bool(len(cards))
         self.has_memory_over_time = self.has_cards and bool(cards.duplicated(["source_id", "device"]).any())
-        self.has_kernel_log = bool(case.findings["tool"].isin(["driver"]).any())
+        formats = set(", ".join(real["format"].dropna()).split(", "))
+        self.has_bug_report = "nvidia-bug-report" in formats
+        self.has_kernel_log = self.has_bug_report or "xid" in formats or "dmesg" in self.settings
+        self.dump_file = next(iter(source["dump_file"].dropna()), None)
+        self.is_rocm = "rocm" in " ".join(source["settings"].dropna()).split()
         self.has_snapshot = bool(case.memory_events["source_id"].isin(real["source_id"]).any())
         self.has_source_code = bool(len(case.listings))
 
@@ -129,7 +134,9 @@ def _for_a_run(finding: RowValues, known: _Known) -> Iterator[Step]:
 
 def _for_a_report(finding: RowValues, known: _Known) -> Iterator[Step]:
     name = finding.error_name or ""
-    if finding.kind == "tool_error":
+    if known.is_rocm:
+        yield from _for_rocm(known)
+    elif finding.kind == "tool_error":
         yield from _whole_report(known)
     elif finding.reason in (Reason.RANK_FAILED, Reason.COLLECTIVE_TIMEOUT):
         yield Step(None, "Mend the first error. The ranks that timed out were waiting for the one that it stopped.")
@@ -153,7 +160,11 @@ def _for_a_report(finding: RowValues, known: _Known) -> Iterator[Step]:
 
 
 def _for_a_fault(finding: RowValues, known: _Known) -> Iterator[Step]:
-    yield from _blocking(known)
+    if known.dump_file:
+        why = "The driver wrote a core dump, which has the block and the source line."
+        yield Step(f"kitlib show {shlex.quote(known.dump_file)}", why, is_kitlibs=True)
+    if finding.kernel is None:
+        yield from _blocking(known)
     is_assertion = finding.kind == "device_assert" or finding.error_name == "cudaErrorAssert"
     if is_assertion and finding.subject is None:
         yield Step(f"{known.program} 2>&1 | grep -i -m 5 assert", "The failed check is printed above the error.")
@@ -161,7 +172,8 @@ def _for_a_fault(finding: RowValues, known: _Known) -> Iterator[Step]:
         yield Step(None, "The input that fails is needed, to hold against the check that it breaks.")
     else:
         yield from known.sanitize("memcheck", "It names the kernel, the thread and the address of a bad access.")
-        yield from _core_dump(known)
+        if not known.dump_file:
+            yield from _core_dump(known)
         yield from _kernel_log(known)
 
 
@@ -180,9 +192,6 @@ def _for_a_sanitizers_finding(finding: RowValues, known: _Known) -> Iterator[Ste
 
 
 def _for_memory(finding: RowValues, known: _Known) -> Iterator[Step]:
-    if "Host" in (finding.api or ""):
-        yield Step("free -h; ulimit -l", "The request was for the host's pinned memory, and not for the card's.")
-        return
     yield from _cards(known)
     yield from _without_preallocation(known)
     if known.framework in _ON_PYTORCH and not known.has_snapshot:
@@ -202,13 +211,24 @@ def _for_an_xid(finding: RowValues, known: _Known) -> Iterator[Step]:
     suspect = XIDS[finding.xid].blames if finding.xid in XIDS else "driver"
     if suspect == "application" or finding.xid == 43:
         yield from known.sanitize("memcheck", "The driver stopped a program that faulted; this names the kernel.")
-    yield Step("sudo nvidia-bug-report.sh", "It collects the driver's whole log, its version and the cards' health.")
+    if known.has_bug_report:
+        yield Step(None, "What ran at that time is needed, and whether it also fails on another GPU or driver.")
+    else:
+        yield Step("sudo nvidia-bug-report.sh", "It collects the driver's whole log, its version and the GPUs' health.")
+
+
+def _for_rocm(known: _Known) -> Iterator[Step]:
+    yield Step(
+        "rocm-smi", "This log is from an AMD GPU, on which NVIDIA's tools do not run. It shows that GPU's state."
+    )
+    yield from known.rerun("AMD_SERIALIZE_KERNEL=3", "This makes an error show at the call that caused it.")
 
 
 def _for_a_library(library: str, name: str, known: _Known) -> Iterator[Step]:
     if library == "NCCL":
         yield from known.rerun(_LIBRARY_LOGS[library], "NCCL then prints which call failed, and on which rank.")
-        yield Step("nvidia-smi topo -m", "It shows the links between the cards, over which NCCL talks.")
+        if "topology" not in known.settings:
+            yield Step("nvidia-smi topo -m", "It shows the links between the cards, over which NCCL talks.")
         return
     if name.endswith(_FAILS_TO_START):
         yield from _cards(known, f"{library} fails like this when the card has no memory left for it.")
@@ -224,12 +244,14 @@ def _for_a_library(library: str, name: str, known: _Known) -> Iterator[Step]:
 
 def _for_no_finding(case: Case, known: _Known) -> Iterator[Step]:
     sources = case.sources
-    if sources["ending"].notna().any():
+    if known.is_rocm:
+        yield from _for_rocm(known)
+    elif sources["ending"].notna().any():
         yield from known.sanitize("memcheck", "It shows whether a kernel or a CUDA call failed before the program did.")
-        if known.framework in _PYTHON_FRAMEWORKS:
-            yield Step("python -X faulthandler YOUR_SCRIPT.py", "If a signal ends the program, this prints its stack.")
-        else:
+        if known.framework not in _PYTHON_FRAMEWORKS:
             yield Step("gdb -batch -ex run -ex backtrace --args YOUR_PROGRAM", "It prints the stack of a crash.")
+        elif "faulthandler" not in known.settings:
+            yield Step("python -X faulthandler YOUR_SCRIPT.py", "If a signal ends the program, this prints its stack.")
     elif len(sources) and sources["format"].isin(["source"]).all():
         yield Step("kitlib run YOUR_FILE", "It checks the code on this machine, with no GPU.", is_kitlibs=True)
     elif (

@@ -65,11 +65,17 @@ class Reason(StrEnum):
     # The machine, and what is installed on it.
     FALLEN_OFF_BUS = auto()
     """The driver lost a card."""
+    UNCORRECTABLE_ECC = auto()
+    """A monitor counts errors in the GPU's memory that could not be corrected."""
     CARD_NOT_IN_BUILD = auto()
     """A ready-made PyTorch has no code for the card, whose architecture is the `subject`. Or, in a finding of the kind
     `other`, CUDA's compiler does not know an architecture."""
 
     # Requests for memory.
+    PINNED_MEMORY = auto()
+    """The request was for the host's pinned memory, and not for the GPU's."""
+    COMPILED_FUNCTION = auto()
+    """XLA could not start a function. The `allocations` on its line are all that it needs, the request included."""
     SIZE_AT_LEAST = auto()
     """The report gives only a lower bound for `bytes`."""
 

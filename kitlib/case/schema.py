@@ -115,6 +115,7 @@ FRAMES: dict[str, FrameSpec] = {
         settings=_text("The debugging aids and allocator settings seen to be on, such as `expandable_segments`"),
         architectures=_text("What the program was built for, such as `sm_80 sm_90`, if an error turns on that"),
         ending=_text("The last exception, signal or failed exit in the text, if no finding stands for it"),
+        dump_file=_text("Where the log says that the driver wrote a core dump"),
         allocator=_text("A snapshot's allocator settings, written as for `PYTORCH_CUDA_ALLOC_CONF`"),
         replayed=Column(pd.BooleanDtype(), "Whether a run is a replay, which has no host code; NA for a file"),
     ),

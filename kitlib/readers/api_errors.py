@@ -25,7 +25,7 @@ class _Fatal(NamedTuple):
     error_name: str | None
     process_rank: int | None
     device: int | None
-    log_line: int
+    log_line: int | None
 
 
 def complete(finding: Fields) -> None:
@@ -61,7 +61,7 @@ def link_echoes(findings: pd.DataFrame, restarts: list[list[int]]) -> None:
     chains: dict[tuple[object, ...], tuple[_Fatal, _Fatal]] = {}
     echoes = {}
     for finding in map(_Fatal, *columns):
-        run = bisect(restarts[finding.source_id], finding.log_line)
+        run = bisect(restarts[finding.source_id], finding.log_line or 0)
         context = (finding.source_id, finding.process_rank, finding.device, run)
         cause, latest = chains.get(context, (finding, finding))
         if not _goes_on(cause, latest, finding):
@@ -79,7 +79,7 @@ def _is_same_assertion(cause: _Fatal, finding: _Fatal) -> bool:
 
 def _goes_on(cause: _Fatal, latest: _Fatal, finding: _Fatal) -> bool:
     """Whether the finding belongs to the failure that began with `cause` and was last seen in `latest`."""
-    if cause.tool == finding.tool == "app" and finding.log_line > latest.log_line + ECHO_REACH:
+    if cause.tool == finding.tool == "app" and (finding.log_line or 0) > (latest.log_line or 0) + ECHO_REACH:
         return False
     if not latest.error_name:
         return True

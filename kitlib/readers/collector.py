@@ -1,8 +1,10 @@
 """Collects the rows that readers find in one input, as Arrow tables."""
 
+from bisect import bisect
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +73,8 @@ class Collector:
         self.warnings: list[str] = []
         self.restarts: list[int] = []
         """The lines at which a program was seen to start."""
+        self.bug_reports: list[range] = []
+        """The lines of each nvidia-bug-report. Its commands' complaints and old logs are no program's ending."""
         self.has_errors = False
         self.failed_exit: str | None = None
         """A sanitizer's word that the program failed."""
@@ -94,6 +98,10 @@ class Collector:
         self.skipped = self.skipped or problem
         if len(self.warnings) < _MOST_WARNINGS:
             self.warnings.append(f"{problem}; that part was left out")
+
+    def is_in_a_bug_report(self, number: int) -> bool:
+        begun = bisect(self.bug_reports, number, key=attrgetter("start"))
+        return begun > 0 and number in self.bug_reports[begun - 1]
 
     def note_end(self, complete: bool) -> None:
         """The input is complete only if all the sanitizer output in it is."""

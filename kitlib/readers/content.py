@@ -15,7 +15,7 @@ from kitlib.errors import ReadError
 from kitlib.readers import documents, input_limits, log, migration, paste, source_code
 from kitlib.readers.collector import Collector, Reading
 from kitlib.readers.dumps.files import DumpFile
-from kitlib.readers.formats import torch_snapshot
+from kitlib.readers.formats import all_formats, torch_snapshot
 from kitlib.readers.formats.torch_snapshot import plain_pickle
 from kitlib.readers.paste import containers
 
@@ -85,6 +85,8 @@ def _read_file(file: containers.Unpacked, sha256: str) -> Loaded:
     collector = Collector()
     if plain_pickle.is_pickle(data):
         torch_snapshot.read_pickle(data, collector)
+        text = None
+    elif any(known.read_bytes(data, collector) for known in all_formats() if known.read_bytes):
         text = None
     else:
         text = _decode(data)

@@ -21,6 +21,7 @@ _FRAMEWORKS = {
 }
 _VARIABLES = [
     "CUDA_LAUNCH_BLOCKING",
+    "AMD_SERIALIZE_KERNEL",
     "CUBLAS_LOGINFO_DBG",
     "CUDNN_LOGLEVEL_DBG",
     "CUSPARSE_LOG_LEVEL",
@@ -34,6 +35,10 @@ _SETTINGS = {
     "cudaMallocAsync": r"backend:cudaMallocAsync| : cudaMallocAsync|Allocation on device",
     "NCCL_DEBUG": r" NCCL INFO ",
     "collect_env": r"CUDA used to build PyTorch",
+    "faulthandler": r"(?:Current t|T)hread 0x[0-9a-f]+ \(most recent call first\)",
+    "dmesg": r"NVRM: ",
+    "topology": r"GPU0\s.{0,300}CPU Affinity",
+    "rocm": r"HIP (?:error|out of memory)|hipError[A-Z]|Memory access fault by GPU node|/opt/rocm|\+rocm\d",
 }
 _ADVICE = re.compile(r"(?i)\b(?:consider\s+passing|try|try\s+setting|please\s+set)\s+\S*$")
 """What comes before a setting that a message only advises."""

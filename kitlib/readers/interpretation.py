@@ -11,6 +11,12 @@ from kitlib.readers.values import Fields, integer, size
 UNKNOWN_ASSERTION = "Assertion failed"
 """The message of one whose condition was cut off."""
 
+PINNED = re.compile(
+    r"(?i)(?:pinned|page-locked) (?:host )?(?:memory|buffer)|bytes on host\b|\b(?:gpu|cuda)_host_(?:bfc|malloc)"
+    r"|\bcu\w{0,6}(?:Host(?:Alloc|Register)|AllocHost|MallocHost)"
+)
+"""Marks a request as one for the host's pinned memory."""
+
 _LONGEST_MESSAGE = 20_000
 _LONGEST_SUBJECT = 300
 
@@ -26,7 +32,7 @@ _REASONS: dict[str, dict[Reason, str]] = {
     },
     "other": {Reason.FALLEN_OFF_BUS: r"NVRM: .{0,200}fallen off the bus"},
     "api_error": {Reason.CARD_NOT_IN_BUILD: r"capability sm_\d+ is not compatible"},
-    "out_of_memory": {Reason.SIZE_AT_LEAST: r"allocate more than"},
+    "out_of_memory": {Reason.PINNED_MEMORY: PINNED.pattern, Reason.SIZE_AT_LEAST: r"allocate more than"},
     "tool_error": {
         Reason.RECORDING_LIMIT: r"overflow|maximum number|dropped|skipped|not printed",
         Reason.ENDED_EARLY: r"terminate successfully|returned an error",

@@ -94,6 +94,8 @@ class Format(NamedTuple):
     """Is given the text first, to join lines that are one to this format. It keeps the number of lines."""
     finish: Callable[[Sequence[LineReader]], None] | None = None
     """Is called after the last line, with the reader of each process in which a pattern matched."""
+    read_bytes: Callable[[bytes, Collector], bool] | None = None
+    """Reads a binary file if it is of this format, and says whether it was."""
 
 
 def opens(frame: str, regex: str, **constants: Any) -> LinePattern:

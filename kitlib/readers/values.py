@@ -21,13 +21,15 @@ BUS_ID = r"[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}"
 CTIME = r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d \d{4}"
 
 _SIZE = re.compile(rf"({COUNT}(?:\.\d+)?) ?(?:([kmgt])i?)?(b|bytes?)?(?:/block)?", re.IGNORECASE)
+_UNIT = re.compile(r"[A-Za-z]{1,6}$")
+_MORE_MIB_THAN_ANY_GPU = 1 << 20
 _DECIMAL_COMMA = re.compile(r",(?=(?:\d\d?|\d{4,})(?!\d))")
 _DIMENSIONS = re.compile(r"(?:dim3)?[(\[{]? ?(\d+)(?:\.0)?(?:[ ,;x×*]+(\d+))?(?:[ ,;x×*]+(\d+))?[ ,]*[)\]}]?")
 
 
 def integer(text: str) -> int | None:
     try:
-        value = int(text.replace(",", "").removesuffix(".0"), 16 if text.startswith("0x") else 10)
+        value = int(text.replace(",", "").removesuffix(".00").removesuffix(".0"), 16 if text.startswith("0x") else 10)
     except ValueError:
         return None
     return value if 0 <= value < 1 << 63 else None
@@ -50,6 +52,15 @@ def size(text: str) -> int | None:
         return integer(number)
     scale = (1000 if unit == "byte" else 1024) ** ("kmgt".index(prefix.lower()) + 1)
     return integer(str(round(float(number.replace(",", "")) * scale)))
+
+
+def with_memory_unit(figures: Mapping[str, str]) -> dict[str, str]:
+    """Figures of one GPU's memory, each with a unit. Tools print bytes or MiB, and the largest figure tells which."""
+    bare = {name: text for name, text in figures.items() if text[-1:].isdigit()}
+    units = [found[0] for text in figures.values() if (found := _UNIT.search(text))]
+    largest = max((integer(text) or 0 for text in bare.values()), default=0)
+    unit = "B" if largest >= _MORE_MIB_THAN_ANY_GPU else next(iter(units), "MiB")
+    return dict(figures) | {name: f"{text} {unit}" for name, text in bare.items()}
 
 
 def dimensions(text: str) -> list[int | None]:

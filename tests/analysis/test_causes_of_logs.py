@@ -171,3 +171,32 @@ def test_a_timeout_is_not_the_cause_when_another_rank_died_first(death, words):
 @pytest.mark.parametrize("text", [raised(1) + timeout(1), timeout(1) + raised(0)], ids=["caught", "later"])
 def test_an_exception_that_did_not_lead_to_a_timeout_leaves_it_the_cause(text):
     assert causes(text)["rule"].tolist() == ["collective_timeout"]
+
+
+def xids(*places):
+    return "".join(
+        f"NVRM: Xid (PCI:0000:{bus}:00): 13, pid=7, name={name}, Graphics Exception\n" for bus, name in places
+    )
+
+
+TWO_GPUS = "index, pci.bus_id\n0, 00000000:3B:00.0\n1, 00000000:5E:00.0\n"
+THREE_PROGRAMS = [("5e", "python"), ("5e", "blender"), ("5e", "gmx")]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_blamed"),
+    [
+        (TWO_GPUS + xids(*THREE_PROGRAMS), True),
+        (xids(*THREE_PROGRAMS), False),
+        (TWO_GPUS + xids(*[("5e", "python")] * 9), False),
+        (TWO_GPUS + xids(*THREE_PROGRAMS, ("3b", "python")), False),
+    ],
+    ids=["one GPU of two", "the only GPU", "one program", "both GPUs"],
+)
+def test_xids_of_several_programs_on_one_gpu_of_several_point_to_it(text, is_blamed):
+    assert kitlib.diagnose(kitlib.loads(text))["rule"].tolist() == ["hardware_fault"] * is_blamed
+
+
+def test_a_cooperative_launch_is_told_to_use_fewer_blocks():
+    (advice,) = kitlib.diagnose(kitlib.loads("CUDA error: too many blocks in cooperative launch"))["advice"]
+    assert advice.startswith("Launch fewer blocks")

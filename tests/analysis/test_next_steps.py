@@ -1,5 +1,6 @@
 """With no cause there is still a next step, fitted to the framework, and never one that was taken already."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -95,3 +96,23 @@ def test_the_markdown_report_has_none_of_kitlib_s_internals(name, tmp_path):
     text = kitlib.report(SAMPLES / name, tmp_path / "reply.md").read_text(encoding="utf-8")
     assert not [word for word in ("kitlib", "Frames", "size_wrapped", "confidence", "case") if word in text]
     assert ("<ol>" in MarkdownIt().render(text)) == (name == "memcheck_freed.log")
+
+
+@pytest.mark.parametrize(
+    ("text", "command", "given"),
+    [
+        ("NVRM: Xid (PCI:0000:06:00): 119, Timeout", "bug-report.sh", "Start of NVIDIA bug report log file."),
+        (ILLEGAL, "dmesg", "[    9.1] NVRM: loading NVIDIA UNIX x86_64 Kernel Module  550.54.15"),
+        (ILLEGAL, "nvidia-smi|dmesg|sanitizer|CUDA_LAUNCH", 'File "/opt/rocm/lib/a.py", line 3'),
+        ("It is slow.", "nvidia-smi", "torch.OutOfMemoryError: HIP out of memory. Tried to allocate 2.00 GiB."),
+    ],
+)
+def test_no_step_asks_for_what_was_given_or_cannot_run(text, command, given):
+    assert re.search(command, commands(text))
+    assert not re.search(command, commands(f"{given}\n{text}"))
+
+
+def test_a_known_kernel_needs_no_blocking_launches_and_its_dump_comes_first():
+    messages = (SAMPLES.parent / "h200/coredump_messages.log").read_text().replace("core.nvcudmp", "a; rm b")
+    assert commands(messages).startswith("kitlib show '/tmp/lagoon/a; rm b'\n")
+    assert "BLOCKING" not in commands(messages)

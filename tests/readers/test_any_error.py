@@ -6,6 +6,7 @@ from reading import GIB, H100, MIB, assert_rows, marked, quietly
 import kitlib
 
 OOM = {"kind": "out_of_memory"}
+PINNED = OOM | {"reason": "pinned_memory"}
 ILLEGAL = "an illegal memory access was encountered"
 ADDRESS = {"error_name": "cudaErrorIllegalAddress"}
 TRACEBACK = 'Traceback (most recent call last):\n  File "fit.py", line 3, in <module>\n    step()\n'
@@ -54,14 +55,14 @@ ERRORS = {
     "Assertion 'cudaMalloc(p, n) == cudaSuccess' failed at m.cpp:20; Failed to cudaMalloc 4096 bytes": {"bytes": 4096},
     "RuntimeError: Failed to allocate 2 GiB on device 'cuda:1'": OOM | {"bytes": 2 * GIB, "device": 1},
     "ERROR Failed to allocate a region of 512 MB. CUDA error: 'out of memory'": {"bytes": 512 * MIB},
-    "cudaMallocHost failed to allocate 8 GiB of pinned memory: out of memory": OOM | {"bytes": None},
+    "cudaMallocHost failed to allocate 8 GiB of pinned memory: out of memory": PINNED | {"bytes": 8 << 30},
     "cuda/pool.h:30: Error: Out of memory. Requested 17476.9; Free 2255.5": OOM | {"bytes": None},
     "Out of memory error on GPU 1. Cannot allocate 1.5GB memory on GPU 1": OOM | {"bytes": 1536 * MIB},
     "OutOfMemoryError: CUDA out of memory. Tried to allocate more than 1EB memory.": {"bytes": 2**60},
     "ValueError: No available memory for the cache blocks.": OOM,
     "ERROR: Not enough memory on accelerator (src/gpu/pair.h:12)": OOM | {"line": 12},
     "cudaMallocAsync(stream = 7, bytes = 4096) failed with error: out of memory": OOM | {"bytes": 4096},
-    "cudaMallocHost( bytes = 4096 ) failed with error: out of memory": OOM | {"bytes": None},
+    "cudaMallocHost( bytes = 4096 ) failed with error: out of memory": PINNED | {"bytes": 4096},
     "cudaMalloc(&p, bytes = 4 * n) failed with error: out of memory": OOM | {"bytes": None},
     # The lines round it
     "In file src/gpu/fold.cpp:88\nCU Error (719)\n\nIn file src/api.cpp:5": {"file": "src/gpu/fold.cpp", "line": 88},

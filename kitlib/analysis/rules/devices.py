@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import RowValues, first, having, is_among, matching, records, where
+from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, is_among, matching, records, where
 from kitlib.analysis.machines import machine
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import MOST_GROUPS, count, groups, reported, split_by
+from kitlib.analysis.selection import MOST_GROUPS, count, first_few, groups, quoted, reported, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.reference.gpus import Gpu, comes_in_several_sizes, find_gpu, stated_bytes
@@ -19,25 +19,77 @@ _HARDWARE_XIDS = [number for number, xid in XIDS.items() if xid.blames == "hardw
 _MAY_BE_HARMLESS = [63, 92, *range(144, 151)]
 """Xids that the driver also logs for errors from which the card recovers."""
 _SAME_RUN_LINES = 20
+_SEVERAL_PROGRAMS = 3
 
 
 def hardware_fault(case: Case) -> Iterator[Diagnosis]:
-    """The driver logged an error that programs do not cause."""
+    """The driver logged an error that programs do not cause, or one GPU of several fails whatever runs on it."""
+    yield from _hardware_xids(case)
+    yield from _lost_or_damaged(case)
+    yield from _fails_every_program(case)
+
+
+def _hardware_xids(case: Case) -> Iterator[Diagnosis]:
     xids = where(case.findings, is_among(case.findings["xid"], _HARDWARE_XIDS))
-    for of_card in split_by(xids, "source_id", "pci_bus_id"):
+    for of_card in split_by(xids, "source_id", "pci_bus_id", "device"):
         fault = first(of_card)
-        seen = having(matching(machine(case, fault.source_id), pci_bus_id=fault.pci_bus_id or ""), "name")[:1]
-        card = " at ".join(filter(None, [first(seen).name if len(seen) else "card", fault.pci_bus_id]))
-        tallies = [
-            f"{count(same)} × Xid {first(same).xid} ({XIDS[first(same).xid].name})"
-            for _, same in of_card.groupby("xid")
-        ]
+        gpu, seen = _gpu_of(case, fault)
+        may_be_old = of_card["severity"] != "error"
         yield Diagnosis(
-            "medium" if of_card["xid"].isin(_MAY_BE_HARMLESS).all() else "high",
-            f"The {card} has a hardware fault.",
-            f"The driver logged {', '.join(tallies)}. A program does not cause that.",
+            "medium" if (of_card["xid"].isin(_MAY_BE_HARMLESS) | may_be_old).all() else "high",
+            f"{gpu} has a hardware fault.",
+            f"The driver logged {_tallies(of_card)}. A program does not cause that.",
             f"{XIDS[fault.xid].description} If it recurs at stock clocks, replace the card.",
             {"findings": of_card, "devices": seen},
+        )
+
+
+def _fails_every_program(case: Case) -> Iterator[Diagnosis]:
+    """A program's own bug would follow it to any GPU."""
+    for xids in split_by(having(reported(case, "xid"), "pci_bus_id"), "source_id"):
+        fault = first(xids)
+        programs = distinct_values(xids["subject"])
+        gpus = machine(case, fault.source_id)
+        gpu_count = max(gpus["pci_bus_id"].nunique(), gpus["device"].nunique())
+        is_alone = xids["pci_bus_id"].nunique() == 1 and gpu_count > 1
+        if is_alone and len(programs) >= _SEVERAL_PROGRAMS and not xids["xid"].isin(_HARDWARE_XIDS).any():
+            gpu, seen = _gpu_of(case, fault)
+            yield Diagnosis(
+                "medium",
+                f"{gpu} probably has a hardware fault.",
+                f"The driver logged {_tallies(xids)} for {len(programs)} programs ({first_few(programs, 5)}), all on "
+                f"this one of {gpu_count} GPUs.",
+                "Run the same programs on another GPU, with CUDA_VISIBLE_DEVICES. If they pass there, test this one "
+                "with `dcgmi diag -r 3`, and check its power, cooling and seating.",
+                {"findings": xids, "devices": seen},
+            )
+
+
+def _gpu_of(case: Case, fault: RowValues) -> tuple[str, pd.DataFrame]:
+    """A finding's GPU as the subject of a sentence, and the observation that names it."""
+    if not fault.pci_bus_id:
+        return "A GPU" if fault.device is None else f"GPU {fault.device}", case.devices[:0]
+    seen = having(matching(machine(case, fault.source_id), pci_bus_id=fault.pci_bus_id), "name")[:1]
+    return f"The {first(seen).name if len(seen) else 'GPU'} at {fault.pci_bus_id}", seen
+
+
+def _tallies(xids: pd.DataFrame) -> str:
+    tallies = []
+    for _, same in xids.groupby("xid"):
+        number = first(same).xid
+        tallies.append(f"{count(same)} × Xid {number}" + (f" ({XIDS[number].name})" if number in XIDS else ""))
+    return ", ".join(tallies)
+
+
+def _lost_or_damaged(case: Case) -> Iterator[Diagnosis]:
+    for run in split_by(reported(case, reasons=(Reason.UNCORRECTABLE_ECC,)), "source_id", "pci_bus_id", "device"):
+        gpu, seen = _gpu_of(case, first(run))
+        yield Diagnosis(
+            "medium",
+            f"{gpu} has a hardware fault.",
+            f"{quoted(run)} That counts the errors in its memory that could not be corrected.",
+            "Look in the kernel log for the Xid, which says when. Reset the GPU; if this recurs, replace it.",
+            {"findings": run, "devices": seen},
         )
     for run in groups(reported(case, reasons=(Reason.FALLEN_OFF_BUS,))):
         yield Diagnosis(

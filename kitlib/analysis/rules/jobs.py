@@ -1,4 +1,4 @@
-"""Causes around a job: its time limits, its other ranks, and the host's shared memory."""
+"""Causes around a job: its time limits, its other ranks, and the host's memory."""
 
 from collections.abc import Iterator
 
@@ -7,6 +7,7 @@ from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import first_few, groups, quoted, reported, source_of, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
+from kitlib.units import format_bytes
 
 _RANKS_LISTED = 8
 
@@ -24,6 +25,21 @@ def watchdog_timeout(case: Case) -> Iterator[Diagnosis]:
             "Split the work into shorter launches, use a card with no display, or raise the limit (TdrDelay on "
             "Windows). If the kernel should be quick, look for a loop that never ends, and for a card "
             "that hangs: Xid 8 in the kernel log.",
+            {"findings": run},
+        )
+
+
+def host_memory(case: Case) -> Iterator[Diagnosis]:
+    """The host could not pin the memory that was asked for."""
+    for run in split_by(reported(case, reasons=(Reason.PINNED_MEMORY,)), "source_id"):
+        sizes = run["bytes"].dropna()
+        request = f"The request for {format_bytes(int(sizes.iloc[0]))}" if len(sizes) else "The request"
+        yield Diagnosis(
+            "high",
+            "The host's pinned memory ran out, not the GPU's.",
+            f"{quoted(run)} {request} was for pinned memory, which is the host's RAM and cannot be swapped out.",
+            "Pin less at once: fewer data-loader workers or prefetched batches, or pin_memory=False. Check `free -h` "
+            "and a container's memory limit; WSL allows only a little pinned memory. A larger GPU does not help.",
             {"findings": run},
         )
 

@@ -113,10 +113,10 @@ def _refusal(case: Case, run: pd.DataFrame) -> Diagnosis:
                 f"{block_registers(allowed, threads, kernel.registers):,} of its {allowed.registers_per_block:,}."
             )
             rows["launches"] = kernels
-    return Diagnosis(
-        "medium",
-        "A launch was refused for being over the card's limits.",
-        evidence,
-        kernel_vocabulary(case, first(run)).fit_limits,
-        rows,
-    )
+    advice = kernel_vocabulary(case, refusal).fit_limits
+    if refusal.error_name == "cudaErrorCooperativeLaunchTooLarge":
+        advice = (
+            "Launch fewer blocks, and let each loop over its share of the work. At most the multiprocessors × "
+            "cudaOccupancyMaxActiveBlocksPerMultiprocessor fit; fewer registers or less shared memory raise that."
+        )
+    return Diagnosis("medium", "A launch was refused for being over the GPU's limits.", evidence, advice, rows)

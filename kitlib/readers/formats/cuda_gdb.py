@@ -5,10 +5,10 @@ from kitlib.readers.values import DIMENSIONS, HEX, Fields
 
 _REACH = 12
 _PREAMBLE = 4
-_KINDS = {"assert": "device_assert", "misaligned address": "misaligned_access", "illegal address": "invalid_access"}
+_KINDS = {"assert": "device_assert", "misaligned address": "misaligned_access"}
 _PC = rf"(?P<pc>{HEX})"
 _PLACE = r"(?P<file>[^()]+?):(?P<line>\d+)"
-_SIGNAL = r"CUDA_EXCEPTION_\d+, (?P<message>[^.]+)"
+_SIGNAL = r"CUDA_EXCEPTION_\d+, (?P<message>[^.`]+)"
 _DEVICE = r"(?P<device>\d+)"
 _GRID = rf"\((?P<grid_dim>{DIMENSIONS})\)"
 _BLOCK = rf"\((?P<block_dim>{DIMENSIONS})\)"
@@ -20,7 +20,15 @@ def _exception(reader: LineReader, fields: Fields) -> None:
     reader.add("findings", {"tool": "cuda-gdb", "kind": kind} | fields)
     told_at, earlier = reader.memory.pop("preamble", (0, {}))
     if reader.line.number <= told_at + _PREAMBLE:
-        reader.extend("findings", earlier, within=0)
+        _locate(reader, earlier)
+
+
+def _locate(reader: LineReader, fields: Fields) -> Fields | None:
+    """Add where the last exception happened. An illegal address is only the hardware's exception until that is told."""
+    finding = reader.extend("findings", fields, _REACH)
+    if finding and fields and "illegal address" in finding["message"].lower():
+        finding["kind"] = "invalid_access"
+    return finding
 
 
 def _preamble(reader: LineReader, fields: Fields) -> None:
@@ -29,7 +37,7 @@ def _preamble(reader: LineReader, fields: Fields) -> None:
 
 
 def _focus(reader: LineReader, fields: Fields) -> None:
-    if not reader.extend("findings", fields, _REACH):
+    if not _locate(reader, fields):
         _preamble(reader, fields)
 
 
@@ -64,7 +72,7 @@ def _frame(reader: LineReader, fields: Fields) -> None:
     place["function"] = fields["kernel"]
     if "grid_dim_x" in fields:
         place["launch_id"] = _launch(reader, fields)["launch_id"]
-    finding = reader.extend("findings", place, _REACH)
+    finding = _locate(reader, place)
     # The innermost function stands for the kernel, until a frame with a launch names it.
     if finding and finding.get("launch_id") == place.get("launch_id"):
         finding["kernel"] = fields["kernel"]
@@ -75,18 +83,18 @@ def _failed_call(regex: str) -> LinePattern:
 
 
 _PATTERNS = [
-    LinePattern(r"^CUDA Exception: (?P<message>.+)", _announcement),
+    LinePattern(r"(?:^|`)CUDA Exception: (?P<message>[^`]+)", _announcement),
     LinePattern(rf"[Ii]llegal access to address \(@(?P<space>\w+)\)(?P<address>{HEX})", _preamble),
-    LinePattern(rf"(?:received signal |^){_SIGNAL}", _signal),
+    LinePattern(rf"(?:received signal |^|`){_SIGNAL}", _signal),
     LinePattern(rf"terminated with signal {_SIGNAL}", _termination),
-    extends("findings", rf"^The exception was triggered at PC {_PC}(?:.*\({_PLACE}(?: in .*)?\)$)?", _REACH),
+    LinePattern(rf"^The exception was triggered at PC {_PC}(?:.*\({_PLACE}(?: in .*)?\)$)?", _locate),
     # The focus. Its "grid 4" is an id, not a size.
     LinePattern(
         rf"kernel \d+, grid \d+,(?: cluster \([\d,]+\),)? block \((?P<block>{DIMENSIONS})\)"
         rf"(?:, thread \((?P<thread>{DIMENSIONS})\), device {_DEVICE})?",
         _focus,
     ),
-    extends("findings", rf"to CUDA Kernel \d+ \(<<<\((?P<block>{DIMENSIONS})\),\((?P<thread>{DIMENSIONS})\)", _REACH),
+    LinePattern(rf"to CUDA Kernel \d+ \(<<<\((?P<block>{DIMENSIONS})\),\((?P<thread>{DIMENSIONS})\)", _locate),
     LinePattern(rf"\[Launch of CUDA Kernel \d+ \((?P<kernel>.+){_SHAPE}\) on Device {_DEVICE}", _launch),
     LinePattern(rf"^(?:#\d+ +)?(?:{_PC} in )?(?P<kernel>[^\[\s].*?) ?{_SHAPE} \((?:.*\) at {_PLACE}$)?", _frame),
     LinePattern(rf"^(?:#0 +)?{_PC} in (?P<kernel>.+?) \((?:.*\) at {_PLACE}$|\)$|\w+=.*,$)", _frame),

@@ -5,10 +5,11 @@ from kitlib.readers.values import BUS_ID, Fields
 
 _ADDRESS = Regex(r"faulted @ (?P<address>0x[0-9a-f]+_[0-9a-f]{8})")
 _ACCESS = Regex(r"ACCESS_TYPE_(?:VIRT_|PHYS_)?(?P<access>READ|WRITE|ATOMIC)")
+_PROGRAM = Regex(r"\bname=(?P<subject>[^<,'][^,]{0,30}),")
 
 
 def _xid(reader: LineReader, fields: Fields) -> None:
-    for detail in (_ADDRESS, _ACCESS):
+    for detail in (_ADDRESS, _ACCESS, _PROGRAM):
         fields |= detail.search(reader.matched) or {}
     reader.add("findings", {"tool": "driver", "kind": "xid", "message": reader.matched.removeprefix("NVRM: ")} | fields)
 

@@ -14,6 +14,9 @@ _LARGEST_PASTE = 500_000
 # Every line of these tools has a mark, so a line without one is a likely continuation.
 _MARKED = re.compile(r"=========(?: .*[^=]$| ?$)|==Ocelot==")
 _NEW_LINE = re.compile(r"[A-Z\[$*]|  ")
+_LINE_NUMBER = re.compile(r"(?:\.\w+:|line )\d+$")
+_NUMBER_AND_MORE = re.compile(r"\d+(?:[-/%]|[:.]\d| (?!in |code))")
+_NUMBER = re.compile(r"0x[0-9a-fA-F]+|\d+")
 _RULED_OR_PADDED = ("|", "+", "==", "--", "   ")
 
 
@@ -53,11 +56,12 @@ def _at_a_column(lines: list[str], judged: set[int], open_ended: set[int], marke
         uncut = [index for index, length in lengths.items() if length > width]
         uncut += [index for index, length in lengths.items() if length == width and index + 1 not in marked]
         against = len({*uncut, *word_wraps} - full)
-        distinct = len({lines[index] for index in full})
+        # A message that is printed again and again has the same length each time, which is no sign of a console.
+        distinct = len({lines[index] if index in marked else _last_words(lines[index]) for index in full})
         if width not in _CONSOLE_WIDTHS:
             believed = not against and distinct >= (2 if full <= marked else 4)
         elif distinct == 1:
-            believed = not against and (full <= marked or not _NEW_LINE.match(lines[min(full) + 1]))
+            believed = not against and (full <= marked or not _seem_apart(*lines[min(full) : min(full) + 2]))
         else:
             believed = len(full) > against
         if believed:
@@ -65,6 +69,16 @@ def _at_a_column(lines: list[str], judged: set[int], open_ended: set[int], marke
             short = {index for index in marked & open_ended if len(lines[index]) == width - 1}
             return {index: "" for index in open_ended if len(lines[index]) == width} | dict.fromkeys(short, " ")
     return {}
+
+
+def _seem_apart(first: str, second: str) -> bool:
+    """Whether the second line starts anew, or would only add digits of its own to a line number."""
+    return bool(_NEW_LINE.match(second) or (_LINE_NUMBER.search(first[-30:]) and _NUMBER_AND_MORE.match(second)))
+
+
+def _last_words(line: str) -> str:
+    """The line's end, without the numbers and addresses that change from one printing to the next."""
+    return _NUMBER.sub("0", line[-80:])[-24:]
 
 
 def _between_words(lines: list[str], marked: set[int], open_ended: set[int]) -> dict[int, str]:

@@ -2,6 +2,7 @@
 
 import re
 
+from kitlib.readers.interpretation import PINNED
 from kitlib.readers.line_patterns import Regex
 from kitlib.readers.values import SIZE, Fields
 
@@ -33,6 +34,7 @@ _PLACES = [
     Regex(rf"what\(\): .*\[{FILE}:{LINE}\]"),  # No logger writes inside an exception's text.
     Regex(rf"{FILE}, (?P<function>[\w:]+)(?:\(\))?, {_LINE_IS}{LINE}"),
     Regex(rf"""{_LINE_IS}{LINE}(?: (?:in|of) (?:file )?['"]?{FILE})?"""),
+    Regex(rf"^F(?:\d{{4,8}} [\d:.]+ +\d+)? {FILE}:{LINE}\]"),  # glog's fatal line is where the program stopped.
 ]
 _NUMBER = r"0?(?P<error_code>\d{1,4})"
 _NUMBER_ENDS = r"(?:[^\w.-]|\.?$|\. )"
@@ -60,7 +62,8 @@ _REQUESTS = [
     Regex(rf"(?i:request(?:ed)?[ _]?(?:size|memory|bytes|space)(?: of)?|size(?: of)?)[:= (]+(?P<bytes>{AMOUNT})"),
     Regex(rf"(?i:memory) \((?P<bytes>{SIZE})\) could not"),
     Regex(rf"(?i:alloc\w*)(?:\(\))?(?: \w+){{0,4}} of (?P<bytes>{SIZE})"),
-    Regex(rf"(?P<bytes>{SIZE}) requested"),
+    Regex(rf"(?P<bytes>{SIZE}) (?:requested|(?:required|needed)(?:$|[,.;)]))"),
+    Regex(rf"\b(?i:(?:requir(?:ed|es)|need(?:ed|s)?)(?: (?:size|memory))?)[:= ]+(?P<bytes>{SIZE})"),
     Regex(r"(?i:alloc\w*)\((?:[^()]*[ ,])?(?:n|num_)?bytes ?[=:] ?(?P<bytes>\d+) ?[,)]"),
 ]
 _MEMORY = r"(?: (?:gpu |device )?mem(?:ory)?)?"
@@ -91,7 +94,9 @@ def origin(line: str) -> Fields:
 
 
 def sizes(line: str) -> Fields:
-    """The request for device memory that failed, and the card's free and total memory."""
+    """The request that failed, and the GPU's free and total memory."""
+    if PINNED.search(line):
+        return _first(_REQUESTS, line)
     if ON_THE_HOST.search(line):
         return {}
     found = _first(_REQUESTS, line)

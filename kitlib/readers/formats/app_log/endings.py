@@ -88,6 +88,8 @@ def _add_finding(ending: _Ending, reason: Reason) -> None:
 
 
 def _keep(reader: LineReader, sort: str, text: str) -> None:
+    if reader.collector.is_in_a_bug_report(reader.line.number):
+        return
     reader.memory[sort] = _Ending(reader.line.number, text[:_LONGEST], tracebacks.recent_calls(reader), reader)
     if sort in ("exception", "signal") and not reader.collector.has_errors:
         reader.memory["early death"] = reader.memory[sort]

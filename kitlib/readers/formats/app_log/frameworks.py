@@ -24,7 +24,6 @@ _BLENDER_WORDING = r"(?P<wording>[A-Z][\w -]*\w)"
 _MINER_THREAD = rf"(?:(?:cudaminer|cuda-|cu-|GPU #){_DEVICE}\b.*?)?"
 _GLUED_TEXT = re.compile(r"^[^/]*[^\x00-\x7f](?=[^/]*/[^/]+/)")
 _OPEN_CONDITION = re.compile(r"Assertion(?: `[^`']*)?")
-_LONGEST_DUMP = 100_000
 
 
 def _error(regex: str, **constants: Any) -> LinePattern:
@@ -96,18 +95,9 @@ def _cupy_out_of_memory(reader: LineReader, fields: Fields) -> None:
     add_error(reader, fields | {"kind": "out_of_memory"})
 
 
-def _pool_limit(reader: LineReader, fields: Fields) -> None:
-    """TensorFlow's statistics come after a dump of every chunk."""
-    finding = reader.extend("findings", {}, within=_LONGEST_DUMP)
-    if finding and "out of memory trying" in finding["message"] and "Limit:" not in finding["message"]:
-        reader.memory["limited"] = finding
-        finding["message"] += f"; {reader.matched}"
-
-
-def _pool_use(reader: LineReader, fields: Fields) -> None:
-    if finding := reader.memory.pop("limited", None):
-        place = {name: finding.get(name) for name in ("device", "log_line")}
-        reader.add("allocations", {"name": "BFC allocator", "state": "active"} | place | fields)
+def _more_of_error(reader: LineReader, fields: Fields) -> None:
+    if recent_error(reader, within=2):
+        extend_error(reader, fields)
 
 
 def _xla_launch(reader: LineReader, fields: Fields) -> None:
@@ -167,11 +157,15 @@ PATTERNS = [
     _out_of_memory(rf"[Ff]ailed to allocate \S+ \({_EXACT_REQUEST} bytes\) from device(?:.*{_DRIVER_NAME})?"),
     _out_of_memory(rf"Failed to allocate request for \S+ \({_EXACT_REQUEST}B\) on device ordinal {_DEVICE}"),
     _out_of_memory(rf"(?i:resource.?exhausted\w*): Out of memory (?:while trying to )?allocat\w+(?: {_REQUEST})?"),
+    _out_of_memory(rf"Allocator \((?:gpu|cuda)_host_bfc\) ran out of memory trying to allocate(?: {_REQUEST})?"),
+    _again(rf"could not allocate pinned host(?: memory)? of size: {_EXACT_REQUEST}", within=2, kind="out_of_memory"),
     ignores(r"OOM when allocating tensor .* by allocator (?:cpu|mklcpu|\w+_host_bfc)"),
     _out_of_memory(rf"OOM when allocating tensor (?:with|of) shape(?:.*GPU:{_DEVICE})?"),
     _out_of_memory(r"ResourceExhaustedError:.* failed to allocate memory"),
-    LinePattern(r"^Limit: +\d+$", _pool_limit),
-    LinePattern(rf"^InUse: +{_EXACT_REQUEST}$", _pool_use),
+    _out_of_memory(rf"gpu_async_{_DEVICE} cuMemAllocAsync failed to allocate {_EXACT_REQUEST} bytes.*"),
+    LinePattern(
+        r"Reported by CUDA: Free memory/Total memory: (?P<free_bytes>\d+)/(?P<total_bytes>\d+)", _more_of_error
+    ),
     LinePattern(
         r"Failed to launch CUDA kernel: (?P<kernel>[^\s;]+)(?: with|;) block dim\w+: (?P<block_dim>[\dx]+)"
         r"(?: and|;) grid dim\w+: (?P<grid_dim>[\dx]+)(?:.*shared memory size: (?P<shared_bytes>\d+))?"

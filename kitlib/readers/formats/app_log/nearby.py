@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
+from kitlib.case.reasons import Reason
 from kitlib.readers import api_errors
 from kitlib.readers.formats.app_log import clues, tracebacks
 from kitlib.readers.formats.app_log.clues import AMOUNT, CALL, FILE, LIBRARY, LINE
 from kitlib.readers.line_patterns import LineReader, watches
-from kitlib.readers.values import Fields
+from kitlib.readers.values import SIZE, Fields
 
 _CARD = ("free_bytes", "total_bytes")
 _SIZES = {"bytes", *_CARD}
@@ -30,8 +31,13 @@ def add_error(reader: LineReader, fields: Fields) -> Fields:
     own = {name: value for name, value in fields.items() if name not in _CARD}
     if reader.rank is not None:
         own["process_rank"] = reader.rank
+    was_pinning = any("pin_memory" in (call.function or "") for call in tracebacks.recent_calls(reader)[-1:])
     stack_id = tracebacks.take_stack(reader)
     finding = reader.add("findings", {"tool": "app", "kind": "api_error", "stack_id": stack_id} | earlier | own)
+    if finding["kind"] == "out_of_memory":
+        reader.memory["ran_out"] = True
+        if was_pinning:
+            finding["reason"] = Reason.PINNED_MEMORY.value
     reader.memory["card"] = None
     extend_error(reader, {name: fields[name] for name in _CARD if name in fields})
     return finding
@@ -84,6 +90,12 @@ def _field(reader: LineReader, fields: Fields) -> None:
         reader.memory["pending"] = pending._replace(fields=pending.fields | fields, due_by=due_by)
 
 
+def _figures(reader: LineReader, fields: Fields) -> None:
+    """A line of several named sizes."""
+    if sizes := clues.sizes(reader.line.text):
+        _field(reader, sizes)
+
+
 def _heading(reader: LineReader, fields: Fields) -> None:
     """A line that says that something failed, and perhaps where, before the line that says what."""
     if not recent_error(reader, within=0):
@@ -119,6 +131,7 @@ PATTERNS = [
     watches(rf"^\W*(?i:request(?:ed)?[ _]?(?:size|memory|bytes|space)?){_IS}(?P<bytes>{AMOUNT})\W*$", _field),
     watches(rf"^\W*(?i:(?:free|available)(?: (?:gpu |device )?memory)?){_IS}(?P<free_bytes>{AMOUNT})\W*$", _field),
     watches(rf"^\W*(?i:total(?: (?:gpu |device )?memory)?){_IS}(?P<total_bytes>{AMOUNT})\W*$", _field),
+    watches(rf"^\W*(?:[A-Za-z][\w ()]*{_IS}(?:{SIZE})[\s,;.|]*)+$", _figures),
     watches(
         rf"^\W*(?:[\w ]+: )?(?P<about>(?i:cuda|{LIBRARY}))(?: \w+)? (?i:error|failure|failed)(?:\W*$|.*{FILE})",
         _heading,

@@ -1,7 +1,7 @@
 """What programs print about their cards, launches and allocations, as a table of patterns."""
 
-from kitlib.readers.line_patterns import LinePattern, LineReader, opens, remembers
-from kitlib.readers.values import BUS_ID, COUNT, DIMENSIONS, SIZE, Fields
+from kitlib.readers.line_patterns import LinePattern, LineReader, opens
+from kitlib.readers.values import BUS_ID, COUNT, DIMENSIONS, SIZE, Fields, convert, with_memory_unit
 
 _DEVICE = r"(?P<device>\d+)"
 _GPU = rf"(?i:gpu|device|cuda)[ #:]{{0,2}}{_DEVICE}"
@@ -13,8 +13,8 @@ _BYTES = rf"(?P<bytes>{SIZE})"
 _FREE = rf"(?P<free_bytes>{SIZE})"
 _TOTAL = rf"(?P<total_bytes>{SIZE})"
 _MEMORY_IS = r"(?i: mem(?:ory)?)?(?: ?[:=] ?| )"
-_FREE_IS = rf"(?i:free){_MEMORY_IS}(?P<free_bytes>{SIZE}|{COUNT})"
-_TOTAL_IS = rf"(?i:total){_MEMORY_IS}(?P<total_bytes>{SIZE}|{COUNT})"
+_FREE_IS = rf"(?i:free){_MEMORY_IS}(?P<free>{SIZE}|{COUNT})"
+_TOTAL_IS = rf"(?i:total){_MEMORY_IS}(?P<total>{SIZE}|{COUNT})"
 _ALLOCATING = rf"(?i:allocat(?:ing|ed)) {_BYTES}"
 _PURPOSE = r"(?: for (?P<name>\w+))?"
 _SHAPE = rf"(?:dim3)?[(\[{{] ?{DIMENSIONS} ?[)\]}}]|\d+(?: ?x ?\d+){{0,2}}"
@@ -37,6 +37,12 @@ def _more_of_card(regex: str) -> LinePattern:
     return LinePattern(regex, lambda reader, fields: reader.extend("devices", _with_capability(fields), within=5))
 
 
+def _free_and_total(reader: LineReader, fields: Fields) -> None:
+    """A figure with no unit has that of the total, or else the one in which the total is a GPU's."""
+    figures = {f"{name}_bytes": fields.pop(name) for name in ("free", "total")}
+    reader.add("devices", {"numbering": "cuda"} | fields | convert(with_memory_unit(figures)))
+
+
 def _with_capability(fields: Fields) -> Fields:
     if "major" in fields:
         fields["compute_capability"] = f"{fields.pop('major')}.{fields.pop('minor')}"
@@ -55,14 +61,6 @@ def _launch(reader: LineReader, fields: Fields) -> None:
 
 def _restart(reader: LineReader, fields: Fields) -> None:
     reader.collector.restarts.append(reader.line.number)
-
-
-def _torch_reserved(reader: LineReader, fields: Fields) -> None:
-    if "active_bytes" in reader.memory and "bytes" in fields:
-        pool = {"name": "PyTorch", "device": reader.memory.get("device")}
-        active = reader.memory.pop("active_bytes")
-        reader.add("allocations", pool | {"state": "active", "bytes": active})
-        reader.add("allocations", pool | {"state": "cached", "bytes": max(fields["bytes"] - active, 0)})
 
 
 PATTERNS = [
@@ -97,15 +95,11 @@ PATTERNS = [
     _card(rf"(?:Device|Name):\W* cuda:{_DEVICE} {_MODEL}(?: : \w+)?$"),
     _more_of_card(r"^\W*VRAM Total:\W* (?P<total_bytes>\d+)$"),
     _more_of_card(r"^\W*VRAM Free:\W* (?P<free_bytes>\d+)$"),
-    # torch.cuda.memory_summary()
-    remembers(rf"PyTorch CUDA memory summary, device ID {_DEVICE}"),
-    remembers(rf"(?:^|\| )Allocated memory +\| +(?P<active_bytes>{SIZE}) +\|"),
-    LinePattern(rf"(?:^|\| )GPU reserved memory +\| +{_BYTES} +\|", _torch_reserved),
     # Any program
     LinePattern(r"^(?:\(\w+\) )?(?:\S+@\S+)?\$ \S", _restart),  # a shell's prompt
     _card(rf"{_SOME_GPU}[^\[\d]*?{_FREE} free,? (?:/ |of |out of )?{_TOTAL} total"),
-    _card(rf"{_SOME_GPU}.*?{_FREE_IS}[,;]? +{_TOTAL_IS}"),
-    _card(rf"{_SOME_GPU}.*?{_TOTAL_IS}[,;]? +{_FREE_IS}"),
+    LinePattern(rf"{_SOME_GPU}.*?{_FREE_IS}[,;]? +{_TOTAL_IS}", _free_and_total),
+    LinePattern(rf"{_SOME_GPU}.*?{_TOTAL_IS}[,;]? +{_FREE_IS}", _free_and_total),
     _allocation(rf"(?:{_GPU}: )?{_ALLOCATING} \((?P<name>[A-Za-z_][\w.\[\]]*)\)"),
     _allocation(rf"{_GPU}: {_ALLOCATING}{_PURPOSE}"),
     _allocation(rf"{_ALLOCATING}{_PURPOSE} on (?:the )?{_SOME_GPU}"),

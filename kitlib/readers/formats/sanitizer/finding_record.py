@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from kitlib.readers.collector import Collector
-from kitlib.readers.values import Fields
+from kitlib.readers.values import Fields, address
 
 _BLOCK = ("block_x", "block_y", "block_z")
 _SIDE = ("access", "thread_x", "thread_y", "thread_z", *_BLOCK, "file", "line", "pc")
@@ -22,6 +22,8 @@ class SanitizerRecord:
                 self.remarks.append(f"the address {value}")
                 if value.startswith("is misaligned"):
                     self.finding["kind"] = "misaligned_access"
+            elif name == "unwritten_address":
+                self.finding["address"] = address(value)  # The header has only the copy's start.
             elif name == "remark":
                 self.remarks.append(value)
             else:

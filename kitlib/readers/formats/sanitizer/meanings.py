@@ -100,7 +100,7 @@ _INSIDE = {
         rf"and is (?:inside|{COUNT} bytes? \w+) the nearest allocation at {_ALLOCATION}{_OF_SIZE}",
         r"Saved (?:host|device) backtrace|Current Value ?:|Stream:|Sync mask of",
         rf"during (?:{_ACCESS}|\w+) access to address {_ADDRESS}",
-        rf"(?P<remark>Uninitialized access (?:at|to) {_ADDRESS}.*)",
+        rf"(?P<remark>Uninitialized access (?:at|to) (?P<unwritten_address>{HEX}).*)",
         rf"(?P<remark>Not written(?: {_BYTES} bytes)?.*)",
         r"(?P<remark>(?:[\d.]+% of allocation|These unused bytes|The application may have hit).*)",
     ],

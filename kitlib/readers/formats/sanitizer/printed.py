@@ -45,7 +45,7 @@ class Sanitizer:
 
     def take(self, line: Line) -> str:
         """Read the sanitizer's part of a line, and return the program's own part."""
-        number, text, cut = line
+        number, text, cut, _ = line
         if _MARK in text and not _is_title(text):
             own, *parts = _ANY_MARK.split(text)
             for index, part in enumerate(parts, 1):

@@ -118,7 +118,7 @@ def _read_record(element: Element, number: int, collector: Collector) -> None:
         finding["kind"] = "misaligned_access"
     elif error.startswith(("cudaError", "CUDA_ERROR")):
         finding["error_name"] = error
-    if (address := integer(element.findtext("what/accessAddress", ""))) is not None:
+    if (address := integer(_first(element, ["what/errorAddress", "what/accessAddress"]) or "")) is not None:
         finding["address"] = address
 
     device = [_call("device", frame) for frame in element.iterfind("deviceStack/frame")]

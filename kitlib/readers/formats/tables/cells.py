@@ -10,7 +10,7 @@ from kitlib.readers.values import Fields
 
 _UNIT = re.compile(r"[\[(]([\w ]{1,6})[\])]")
 _NO_VALUE = re.compile(r"|:?-+:?|n/?a|nan|null|none|\[[a-z /]+\]", re.IGNORECASE)
-_THOUSANDS = re.compile(r"\d{1,3}(?:[, ]\d{3})+")
+_THOUSANDS = re.compile(r"\d{1,3}(?:[,' ]\d{3})+")
 _EXPONENT = re.compile(r"\d(?:\.\d{1,18})?E\+\d\d?", re.IGNORECASE)
 _DEVICE_INDEX = re.compile(r"(?:^|\(|cuda:|GPU ?)(\d{1,9})(?:\)|\.0)?$")
 
@@ -64,8 +64,8 @@ def _plain(name: str, text: str) -> str:
         return index[1] if (index := _DEVICE_INDEX.search(text)) else ""
     if _THOUSANDS.fullmatch(text):
         # A grid of "128,128" may have two axes or one, but no axis starts with 0.
-        is_ambiguous = name.endswith("_dim") and not re.search("[, ]0", text)
-        return "" if is_ambiguous else re.sub("[, ]", "", text)
+        is_ambiguous = name.endswith("_dim") and not re.search("[, ]0|'", text)
+        return "" if is_ambiguous else re.sub("[,' ]", "", text)
     return f"{float(text):f}".rstrip("0") + "0" if _EXPONENT.fullmatch(text) else text
 
 

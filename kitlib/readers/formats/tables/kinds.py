@@ -1,16 +1,16 @@
-"""Tables whose cells are parted by commas, semicolons, tabs or bars."""
+"""The kinds of table, each of which knows its headings and keeps its rows, however their cells are parted."""
 
-import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from kitlib.readers import values
 from kitlib.readers.formats.tables import cells, launch_rows
 from kitlib.readers.line_patterns import LineReader
 from kitlib.readers.paste import Line
-from kitlib.readers.values import Fields
 
 _METRIC_FIELDS = launch_rows.FIELDS | {"id": "id", "metricname": "metric", "metricunit": "unit", "metricvalue": "value"}
+_TOOLS = cells.by_heading({"ncu": "processid", "nvprof": "staticsmem", "nsys": "stcsmem corrid instances"})
+"""The headings that only one tool has."""
 _CARD_FIELDS = cells.by_heading(
     {
         "device": "index",
@@ -25,15 +25,15 @@ _CARD_FIELDS = cells.by_heading(
 )
 
 
-class _Table(ABC):
+class Table(ABC):
     """Takes the lines after a header that have its shape. A program's output may come between them."""
 
     FIELDS: Mapping[str, str]
 
-    def __init__(self, reader: LineReader, headings: list[str], delimiter: str) -> None:
+    def __init__(self, reader: LineReader, headings: list[str], split: Callable[[Line], list[str]]) -> None:
         self._reader = reader
         self._headings = headings
-        self._delimiter = delimiter
+        self._split = split
         named = [(cells.field(heading, self.FIELDS), index) for index, heading in enumerate(headings)]
         self.columns = {field: index for field, index in reversed(named) if field}
         self._units = list(map(cells.unit, headings))
@@ -48,7 +48,7 @@ class _Table(ABC):
         """Keep a row, given its cells by field, and say whether it was one of this table's."""
 
     def take(self, line: Line) -> bool:
-        row = cells.split(line.text, self._delimiter)
+        row = self._split(line)
         if row == self._headings or not any(row) or row[0].lower() == "total":
             return True
         if len(row) <= max(self.columns.values()):
@@ -68,23 +68,30 @@ class _Table(ABC):
         return "kernel" in self.columns and not row[self.columns["kernel"]] and not any(map(_is_number, row))
 
     def _text(self, field: str, index: int, cell: str) -> str:
-        return f"{cell} {self._units[index]}".strip() if field.endswith("bytes") and cell[-1:].isdigit() else cell
+        return f"{cell} {self._unit(index)}".strip() if field.endswith("bytes") and cell[-1:].isdigit() else cell
+
+    def _unit(self, index: int) -> str:
+        return self._units[index]
 
 
-class _Launches(_Table):
+class _Launches(Table):
     FIELDS = launch_rows.FIELDS
 
     def format_name(self) -> str | None:
         if not launch_rows.has_columns(self.columns):
             return None
-        tools = (cells.field(heading, {"processid": "ncu", "staticsmem": "nvprof"}) for heading in self._headings)
-        return next(filter(None, tools), "table")
+        return next(filter(None, (cells.field(heading, _TOOLS) for heading in self._headings)), "table")
+
+    def _unit(self, index: int) -> str:
+        """Nsight Systems counts in powers of ten, which `values.size` takes "Mbyte" for."""
+        unit = super()._unit(index)
+        return f"{unit[0]}byte" if self._reader.format_name == "nsys" and unit.upper() in ("KB", "MB", "GB") else unit
 
     def _add(self, texts: dict[str, str]) -> bool:
         return launch_rows.add(texts, self._reader.line.number, self._reader.collector, self._reader.format_name)
 
 
-class _Metrics(_Table):
+class _Metrics(Table):
     """ncu's details page, which has a row for each metric of each launch."""
 
     FIELDS = _METRIC_FIELDS
@@ -113,14 +120,15 @@ class _Metrics(_Table):
         return True
 
 
-class _Cards(_Table):
+class _Cards(Table):
     FIELDS = _CARD_FIELDS
 
     def format_name(self) -> str | None:
         return "nvidia-smi" if _describes_cards(self.columns) else None
 
     def _add(self, texts: dict[str, str]) -> bool:
-        card, unread = cells.convert(texts)
+        memory = {field: text for field, text in texts.items() if field.endswith("bytes")}
+        card, unread = cells.convert(texts | values.with_memory_unit(memory))
         if not _describes_cards(card):
             return False
         cells.warn(unread, self._reader.line.number, self._reader.collector)
@@ -136,15 +144,11 @@ def _describes_cards(fields: Collection[str]) -> bool:
     return any(field.endswith("bytes") or field == "pci_bus_id" for field in fields)
 
 
-def read_header(reader: LineReader, fields: Fields) -> None:
-    """If the line is a table's header, have the lines that follow it read as its rows."""
-    for delimiter in ",;\t|":
-        for kind in _Metrics, _Launches, _Cards:
-            table = kind(reader, cells.split(reader.line.text, delimiter), delimiter)
-            if format_name := table.format_name():
-                reader.format_name = format_name
-                reader.follower = table.take
-                return
-    named = {cells.field(heading, launch_rows.FIELDS) for heading in re.split("[,;\t|]", reader.line.text)}
-    if len(missing := {"kernel", "grid_dim", "block_dim"} - named) == 1:
-        reader.collector.warn(reader.line.number, f"a table of launches needs a {missing.pop().split('_')[0]} column")
+def table_of(reader: LineReader, headings: list[str], split: Callable[[Line], list[str]]) -> Table | None:
+    """The table that has these headings, if any has."""
+    for kind in _Metrics, _Launches, _Cards:
+        table = kind(reader, headings, split)
+        if format_name := table.format_name():
+            reader.format_name = format_name
+            return table
+    return None
