@@ -2,6 +2,7 @@
 
 import html
 import json
+import random
 import re
 
 import numpy as np
@@ -133,6 +134,23 @@ def test_it_opens_at_a_fault_and_a_button_goes_to_each_other_one():
 def test_a_case_without_inputs_says_how_to_get_them(case, tmp_path):
     with pytest.raises(kitlib.KitlibError, match="record=True"):
         kitlib.debug(kitlib.save(case, tmp_path / "a.kitcase"))
+
+
+def offered_actions(debugger):
+    clicks = [json.loads(action) for action in re.findall(r"data-click='([^']*)'", screen(debugger))]
+    menus = re.findall(r"<select data-change='([^']*)'(.*?)</select>", screen(debugger))
+    picks = [[*json.loads(menu), value] for menu, options in menus for value in re.findall(r'value="(.*?)"', options)]
+    return clicks + picks
+
+
+def test_whatever_is_on_screen_can_be_clicked(case):
+    debugger = kitlib.debug(case)
+    draw = random.Random(0)
+    for _ in range(80):
+        actions = offered_actions(debugger)
+        name = draw.choice(sorted({action[0] for action in actions}))
+        debugger._act(*(action := draw.choice([action for action in actions if action[0] == name])))
+        assert debugger._notice.value == "", action
 
 
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=3), st.integers(0, 10**6))

@@ -76,7 +76,8 @@ export default {
       pane = Number(target.closest("[data-pane]")?.dataset.pane ?? 0);
       const action = target.closest("[data-click]")?.dataset.click;
       // A drag over a line selects its text, and is no click.
-      if (!action || !(target.closest("button") || getSelection().isCollapsed)) return;
+      const isDrag = !target.closest("button") && !getSelection().isCollapsed && el.contains(getSelection().focusNode);
+      if (!action || isDrag) return;
       ask(JSON.parse(action));
       if (target.closest(".history")) el.querySelector(".source").scrollIntoView({ block: "nearest" });
     });

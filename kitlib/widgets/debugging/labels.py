@@ -43,9 +43,9 @@ def value_text(value: Any) -> str:
     if isinstance(value, np.ndarray) and value.size > 4:
         known = np.ma.compressed(value)
         finite = known[np.isfinite(known)]
-        ends = " … ".join(dict.fromkeys(map(short_number, (finite.min(), finite.max())))) if finite.size else ""
+        ends = " to ".join(dict.fromkeys(map(short_number, (finite.min(), finite.max())))) if finite.size else ""
         odd = f"{len(known) - len(finite):,} not finite" if len(finite) < len(known) else ""
-        return f"[{'×'.join(map(str, value.shape))}] {', '.join(filter(None, [ends, odd]))}"
+        return f"[{'×'.join(map(str, value.shape))} values: {', '.join(filter(None, [ends, odd])) or 'unknown'}]"
     return one_line(values.as_text(value) or "unknown", _MOST_CHARACTERS)
 
 

@@ -72,7 +72,7 @@ class Pane:
 
     def lines(self) -> Iterator[Line]:
         text = self.labels.listing(self.timeline.trace.launch_id, self.file)
-        own = self.timeline.steps[self.timeline.steps.file == self.file]
+        own = self.timeline.steps[self.timeline.steps.file.isin([self.file])]
         firsts = {int(line): int(step) for line, step in own.drop_duplicates("line")[["line", "step"]].to_numpy()}
         path = {line for file, line in self.timeline.trace.path if file == self.file} | set(firsts)
         chips = self._chips()

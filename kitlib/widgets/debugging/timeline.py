@@ -79,7 +79,7 @@ class Timeline:
 
     def next_on(self, step: int, file: str, line: int) -> int:
         """The end of the thread's next visit to the line or, after its last, of its first."""
-        there = np.flatnonzero(((self.steps.line == line) & (self.steps.file == file)).to_numpy(bool, na_value=False))
+        there = np.flatnonzero(self.steps.line.isin([line]) & self.steps.file.isin([file]))
         later = there[self._visits[there] > self._visits[step]]
         return _shifted(self._visits, (later if len(later) else there)[0], 0) if len(there) else step
 
