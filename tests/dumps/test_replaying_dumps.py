@@ -189,6 +189,7 @@ def with_a_large_table(hole):
     dump.set_argument(1, NOWHERE)
     for thread in set(range(128)) - {13}:
         dump.store(dump.argument(0) + 8 * (384 + thread), "<q", thread * 2000)
+    dump.store(dump.argument(0) + 8 * 384, "<q", hole // 128)  # and one of its zeros, far on
     return dump, table
 
 
@@ -201,11 +202,13 @@ def test_saving_keeps_only_the_pages_that_the_faulting_block_reads(tmp_path, cap
     assert saved.stat().st_size < 128 * 4096 + 200_000
     case = kitlib.load(saved)
     kept = zlib.decompress(case.recordings[0])
-    assert all(table[thread * 128_000 :][:64] in kept for thread in (0, 1, 127))
+    assert all(table[thread * 128_000 :][:64] in kept for thread in (1, 2, 127))
     assert table[64_000:][:64] not in kept
     assert "kitlib.replay" in commands(case)
     assert cli.main(["replay", str(saved)]) == 1
-    assert "thread (13,0,0) of block (3,0,0)" in capsys.readouterr().out
+    shown = capsys.readouterr().out
+    assert "thread (13,0,0) of block (3,0,0)" in shown
+    assert "bad_index_in_data" in shown
 
 
 def test_with_no_engine_saving_keeps_what_the_arguments_lead_to(tmp_path, monkeypatch):

@@ -77,9 +77,13 @@ class Recorder:
     """Whether the backend says what each launch has overwritten, so that nothing need be copied before it."""
     examiners: Sequence[Examiner] = ()
     budget: Budget = field(default_factory=Budget)
+    known_memory: list[RecordedBuffer] | None = None
+    """Of a core dump's launch: a few pages, scattered over buffers that are too large to copy."""
 
     def before(self, launch: Launch) -> list[RecordedBuffer] | None:
         """The memory that the launch can reach, if that is needed and is not too much."""
+        if self.known_memory is not None:
+            return self.known_memory
         if self.records:
             return snapshot(launch, MAX_LAUNCH_BYTES)
         return snapshot(launch, MAX_KEPT_BYTES) if self._needs_snapshot(launch) else None

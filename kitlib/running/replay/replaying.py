@@ -1,6 +1,7 @@
 """`replay`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,7 @@ from kitlib.running.ptx.syntax import pack
 from kitlib.running.replay.conversion import converted
 from kitlib.running.replay.dumps.agreement import held_against
 from kitlib.running.replay.dumps.naming import with_source
+from kitlib.running.replay.recorder import Recorder
 from kitlib.running.replay.recording import Recording, decode
 from kitlib.running.replay.restoring import restore_buffers, restore_kernel
 from kitlib.units import printable
@@ -144,6 +146,8 @@ def _replay_one(
         restored = restore_kernel(context.device, recording.code, variables, mended)
     engine.recorded_registers = recording.registers
     engine.is_mended = mended is not None
+    if recording.dump and isinstance(context.recorder, Recorder):
+        context.recorder = replace(context.recorder, known_memory=recording.buffers)
     context.gpu = recording.card
     context.blocks = recording.chosen_blocks
     if recording.card and not context.log.devices:
