@@ -228,7 +228,7 @@ def test_a_tensor_left_on_the_cpu_is_a_warning_but_one_from_outside_the_block_is
         double[(1,)](outside, outside, 128, 128)
         assert kitlib.status(run) == "clean"
         double[(1,)](torch.ones(128), outside, 128, 128)
-    assert problems(run)["message"].tolist() == ["source is a CPU tensor, which Triton refuses on a card"]
+    assert problems(run)["message"].tolist() == ["source is a CPU tensor, which Triton refuses on a GPU"]
     assert causes(run) == ["wrong_side_pointer"]
 
 

@@ -30,9 +30,10 @@ def stream_race(case: Case) -> Iterator[Diagnosis]:
         shared = "memory"
         if race.bytes is not None and race.offset is not None:
             shared = f"{format_bytes(race.bytes)} from offset {race.offset:,}"
+        late = "The host" if pair.second_stream == HOST_STREAM else f"Work on {pair.second_stream}"
         yield Diagnosis(
             "high",
-            f"{_capitalised(pair.second_stream)} does not wait for {pair.first_stream} before it uses {name}.",
+            f"{late} does not wait for {pair.first_stream} before it uses {name}.",
             f"Nothing orders {_told(pair, 'first')} and {_told(pair, 'second')}. They share "
             f"{shared}; {plural(count(conflicts), 'conflict')} in all{spread}.",
             _advice(pair, host_vocabulary(case, race)),
@@ -57,7 +58,3 @@ def _advice(pair: RowValues, words: Vocabulary) -> str:
         f"it before {pair.second_operation}: {words.stream_wait}. Or give each stream its own buffer. A non-blocking "
         "stream does not wait for the default stream."
     )
-
-
-def _capitalised(words: str) -> str:
-    return words[:1].upper() + words[1:]

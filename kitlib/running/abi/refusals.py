@@ -10,7 +10,7 @@ from kitlib.running.cuda.errors import is_driver_call
 _LIBRARIES = ["cuBLAS", "cuDNN", "cuFFT", "cuRAND", "cuSOLVER", "cuSPARSE", "cuTENSOR", "NCCL", "NPP", "nvJPEG"]
 _HEADER_PACKAGES = {"curand_kernel.h": "nvidia-curand", "nvtx3/": "nvidia-nvtx"}
 """Libraries that are all in their headers, and so can be checked."""
-_USE_A_GPU = "Check it on a card with `kitlib run --gpu`"
+_USE_A_GPU = "Check it on a GPU with `kitlib run --gpu`"
 _REBUILD = "Build it afresh with `kitlib build -- COMMAND`, as in `kitlib build -- make -B`."
 NO_CALLS = (
     "The command never called the CUDA runtime, so nothing was checked. A CUDA program must be linked to the shared "

@@ -96,7 +96,7 @@ class Result:
     registers: int | None = None
     """Of a thread."""
     has_started: bool = True
-    """False for a launch that a card would refuse."""
+    """False for a launch that a GPU would refuse."""
     is_complete: bool = True
     """Whether all of the launch was checked."""
     interruption: BaseException | None = None

@@ -22,7 +22,7 @@ class Freed(NamedTuple):
 
 
 class Exhausted(NamedTuple):
-    """An allocation that the card had no room for."""
+    """An allocation that the GPU had no room for."""
 
     size: int
     free_bytes: int
@@ -55,7 +55,7 @@ class Log:
     origin: str
     """The backend."""
     devices: list[dict[str, Any]] = field(default_factory=list)
-    """Rows for `case.devices`. The last is the card whose limits apply."""
+    """Rows for `case.devices`. The last is the GPU whose limits apply."""
     checks: str | None = None
     """The tools of compute-sanitizer that run."""
     outer: "Log | None" = None

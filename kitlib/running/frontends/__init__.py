@@ -48,7 +48,7 @@ def installed() -> Iterator[None]:
     A framework is patched at once if it has been imported, and otherwise when it is.
     """
     waiting = {"numba.cuda": _NUMBA, "triton": _TRITON}
-    # With a real card, PyTorch needs no stand-in.
+    # With a real GPU, PyTorch needs no stand-in.
     if current_context().log.origin == "cpu":
         waiting["torch"] = _TORCH
     own_thread = threading.current_thread()

@@ -195,7 +195,7 @@ def cudaDeviceGetCacheConfig(process: Process, preference: Pointer) -> None:
 
 @call
 def cudaDeviceSetSharedMemConfig(process: Process, preference: int) -> None:
-    """As on every card since Maxwell, the banks stay as they are."""
+    """As on every GPU since Maxwell, the banks stay as they are."""
 
 
 @call
@@ -210,12 +210,12 @@ def cudaCtxResetPersistingL2Cache(process: Process) -> None:
 
 @call
 def cudaProfilerStart(process: Process) -> None:
-    """As on a card with no profiler attached, nothing happens."""
+    """As on a GPU with no profiler attached, nothing happens."""
 
 
 @call
 def cudaProfilerStop(process: Process) -> None:
-    """As on a card with no profiler attached, nothing happens."""
+    """As on a GPU with no profiler attached, nothing happens."""
 
 
 # Waiting and resetting

@@ -93,7 +93,7 @@ def kitlibFault(
         offset = address - buffer.address
         if buffer.freed or not 0 <= offset < buffer.size:
             _report_host_access(process, buffer, offset, access)
-        # A card gives out memory in large pieces, so an overrun lets the program go on to its later bugs.
+        # A GPU gives out memory in large pieces, so an overrun lets the program go on to its later bugs.
         if not buffer.freed:
             return _let_through(process, address, access, permit)
     elif is_bad_access and process.guards.covers(address):

@@ -66,7 +66,7 @@ class Kind(Enum):
     PINNED = auto()
     """The host's own memory, which the device can reach."""
     MANAGED = auto()
-    """Either side can use it, and it may be larger than the card."""
+    """Either side can use it, and it may be larger than the GPU."""
     VARIABLE = auto()
     """A module's."""
     HEAP = auto()

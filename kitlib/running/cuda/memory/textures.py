@@ -148,7 +148,7 @@ def _publish(memory: Memory, descriptor: np.ndarray) -> int:
 
 
 def _texture_uses(geometry: Geometry) -> tuple[Geometry, ...]:
-    """In any other geometry, a card reads zeros."""
+    """In any other geometry, a GPU reads zeros."""
     if geometry in _FLAT:
         return _FLAT
     return _CUBES if geometry in _CUBES else (geometry,)
@@ -172,7 +172,7 @@ def _coordinate_bits(image: Image) -> int:
 
 
 def _border_texel(format: TexelFormat, sampler: Sampler) -> bytes:
-    """A card stores the border's colour in the texture's own format."""
+    """A GPU stores the border's colour in the texture's own format."""
     colour = np.array(sampler.border[: format.channels], np.float32)
     if sampler.has_normalized_reads:
         fraction = np.clip(np.nan_to_num(colour.astype(float)), -1 if format.number == Number.SIGNED else 0, 1)

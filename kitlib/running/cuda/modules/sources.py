@@ -38,7 +38,7 @@ class Source(ABC):
     compile_named: Callable[[], Sequence[str]] | None = None
     """Gives PTX with a `note` at each assignment, for the debugger."""
     compile_plain: Callable[[], Sequence[str]] | None = None
-    """If the module has index checks, gives its PTX without them, as a card would get it."""
+    """If the module has index checks, gives its PTX without them, as a GPU would get it."""
 
     @property
     def works_on_tiles(self) -> bool:

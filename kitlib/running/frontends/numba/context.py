@@ -164,7 +164,7 @@ CONTEXT = StandInContext()
 
 
 def get_context(number: int | None) -> StandInContext:
-    """There is one card, and Numba's own list of them raises this for any other."""
+    """There is one GPU, and Numba's own list of them raises this for any other."""
     if number is not None and int(number) not in (0, -1):
         raise IndexError("list index out of range")
     return CONTEXT

@@ -1,6 +1,6 @@
 """Numba promises nothing of a new local array, but fills it with zeros, which would count as written.
 
-The checked build fills it with the result of `blank` instead. That is zero too, so results stay those of a card.
+The checked build fills it with the result of `blank` instead. That is zero too, so results stay those of a GPU.
 """
 
 import re

@@ -1,1 +1,1 @@
-"""PyTorch's CPU tensors, standing in for those on a card."""
+"""PyTorch's CPU tensors, standing in for those on a GPU."""

@@ -21,7 +21,7 @@ _left_on_host: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
 
 def engine_context() -> Context | None:
-    """The current Context, unless it has a real card, for which nothing need stand in."""
+    """The current Context, unless it has a real GPU, for which nothing need stand in."""
     context = current.find_context()
     return context if context and context.log.origin == "cpu" else None
 
@@ -76,7 +76,7 @@ def buffer_of(context: Context, tensor: torch.Tensor, *, is_written: bool = True
     memory = context.device.memory
     buffer = memory.map(_bytes_of(storage), Kind.DEVICE, is_written=is_written and not known)
     if known:
-        # A storage that is resized gets new bytes, here as on a card. Those that it gains are unwritten.
+        # A storage that is resized gets new bytes, here as on a GPU. Those that it gains are unwritten.
         memory.copy_marks(buffer, known)
         memory.free(known)
     _buffers[storage] = buffer

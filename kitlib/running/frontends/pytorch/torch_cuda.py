@@ -145,7 +145,7 @@ def set_stream(stream: Stream) -> None:
 def check_device(device: Any) -> None:
     index = device if device is None or isinstance(device, int) else torch.device(device).index
     if index is not None and index > 0:
-        raise current_context().refuse(f"The code uses the device cuda:{index}, and kitlib stands in for one card only")
+        raise current_context().refuse(f"The code uses the device cuda:{index}, and kitlib stands in for one GPU only")
 
 
 class OnDevice(AbstractContextManager[None]):

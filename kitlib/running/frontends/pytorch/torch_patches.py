@@ -76,7 +76,7 @@ def _start_standing_in(thread: threading.Thread) -> None:
 
 
 def _load_on_device(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
-    """For `torch.load`, of what was saved on a card or is mapped to one."""
+    """For `torch.load`, of what was saved on a GPU or is mapped to one."""
     driver = storages.engine_context()
     if not driver or not location.startswith("cuda"):
         return None

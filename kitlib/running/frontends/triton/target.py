@@ -1,4 +1,4 @@
-"""The card that Triton compiles for and asks about."""
+"""The GPU that Triton compiles for and asks about."""
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
@@ -14,7 +14,7 @@ from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.streams import synchronization
 
 IS_TUNING: ContextVar[bool] = ContextVar("is_tuning", default=False)
-"""Whether the autotuner is trying a configuration, which it drops if the card has no room for it."""
+"""Whether the autotuner is trying a configuration, which it drops if the GPU has no room for it."""
 
 # The engine has none of the instructions that Triton emits from Hopper on.
 _OLDEST_ARCHITECTURE = 80
@@ -32,7 +32,7 @@ _PROPERTIES = {
 
 
 def architecture() -> int:
-    """The nearest to the card's that the engine runs, as 86 for compute capability 8.6."""
+    """The nearest to the GPU's that the engine runs, as 86 for compute capability 8.6."""
     own = properties.architecture(current_context().gpu)
     return min(max(own, _OLDEST_ARCHITECTURE), _NEWEST_ARCHITECTURE)
 
@@ -100,7 +100,7 @@ class StandIn(DriverBase):
 
 
 def try_configuration(call: Callable[[], object], quantiles: Sequence[float], **options: Any) -> list[float]:
-    """The autotuner's timer. Any configuration may win on a card, so each is checked. They tie, so the first wins."""
+    """The autotuner's timer. Any configuration may win on a GPU, so each is checked. They tie, so the first wins."""
     before = IS_TUNING.set(True)
     try:
         call()

@@ -30,7 +30,7 @@ _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.{4})", re.DOTALL)
 _FLOATS = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 _NOT_ON_GPU = (
     'backend="gpu" does not run Triton kernels. Leave it out to check them on the CPU engine. To check a script on a '
-    'card, use `kitlib run --gpu -- python script.py` or kitlib.run_command(["python", "script.py"]).'
+    'GPU, use `kitlib run --gpu -- python script.py` or kitlib.run_command(["python", "script.py"]).'
 )
 
 _kernels: WeakKeyDictionary[Any, Kernel] = WeakKeyDictionary()
@@ -185,7 +185,7 @@ def _pointer(context: Context, name: str, value: Any, tensors: list[TensorArgume
 
 def _on_host(context: Context, name: str) -> Finding:
     """The launch goes ahead, so that the kernel is checked too."""
-    message = f"{name} is a CPU tensor, which Triton refuses on a card"
+    message = f"{name} is a CPU tensor, which Triton refuses on a GPU"
     trace = Trace.on_host(context.host_stack())
     return Finding(
         "other",

@@ -49,7 +49,7 @@ def applied() -> Iterator[None]:
 
 
 def _in_place_of(name: str, get: Any) -> property:
-    """Hides an attribute of every instance, which keeps its own value for use on a real card."""
+    """Hides an attribute of every instance, which keeps its own value for use on a real GPU."""
     return property(get, lambda owner, value: vars(owner).update({name: value}))
 
 
