@@ -213,6 +213,36 @@ class Reason(StrEnum):
     WRONG_FREE = auto()
     """Pinned memory was given to cudaFree, or other memory to cudaFreeHost."""
 
+    # Clusters, bulk copies, warpgroup products and dependent launches.
+    ACROSS_CLUSTER = auto()
+    """The two sides of a race in shared memory are in different blocks of a cluster."""
+    BLOCK_NOT_STARTED = auto()
+    """Another block's shared memory is accessed before any barrier of the cluster."""
+    BLOCK_HAS_LEFT = auto()
+    """Another block's shared memory is accessed, and nothing keeps that block from leaving first."""
+    RANK_PAST_CLUSTER = auto()
+    """Shared memory is accessed in a block that the cluster does not have."""
+    LOAD_IN_FLIGHT = auto()
+    """One side of a race comes before the mbarrier phase in which a bulk copy completes."""
+    STAGE_IN_USE = auto()
+    """A bulk copy writes shared memory that is still being used."""
+    STORE_IN_FLIGHT = auto()
+    """One side of a race is a bulk copy to global memory whose group was not waited for."""
+    PRODUCT_IN_FLIGHT = auto()
+    """A tile is written while a `wgmma` that was not waited for reads it."""
+    MISSING_PROXY_FENCE = auto()
+    """A bulk copy or a `wgmma` reads what threads wrote, with no `fence.proxy.async` between."""
+    STALLED_TRANSACTION = auto()
+    """An mbarrier has all its arrivals, but was sent other than the `bytes` that it expects."""
+    TENSOR_MAP_OVERRUN = auto()
+    """A tensor copy stays inside its map, and goes outside its buffer."""
+    BULK_OVERRUN = auto()
+    """Any other bulk copy, or a `wgmma`, goes outside its buffer or its shared array."""
+    INVALID_BULK_COPY = auto()
+    """A bulk copy has a size, a map, coordinates or an alignment that the GPU refuses."""
+    BEFORE_DEPENDENCY = auto()
+    """A dependent launch touches what the previous kernel does, before it has waited for that kernel."""
+
     # Triton and PyTorch.
     HOST_TENSOR = auto()
     """A Triton kernel was given a tensor that is on the CPU."""

@@ -12,6 +12,20 @@ from kitlib.readers import environment, interpretation
 from kitlib.units import GIB, KIB, MIB
 
 BUFFER = 0x7F00_0000_0000
+HOPPER = [
+    ("rank_past_cluster", "invalid_access", "rank_past_cluster"),
+    ("missing_cluster_sync", "race", "across_cluster"),
+    ("block_left_early", "invalid_access", "block_has_left"),
+    ("transaction_count_wrong", "hang", "stalled_transaction"),
+    ("stage_refilled_in_use", "race", "stage_in_use"),
+    ("copy_not_complete", "race", "load_in_flight"),
+    ("missing_bulk_wait", "race", "store_in_flight"),
+    ("missing_wgmma_wait", "race", "product_in_flight"),
+    ("missing_proxy_fence", "race", "missing_proxy_fence"),
+    ("tensor_map_too_large", "invalid_access", "tensor_map_overrun"),
+    ("invalid_bulk_copy", "invalid_access", "bulk_overrun"),
+    ("missing_dependency_wait", "race", "before_dependency"),
+]
 
 
 def case_of(*findings, source=(), text="", **frames):
@@ -251,6 +265,8 @@ EXAMPLES = [
     ("missing_bounds_guard", case_of(fault(512, 512, 8), fault(516, 512, 9)), "2 accesses", case_of(fault(512, 512, 0, 0), fault(516, 512, 1, 0))),
     ("outside_surface", case_of({"kind": "invalid_access", "reason": "outside_surface", "subject": "y", "occurrences": 480}), "480 accesses", case_of(fault(64, 64))),
     ("bad_texture", case_of({"kind": "invalid_access", "reason": "bad_texture", "message": "It has been destroyed"}), "has been destroyed", case_of(fault(0, 64, reason="freed"))),
+    ("cluster_does_not_fit", case_of({"kind": "api_error", "error_name": "cudaErrorInvalidClusterSize", "message": "No whole number"}), "No whole number", case_of({"kind": "api_error", "error_name": "cudaErrorInvalidValue"})),
+    *((rule, case_of({"kind": kind, "reason": reason, "kernel": "k", "occurrences": 3}), "3 times", case_of({"kind": kind, "kernel": "k"})) for rule, kind, reason in HOPPER),
     ("index_past_axis", case_of(fault(128, 256, subject="img", indices="[3, 8]", shape="(8, 8)", axis=1)), "img[3, 8] against shape (8, 8)", case_of(fault(32, 32, subject="a", indices="[8]", shape="(8,)", axis=0))),
     ("null_pointer", at_address(0x24, "global"), "0x24", at_address(0x24, "shared")),
     ("null_pointer", case_of(fault(MIB - BUFFER, 8)), "1 MiB past null", at_address(MIB, "global")),

@@ -48,6 +48,13 @@ cvt.{rn.ftz.f16.f32,rz.ftz.f16.f32,ftz.f32.f16,ftz.f32.bf16,rn.ftz.f32.f64,ftz.f
 {add,mul}.ftz.f16 = = =
 cvt.rna.tf32.f32 = =
 cvt.rn.satfinite.{e4m3x2,e5m2x2}.f32 u16 = =
+{add,min,max}.{s16x2,u16x2} u32 u32 u32
+{min,max}.relu.{s16x2,s32} u32 u32 u32
+cvt.{rn,rz,rm,rp}.bf16.{s32,u64,f64,f16} < =
+cvt.{rni,rzi}.{s32,u64,bf16}.bf16 < =
+cvt.{f64,f16}.bf16 < =
+cvt.{rn,rz,rn.relu}.tf32.f32 = =
+set.{eq,ltu}.{u32,bf16}.bf16 < = =
 """
 # Statements of several instructions, on two floats.
 STATEMENTS = {
@@ -55,6 +62,8 @@ STATEMENTS = {
     "red.global.add.f32 [%a], %2; ld.volatile.global.b32 %0, [%a]",
     "red.shared.add.f32": ".shared .b32 s[1024]; mov.u32 %n, s; mad.lo.u32 %n, %t, 4, %n; st.shared.b32 [%n], %1;"
     "red.shared.add.f32 [%n], %2; ld.volatile.shared.b32 %0, [%n]",
+    "lop3.or": "setp.lt.u32 q, %1, %2; lop3.or.b32 %n|p, %1, %2, %1, 0x40, q; selp.b32 %t, 1, 0, p; xor.b32 %0, %n, %t",
+    "lop3.and": "setp.lt.u32 q, %1, %2; lop3.and.b32 _|p, %1, %2, %1, 0x3c, q; selp.b32 %0, 1, 0, p",
     "div.approx.f32 by a huge divisor": "or.b32 %n, %2, 0x7f000000; div.approx.f32 %0, %1, %n",
     "div.approx.ftz.f32 by a huge divisor": "or.b32 %n, %2, 0x7f000000; div.approx.ftz.f32 %0, %1, %n",
 }

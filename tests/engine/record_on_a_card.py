@@ -1,4 +1,4 @@
-"""Runs matrix_kernels.py, texture_kernels.py and instruction_forms.py on a card, and prints a checksum of each result.
+"""Runs the kernels and instruction_forms.py of this folder on a GPU, and prints a checksum of each result.
 
 python tests/engine/record_on_a_card.py > tests/engine/h100_checksums.txt
 """
@@ -7,6 +7,7 @@ import ctypes
 
 import numpy as np
 from cuda.bindings import driver, runtime
+from hopper_kernels import HOPPER_KERNELS, MAP_ADDRESS, MAPS
 from instruction_forms import forms
 from matrix_kernels import MATRIX_KERNELS, SHARE
 from one_instruction import ptx_for
@@ -123,6 +124,35 @@ def run_texture_kernel(kernel, texels, words):
     return output
 
 
+def encode(tensor_map, address):
+    """The status and the 128 bytes. The bindings would check the arguments themselves, so this goes round them."""
+    kind, rank, address, sizes, strides, box, steps, *options = tensor_map.arguments(address)
+    arrays = np.uint64(sizes), np.uint64([*strides, 0]), np.uint32(box), np.uint32(steps)
+    room = np.zeros(256, np.uint8)
+    encoded = room[-room.ctypes.data % 128 :][:128]
+    pointers = [
+        ctypes.c_void_p(value) for value in (encoded.ctypes.data, address, *(array.ctypes.data for array in arrays))
+    ]
+    return ctypes.CDLL("libcuda.so.1").cuTensorMapEncodeTiled(pointers[0], kind, rank, *pointers[1:], *options), encoded
+
+
+def run_hopper_kernel(kernel):
+    given, output = kernel.arrays()
+    addresses = int(upload(given)), int(upload(output))
+    tensor_map = encode(kernel.map, addresses[kernel.maps_output])[1] if kernel.map else np.zeros(128, np.uint8)
+    module = checked(driver.cuModuleLoadData(kernel.ptx.encode() + b"\0"))
+    parameters = (int(upload(tensor_map)), *addresses), (ctypes.c_uint64,) * 3
+    function = checked(driver.cuModuleGetFunction(module, b"kernel"))
+    checked(driver.cuLaunchKernel(function, kernel.blocks, 1, 1, 128, 1, 1, 0, 0, parameters, 0))
+    checked(runtime.cudaMemcpy(output.ctypes.data, addresses[1], output.nbytes, TO_HOST))
+    return output
+
+
+def describe_map(tensor_map):
+    status, encoded = encode(tensor_map, MAP_ADDRESS)
+    return f"{'refused' if status else encoded[:64].tobytes().hex()} map {tensor_map}"
+
+
 def main():
     card = checked(runtime.cudaGetDeviceProperties(0)).name.decode()
     print(f"# CRC-32 of the results on an {card}, with CUDA {checked(runtime.cudaDriverGetVersion()) / 1000}")
@@ -132,6 +162,10 @@ def main():
         print(kernel.digest(run_texture_kernel(kernel, kernel.texels(), kernel.input())), kernel.name)
     for form in forms():
         print(form.digest(run_form(form)), form.name)
+    for kernel in HOPPER_KERNELS:
+        print(kernel.digest(run_hopper_kernel(kernel)), kernel.name)
+    for tensor_map in MAPS:
+        print(describe_map(tensor_map))
 
 
 if __name__ == "__main__":

@@ -96,7 +96,7 @@ def test_cooperative_groups(body, options, wanted):
 
 @pytest.mark.parametrize("options", [[], ["-G"]])
 def test_a_refusal_names_the_users_line(options):
-    above = '#line 7 "/usr/include/odd.h"\n__device__ void odd() { asm volatile("barrier.cluster.arrive;"); }'
+    above = '#line 7 "/usr/include/odd.h"\n__device__ void odd() { asm volatile("tcgen05.wait::ld.sync.aligned;"); }'
     with pytest.raises(kitlib.NotCheckedError, match=r"kernel\.cu:21"):
         run("\nodd();", above=f'{above}\n#line 20 "kernel.cu"', options=options)
 

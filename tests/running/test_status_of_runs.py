@@ -137,7 +137,7 @@ def test_a_thread_that_outlives_its_block():
 
 
 def test_a_refusal_counts_even_if_it_is_swallowed():
-    kernel = kitlib.Kernel.from_ptx(".version 8.0 .target sm_90 .visible .entry k() { barrier.cluster.arrive; ret; }")
+    kernel = kitlib.Kernel.from_ptx(".version 8.0 .target sm_90 .visible .entry k() { tcgen05.wait::ld; ret; }")
     for refused in (lambda: kernel[1, 1](), lambda: cuda.device_array(1).get_ipc_handle()):
         with kitlib.sanitize() as run, contextlib.suppress(kitlib.NotCheckedError):
             fill[1, 8](np.zeros(8))

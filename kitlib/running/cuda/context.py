@@ -12,6 +12,7 @@ from kitlib.errors import NotCheckedError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.cuda import exceptions, grid_axes, launching, limits
 from kitlib.running.cuda.compiler_warnings import warnings_of
+from kitlib.running.cuda.dependent_launches import previous_accesses
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.errors import CallError, Error, QuietCallError, is_runtime_call
 from kitlib.running.cuda.host import Host
@@ -228,6 +229,8 @@ class Context:
             self.admit(buffer)
         self.device.host_writes.catch_up()
         self.check_ends(launch.buffers)
+        if launch.is_dependent:
+            launch.previous_accesses = list(previous_accesses(self.order.last_pending(stream)))
         launch.may_overlap = self._may_overlap(stream)
         launch.needs_footprints = launch.may_overlap or self.host.may_add_streams
         with self.host.around_launch():

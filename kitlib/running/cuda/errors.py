@@ -59,6 +59,7 @@ class Error(IntEnum):
     cudaErrorCapturedEvent = 907
     cudaErrorStreamCaptureWrongThread = 908
     cudaErrorGraphExecUpdateFailure = 910
+    cudaErrorInvalidClusterSize = 912
 
     def as_returned_by(self, call: str) -> tuple[int, str]:
         """Its number and name in the API of that call. The driver calls what it has no name for an invalid value."""

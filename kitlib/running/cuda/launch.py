@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from kitlib.running.cuda.results import Result
 
 Dimensions = tuple[int, int, int]
+LARGEST_CLUSTER = 16
 
 
 def print_output(text: str) -> None:
@@ -40,6 +41,19 @@ class HostRange(NamedTuple):
         return (
             f"it is the host's placeholder for the variable {self.variable}, whose address cudaGetSymbolAddress gives"
         )
+
+
+class PreviousAccess(NamedTuple):
+    """The bytes of one buffer that an earlier kernel accesses in one way, and where it accesses the first of them."""
+
+    address: int
+    """Of the first."""
+    size: int
+    bitmap: bytes | None
+    """A bit for each; None if it accesses all."""
+    kind: str
+    place: Place
+    block: Dimensions
 
 
 @dataclass(eq=False)
@@ -74,6 +88,14 @@ class Launch:
     """Whether its blocks, and the warps of each, start from the last."""
     is_cooperative: bool = False
     """Whether all its blocks must be resident at once. Otherwise a grid barrier traps."""
+    cluster: Dimensions | None = None
+    """The blocks in a cluster, if the launch itself gives them."""
+    largest_cluster: int = LARGEST_CLUSTER
+    """Fewer, unless the kernel has opted in."""
+    is_dependent: bool = False
+    """Whether it may start before the stream's previous kernel has ended."""
+    previous_accesses: Sequence[PreviousAccess] = ()
+    """That kernel's."""
     tensors: Sequence[TensorArgument] = ()
     """Of a Triton kernel, whose findings name their elements."""
     host_range: Callable[[int], HostRange | None] = lambda _: None
@@ -89,6 +111,16 @@ class Launch:
 
     review: Callable[["Launch", "Result"], "Result"] = lambda _, result: result
     """Gives what is to be logged. A core dump's replay keeps only what the dump bears out."""
+
+    @property
+    def explicit_cluster(self) -> Dimensions | None:
+        """The blocks in a cluster, from the launch or from the kernel."""
+        required = self.kernel.entry.bounds.get("reqnctapercluster")
+        return self.cluster or (dimensions("cluster", required) if required else None)
+
+    @property
+    def cluster_size(self) -> int:
+        return math.prod(self.explicit_cluster or ())
 
     @property
     def block_count(self) -> int:

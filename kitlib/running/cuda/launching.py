@@ -32,6 +32,8 @@ class Configuration(NamedTuple):
     block: Dimensions
     shared: int
     is_cooperative: bool = False
+    cluster: Dimensions | None = None
+    is_dependent: bool = False
 
 
 def kernel_work(context: "Context", kernel: Kernel, configuration: Configuration, values: Sequence[bytes]) -> Work:
@@ -40,7 +42,7 @@ def kernel_work(context: "Context", kernel: Kernel, configuration: Configuration
     if not any(parameter.name for parameter in kernel.parameters):
         # It is a library's kernel, so the line that allocated a buffer says more than a parameter's number.
         buffers = {buffer: buffer.description for buffer in buffers}
-    grid, block, shared, is_cooperative = configuration
+    grid, block, shared, is_cooperative, cluster, is_dependent = configuration
     launch = context.prepare(
         kernel,
         grid,
@@ -49,6 +51,9 @@ def kernel_work(context: "Context", kernel: Kernel, configuration: Configuration
         buffers,
         shared=shared - 2**64 if shared >= 2**63 else shared,
         is_cooperative=is_cooperative,
+        cluster=cluster,
+        largest_cluster=functions.largest_cluster(context, kernel),
+        is_dependent=is_dependent,
         shared_limit=kernel.static_shared_bytes + functions.dynamic_shared_limit(context, kernel),
         stack_limit=context.settings.stack_bytes,
         host_range=context.host.range_at,

@@ -120,6 +120,8 @@ def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding |
         return _refused(launch, broken, error)
     if broken := gpus.launch_violations(limits, *shape, registers or 0):
         return _refused(launch, broken, Error.cudaErrorLaunchOutOfResources)
+    if broken := _cluster_limits(launch, gpu):
+        return _refused(launch, broken, Error.cudaErrorInvalidClusterSize)
     if not launch.is_cooperative:
         return None
     resident = resident_blocks(gpu, launch.thread_count, launch.shared_bytes, registers)
@@ -145,6 +147,24 @@ def _declared_limits(launch: Launch) -> list[str]:
     if (required := kernel.entry.bounds.get("reqntid")) and launch.block != (*required, 1, 1)[:3]:
         broken.append(f"the kernel requires blocks of {' × '.join(map(str, required))} threads")
     return broken
+
+
+def _cluster_limits(launch: Launch, gpu: Gpu | None) -> list[str]:
+    bounds = launch.kernel.entry.bounds
+    if not (cluster := launch.explicit_cluster):
+        return ["the kernel needs clusters, and the launch gives them no size"] * ("explicitcluster" in bounds)
+    size = math.prod(cluster)
+    shape, grid = (" × ".join(map(str, sizes)) for sizes in (cluster, launch.grid))
+    required = (*bounds.get("reqnctapercluster", cluster), 1, 1)[:3]
+    largest = min([launch.largest_cluster, *bounds.get("maxclusterrank", [])])
+    if size > 1 and float(capability := figures_of(gpu).compute_capability) < 9:
+        return [f"clusters need compute capability 9.0, and the GPU has {capability}"]
+    if cluster != required:
+        return [f"the kernel requires clusters of {' × '.join(map(str, required))} blocks, not {shape}"]
+    if not 0 < size <= largest:
+        return [f"a cluster of {shape} has {size:,} blocks, where it may have 1 to {largest}"]
+    divides = not any(blocks % side for blocks, side in zip(launch.grid, cluster, strict=True))
+    return [] if divides else [f"the grid of {grid} blocks is no whole number of clusters of {shape}"]
 
 
 def _refused(launch: Launch, broken: list[str], error: Error) -> Finding:

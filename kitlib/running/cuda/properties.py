@@ -114,6 +114,7 @@ def attributes(gpu: Gpu | None) -> dict[str, int]:
     for extent in EXTENTS.values():
         values |= _named(*extent)
     return values | {
+        "ClusterLaunch": int(major >= 9),
         "ComputeCapabilityMajor": major,
         "ComputeCapabilityMinor": minor,
         "MultiProcessorCount": figures.sm_count,

@@ -11,6 +11,9 @@ SLOTS = 1 << 20
 # Shared pointers have 32 bits, so shared arrays take the first slots and have a short form.
 SHORT_SHIFT = 24
 SHARED_SLOTS = 256
+# In a cluster, a pointer into the block of rank r lies r + 1 windows above the pointer into the thread's own block.
+CLUSTER_WINDOW = 3 << 17
+FIRST_REMOTE = CLUSTER_WINDOW - (1 << 16)  # so that a negative offset keeps its window
 # Pinned and managed memory may have host addresses, which hold no slot. One belongs to the nearest buffer this close.
 HOST_REACH = 1 << 24
 # A pointer to a device function's local array also holds the position of its stack frame, in units of 16 bytes.

@@ -40,7 +40,7 @@ _FIXED_BY = {Limit.HEAP: ("malloc", "free"), Limit.PRINTF_BUFFER: ("vprintf",)}
 
 @dataclass
 class DeviceSettings:
-    """Except for the limits on the stack, the heap and shared memory, they change only how fast a GPU is."""
+    """Except for the limits on the stack, the heap, shared memory and clusters, they change only how fast a GPU is."""
 
     flags: int = _MAP_HOST
     cache_preference: int = 0
@@ -49,6 +49,8 @@ class DeviceSettings:
     shared_limits: dict["Kernel", int] = field(default_factory=dict)
     """The dynamic shared memory that each kernel has opted in to."""
     carveouts: dict["Kernel", int] = field(default_factory=dict)
+    with_large_clusters: set["Kernel"] = field(default_factory=set)
+    """The kernels that have opted in to more blocks in a cluster than is portable."""
     default_pool: "Pool | None" = None
     current_pool: "Pool | None" = None
 

@@ -126,9 +126,9 @@ class Arrays:
     def _find_other_array(self, slot: int) -> Array | None:
         symbols = self._symbols
         if 0 < slot <= len(symbols.shared):
-            symbol, _, size = symbols.shared[slot - 1]
+            symbol, _, size, position = symbols.shared[slot - 1]
             name = symbols.module.source.variable_name(symbol)
-            return Array(name, slot << SLOT_SHIFT, size or self._recording.dynamic_shared, Space.SHARED)
+            return Array(name, (slot << SLOT_SHIFT) + position, size or self._recording.dynamic_shared, Space.SHARED)
         buffer = symbols.memory.buffers.get(slot)
         return Array(buffer.description, buffer.address, buffer.size, buffer.space) if buffer else None
 

@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from kitlib.running.cuda.memory.buffers import Buffer, Memory, reserve
-from kitlib.running.cuda.regions import SLOTS, Space
+from kitlib.running.cuda.regions import SHARED_SLOTS, SLOTS
+from kitlib.running.engine.hopper.records import membership_words
 from kitlib.running.engine.state.shadow import (
     MAX_BLOCK_RELEASES,
     SHADOW_BYTES,
@@ -101,6 +102,7 @@ class Arena:
                 "blocks": (Block.dtype, constants["max_resident"]),
                 "last_releases": (_WORD, grid_size),
                 "last_signals": (_WORD, grid_size),
+                "last_completions": (_WORD, grid_size),
             }
         )
         caches = self._sized["site_caches"]
@@ -149,6 +151,7 @@ class Arena:
             "shared": (_WORD, constants["shared_bytes"] * SHARED_FOOTPRINT // 8),
             "tallies": (_WORD, constants["site_count"]),
             "lanes": (_WORD, 32 * threads),
+            "membership": (_WORD, membership_words(constants)),
             "named": (NamedBarrier.dtype, NAMED_BARRIERS),
         }
         for index in range(first, stop):
@@ -211,8 +214,8 @@ class Arena:
         slots = pd.unique(self.tallies()["slot"])
         if self._heap_shadows or len(slots) > _MOST_BUFFERS_CLEARED or self.worker["status"]:
             return False
-        for shadow in self.shadows[slots]:
-            if shadow["launch"] != self._constants["number"] or shadow["space"] != Space.GLOBAL:
+        for shadow in self.shadows[slots[slots >= SHARED_SLOTS]]:
+            if shadow["launch"] != self._constants["number"]:
                 continue
             first = 8 * (max(shadow["lowest"], 0) >> shadow["granule"])
             stop = min(8 * ((shadow["highest"] + 31 >> shadow["granule"]) + 1), shadow["plane"])

@@ -18,7 +18,7 @@ from kitlib.running.engine.native.intrinsics import (
     inlined,
     usually,
 )
-from kitlib.running.engine.races import async_copies, signals, touched
+from kitlib.running.engine.races import async_copies, mbarriers, signals, touched
 from kitlib.running.engine.scheduler import scheduler
 from kitlib.running.engine.state import counts, reporting
 from kitlib.running.engine.state.saved_pages import PAGE_SHIFT, PageLog
@@ -99,18 +99,22 @@ def fence(worker: Worker, thread: Thread, traits: int) -> int:
 
 
 @exported
-def after_mbarrier_arrival(worker: Worker, thread: Thread, completes: int) -> int:
-    signals.arrive_at_mbarrier(worker, thread, completes != 0)
-    worker.has_progressed = 1
+def arrive_at_mbarrier(worker: Worker, thread: Thread, word: int, arrivals: int, drops: int, expected: int) -> int:
+    return mbarriers.arrive(worker, thread, word, arrivals, drops != 0, expected)
+
+
+@exported
+def send_to_mbarrier(worker: Worker, _: Thread, node: int, size: int) -> int:
+    mbarriers.send(worker, node, size)
     return 0
 
 
 @exported
-def after_mbarrier_wait(worker: Worker, thread: Thread, is_complete: int) -> int:
-    if is_complete:
-        signals.pass_mbarrier(worker, thread)
-    else:
-        hangs.poll(worker, thread, False)
+def try_mbarrier(worker: Worker, thread: Thread, address: int, word: int, phase: int, site: int) -> int:
+    if mbarriers.try_wait(worker, thread, word, phase, site):
+        return 1
+    thread.polled = address
+    hangs.poll(worker, thread, False)
     return 0
 
 

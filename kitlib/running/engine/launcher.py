@@ -16,6 +16,7 @@ from kitlib.running.cuda.results import Touched
 from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.footprints import touched_bytes
+from kitlib.running.engine.hopper.launches import blocks_in_order, hopper_constants
 from kitlib.running.engine.host_calls import Host
 from kitlib.running.engine.native.library import library
 from kitlib.running.engine.state.shadow import BLOCK_SHIFT, THREAD_BITS, THREAD_SHIFT
@@ -159,9 +160,12 @@ def _constants(program: Program, launch: Launch) -> tuple[dict[str, int], dict[s
     time_shift = site_shift + len(program.sites).bit_length()
     if time_shift > 63 - _LEAST_TIME_BITS:
         raise NotCheckedError(f'{blocks:,} blocks are more than the CPU engine can check. Try fewer, or backend="gpu".')
+    order = blocks_in_order(launch)
+    running = len(order) if order else blocks
+    hopper, hoppers_tables = hopper_constants(program.symbols, launch)
     on_host = program.symbols.memory.at_host_addresses
     lists = {
-        "chosen_blocks": launch.chosen_blocks,
+        "chosen_blocks": order,
         "host_slots": [buffer.slot for buffer in on_host],
         "host_sizes": [buffer.size for buffer in on_host],
     }
@@ -170,6 +174,7 @@ def _constants(program: Program, launch: Launch) -> tuple[dict[str, int], dict[s
     tables["sites"]["tag"] |= program.sites["number"] << site_shift
     return {
         **program.fields,
+        **hopper,
         **{name: table.ctypes.data for name, table in tables.items()},
         **dict(zip(("grid_x", "grid_y", "grid_z"), launch.grid, strict=True)),
         **dict(zip(("block_x", "block_y", "block_z"), launch.block, strict=True)),
@@ -179,24 +184,29 @@ def _constants(program: Program, launch: Launch) -> tuple[dict[str, int], dict[s
         "shared_bytes": _place_shared_arrays(program, launch),
         "stack_limit": launch.stack_limit or 2**62,
         "needs_footprints": launch.needs_footprints,
-        "block_count": launch.blocks_to_run,
+        "block_count": running,
         "thread_count": threads,
         "is_reversed": launch.is_reversed,
-        "max_resident": min(launch.blocks_to_run, _MAX_RESIDENT_BLOCKS, _MAX_RESIDENT_THREADS // threads),
+        "max_resident": min(running, _MAX_RESIDENT_BLOCKS, _MAX_RESIDENT_THREADS // threads),
         "block_bits": (1 << site_shift) - (1 << BLOCK_SHIFT),
         "time_bits": -(1 << time_shift),
         "site_shift": site_shift,
         "time_shift": time_shift,
         "host_slot_count": len(on_host),
-    }, tables
+    }, tables | hoppers_tables
 
 
 def _place_shared_arrays(program: Program, launch: Launch) -> int:
     """Gives the bytes that they take in all."""
-    sizes = [array.size or launch.dynamic_shared for array in program.symbols.shared]
-    *positions, total = itertools.accumulate((round_up(size, 32) for size in sizes), initial=0)
-    for slot, (size, position) in enumerate(zip(sizes, positions, strict=True), 1):
+    arrays = program.symbols.shared
+    total = round_up(arrays[-1].position + (arrays[-1].size or launch.dynamic_shared), 32) if arrays else 0
+    for slot, (_, _, size, position) in enumerate(arrays, 1):
         is_cleared = slot == program.symbols.reserved_slot  # by the driver
-        fields = {"base": slot << SLOT_SHIFT, "size": size, "space": Space.SHARED, "position": position}
+        fields = {
+            "base": (slot << SLOT_SHIFT) + position,
+            "size": size or launch.dynamic_shared,
+            "space": Space.SHARED,
+            "position": position,
+        }
         program.symbols.memory.regions[slot] = Region.filled(fields | {"bitmap_position": 0 if is_cleared else total})
     return total

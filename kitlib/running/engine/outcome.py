@@ -15,6 +15,8 @@ from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, Space
 from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
 from kitlib.running.engine import launcher as engine
+from kitlib.running.engine.codegen.symbols import Site
+from kitlib.running.engine.hopper.hopper_findings import hopper_fact, why_overrun, why_raced
 from kitlib.running.engine.host_calls import string_in
 from kitlib.running.engine.skipped_barriers import went_round
 from kitlib.running.engine.state.violations import HARMFUL_RACES, Detection, Violation
@@ -31,6 +33,7 @@ Common = dict[str, Any]
 """The fields that all facts have."""
 
 _PLACES_NAMED = 3
+_AWAITED = {"call": "grid", "wgmma": "warpgroup"}
 _SPACE_NAMES = {"const": "constant", "param": "constant"}
 
 _RACES: dict[int, tuple[Reason | None, str]] = {
@@ -41,6 +44,7 @@ _RACES: dict[int, tuple[Reason | None, str]] = {
     Violation.NARROW_SCOPE: (Reason.NARROW_SCOPE, "error"),
     Violation.IN_FLIGHT: (Reason.ASYNC_COPY, "error"),
     Violation.READ_ONLY_WRITTEN: (Reason.READ_ONLY_CACHE, "error"),
+    Violation.NO_PROXY_FENCE: (Reason.MISSING_PROXY_FENCE, "error"),
     Violation.SAME_VALUE: (Reason.SAME_VALUE, "info"),
     Violation.PEEK: (Reason.PEEK_BEFORE_ATOMIC, "info"),
     Violation.LAST_BLOCK: (Reason.LAST_BLOCK, "info"),
@@ -68,7 +72,7 @@ _WITH_DETAIL: dict[int, Callable[..., Fact]] = {
 def result_of(launch: Launch, outcome: engine.Outcome, max_steps: int) -> Result:
     reader = _Reader(launch, outcome)
     found = [*reader.findings(), *reader.stops(max_steps)]
-    is_complete = not any(isinstance(fact, facts.NotChecked) for fact in found)
+    is_complete = not any(fact.kind == "tool_error" for fact in found)
     result = Result(found, reader.counts(), is_complete=is_complete, raised=reader.raised(), touched=outcome.touched)
     result.interruption = outcome.interruption.error if outcome.interruption else None
     return result
@@ -95,13 +99,17 @@ class _Reader:
         harmful = (each for each in self.detections if HARMFUL_RACES >> each.violation & 1)
         racing = {(site, race.slot) for race in harmful for site in (race.site, self._earlier_site(race))}
         alike: dict[object, list[Detection]] = defaultdict(list)
+        # A copy that a GPU would refuse ends its thread, for which others then wait in vain.
+        unreported = {Violation.WATCHED}
+        if any(each.violation == Violation.BAD_BULK_COPY for each in self.detections):
+            unreported |= {Violation.ENDLESS_LOOP, Violation.STALLED_TRANSACTION}
         for each in self.detections:
             # A read that races with the write it wanted finds nothing only because it happened to come first.
             is_raced = each.violation == Violation.UNWRITTEN and (each.site, each.slot) in racing
             if each.violation in _RACES:
                 lines = frozenset(side.place[1:] for side in self._sides(each) if side.place)
                 alike[each.violation, each.slot, lines].append(each)
-            elif each.violation != Violation.WATCHED and not is_raced:
+            elif each.violation not in unreported and not is_raced:
                 alike[each.row].append(each)
         for group in alike.values():
             yield self._race(group) if group[0].violation in _RACES else self._fact(group[0])
@@ -167,7 +175,7 @@ class _Reader:
         instruction = self.sites[detection.site].instruction
         match detection.violation:
             case Violation.OUT_OF_BOUNDS:
-                return self._invalid_access(common)
+                return self._invalid_access(self.sites[detection.site], common)
             case Violation.PAST_AXIS:
                 return facts.InvalidAccess.through(self._subscript(detection), **common)
             case Violation.NEGATIVE_INDEX:
@@ -192,12 +200,16 @@ class _Reader:
             case Violation.EXITED_BEFORE_BARRIER:
                 return self._missed_barrier(detection, common)
             case Violation.DEADLOCK:
-                return facts.Deadlock(mask=detail, is_of_grid=instruction.opcode == "call", **common)
+                return facts.Deadlock(mask=detail, unit=_AWAITED.get(instruction.opcode, "block"), **common)
+            case Violation.ENDLESS_LOOP if instruction.name.startswith("barrier.cluster"):
+                return facts.Deadlock(unit="cluster", **common)
             case Violation.ENDLESS_LOOP:
                 return self._endless_loop(detail, common)
         if detection.violation in _WITH_DETAIL:
             return _WITH_DETAIL[detection.violation](detail, **common)
-        return _PLAIN[detection.violation](**common)
+        if detection.violation in _PLAIN:
+            return _PLAIN[detection.violation](**common)
+        return hopper_fact(self.launch, detection, common)
 
     def _common(self, detection: Detection) -> Common:
         who = self.outcome.decode(detection.epoch)
@@ -220,11 +232,14 @@ class _Reader:
         space = declared_space(site.instruction)
         return Access(site.access, site.size, _SPACE_NAMES.get(space, space), None, detection.address)
 
-    def _invalid_access(self, common: Common) -> Fact:
+    def _invalid_access(self, site: Site, common: Common) -> Fact:
         access = common["access"]
         if not access.target and access.space in ("global", "generic") and (host := self._host_range(access.offset)):
             return facts.InvalidAccess(reason=Reason.HOST_POINTER, host_range=host, **common)
-        return facts.InvalidAccess(reason=access.why_invalid(), **common)
+        reason = access.why_invalid()
+        if access.target and reason != Reason.FREED:
+            reason = why_overrun(site, access.space) or reason
+        return facts.InvalidAccess(reason=reason, **common)
 
     def _subscript(self, detection: Any) -> Subscript:
         check, *words = self.outcome.subscripts[detection.row].tolist()
@@ -234,7 +249,7 @@ class _Reader:
         """`polled` is the address of the word that the loop polls, if it polls one."""
         buffer = self.memory.owner(polled)
         if buffer is self.outcome.program.workspace:  # cooperative groups wait for the grid in a loop of their own
-            return facts.Deadlock(is_of_grid=True, **common)
+            return facts.Deadlock(unit="grid", **common)
         if self.outcome.has_read_global and (self.launch.may_overlap or self.launch.chosen_blocks):
             return facts.WaitsForOthers(is_for_host=bool(buffer and buffer.is_on_host), **common)
         _, target = self._target(buffer.slot if buffer else (polled + HALF_SLOT) >> SLOT_SHIFT)
@@ -255,6 +270,9 @@ class _Reader:
         common["occurrences"] = sum(hazard.occurrences for hazard in hazards)
         common["is_in_library"] &= not self.sites[self._earlier_site(first)].is_users
         reason, severity = _RACES[first.violation]
+        earlier = self.sites[self._earlier_site(first)]
+        if severity == "error" and reason not in (Reason.MISSING_PROXY_FENCE, Reason.NARROW_SCOPE):
+            reason = why_raced(earlier, self.sites[first.site], hazards[0]) or (None if earlier.actor else reason)
         return facts.Race(
             reason=reason, severity=severity, hazards=hazards, related=self._narrow_fence(first), **common
         )
@@ -283,7 +301,7 @@ class _Reader:
     def _find_target(self, slot: int) -> tuple[str | None, Target | None]:
         """With the name of its space."""
         if 0 < slot <= len(self.symbols.shared):
-            symbol, address, size = self.symbols.shared[slot - 1]
+            symbol, address, size, _ = self.symbols.shared[slot - 1]
             name = self.launch.kernel.module.source.variable_name(symbol)
             return "shared", Target(name, size or self.launch.dynamic_shared, None, address, is_dynamic=not size)
         if not (buffer := self.memory.buffers.get(slot)):

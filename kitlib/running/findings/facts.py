@@ -368,7 +368,8 @@ class PartialWarp(BarrierFault):
 class Deadlock(BarrierFault):
     mask: int = 0
     """Of the lanes that are awaited; 0 for all threads."""
-    is_of_grid: bool = False
+    unit: str = "block"
+    """Whose threads are awaited: the block's, the warpgroup's, the cluster's or the grid's."""
     reason: Reason | None = Reason.DEADLOCK
 
 
@@ -376,6 +377,34 @@ class Deadlock(BarrierFault):
 class EndlessLoop(Fact):
     polled: Target | None
     kind: str = "hang"
+
+
+# Clusters and bulk copies
+
+
+@dataclass(frozen=True, kw_only=True)
+class AbsentBlock(Fact):
+    """An access to the shared memory of a block that need not have started, or may have left."""
+
+    kind: str = "invalid_access"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankPastCluster(Fact):
+    rank: int | None
+    """None if it is far too high, or negative."""
+    cluster_size: int
+    kind: str = "invalid_access"
+    reason: Reason | None = Reason.RANK_PAST_CLUSTER
+
+
+@dataclass(frozen=True, kw_only=True)
+class StalledTransaction(Fact):
+    barrier: Target | None
+    expected_bytes: int
+    sent_bytes: int
+    kind: str = "hang"
+    reason: Reason | None = Reason.STALLED_TRANSACTION
 
 
 # What ends a thread

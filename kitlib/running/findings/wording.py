@@ -34,6 +34,13 @@ _RACES: dict[Reason | None, str] = {
     Reason.SAME_VALUE: f"{_UNORDERED}, but they write the same value",
     Reason.PEEK_BEFORE_ATOMIC: f"{_UNORDERED}, but the read only peeks before an atomic of its own",
     Reason.ASYNC_COPY: "Race on {memory}: {second} comes before the asynchronous copy on line {line} is waited for",
+    Reason.ACROSS_CLUSTER: f"{_UNORDERED}, which are in different blocks of a cluster",
+    Reason.LOAD_IN_FLIGHT: "Race on {memory}: {second} comes before the bulk copy on line {line} has completed",
+    Reason.STAGE_IN_USE: "Race on {memory}: {second} is a bulk copy, and nothing makes it wait for {first}",
+    Reason.STORE_IN_FLIGHT: "Race on {memory}: {second} comes before the bulk copy on line {line} is waited for",
+    Reason.PRODUCT_IN_FLIGHT: "Race on {memory}: {second} comes before the wgmma on line {line} is waited for",
+    Reason.MISSING_PROXY_FENCE: "Race on {memory}: {second} is asynchronous, and no proxy fence follows {first}",
+    Reason.BEFORE_DEPENDENCY: "Race on {memory}: {second} does not wait for the previous kernel, and so for {first}",
     Reason.READ_ONLY_CACHE: (
         "Race on {memory} between {sides}: the read goes through the read-only cache, which need not see any write of "
         "the same launch"
@@ -146,6 +153,15 @@ def _sentence(fact: Fact, launch: Launch | None) -> str:
             return _unwritten_copy(fact)
         case facts.NegativeIndex(subscript=subscript):
             return f"{_subscript(subscript)}: the computed index is negative, so it counts from the end"
+        case facts.AbsentBlock(reason=reason):
+            state = "may have left" if reason == Reason.BLOCK_HAS_LEFT else "need not have started"
+            return f"Invalid {_access(fact)} in another block of the cluster, which {state}"
+        case facts.RankPastCluster(rank=rank, cluster_size=size):
+            block = "a block of a far higher or a negative rank" if rank is None else f"the block of rank {rank}"
+            return f"The cluster has {plural(size, 'block')}, and this accesses the shared memory of {block}"
+        case facts.StalledTransaction(barrier=barrier, expected_bytes=expected, sent_bytes=sent):
+            name = barrier.name if barrier else "its mbarrier"
+            return f"This wait never ends: {name} expects {plural(expected, 'byte')}, and copies send it {sent:,}"
         case facts.BadTexture():
             return _bad_texture(fact)
         case facts.OutsideSurface():
@@ -186,6 +202,8 @@ def _particulars(fact: Fact) -> Columns:
             return {"subject": subject}
         case facts.UnusedGridAxis(target=target):
             return {"alloc_name": target.name, "alloc_bytes": target.size}
+        case facts.StalledTransaction(barrier=barrier, expected_bytes=expected):
+            return {"subject": barrier and barrier.name, "bytes": expected}
         case facts.EndlessLoop(polled=polled):
             return {"subject": polled and polled.name}
         case facts.FailedAssertion(condition=text) | facts.RaisedException(text=str() as text):
@@ -300,8 +318,8 @@ def _waiting(fact: Fact) -> str:
             return "Some of the block's threads left before this barrier, and count as arrived"
         case facts.MissedBarrier(next_line):
             return f"Some of the block's threads skip this barrier and go on to line {next_line}"
-        case facts.Deadlock(mask=mask, is_of_grid=is_of_grid):
-            threads = f"the {'grid' if is_of_grid else 'block'}'s threads"
+        case facts.Deadlock(mask=mask, unit=unit):
+            threads = f"the {unit}'s threads"
             return f"Deadlock: some of {f'the lanes in the mask {mask:#010x}' if mask else threads} never come here"
         case facts.EndlessLoop(polled=polled):
             watched = polled.name if polled else "what it waits for"

@@ -153,8 +153,8 @@ class _Parser:
         results = self._parameters(scope)
         function = Function(tokens.name(), is_entry, results, self._parameters(scope))
         while tokens.peek().startswith("."):
-            if not self._annotation(word := tokens.take()) and tokens.peek()[:1].isdigit():
-                function.bounds[word[1:]] = tokens.separated(tokens.integer)
+            if not self._annotation(word := tokens.take()):
+                function.bounds[word[1:]] = tokens.separated(tokens.integer) if tokens.peek()[:1].isdigit() else []
         if tokens.accept("{"):
             function.body = []
             self.loc = None

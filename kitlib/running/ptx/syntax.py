@@ -141,7 +141,7 @@ class Function:
     parameters: list[Variable] = field(default_factory=list)
     body: list[Instruction] | None = None
     bounds: dict[str, list[int]] = field(default_factory=dict)
-    """`maxntid` and `reqntid`, where declared."""
+    """Its directives, such as `maxntid`, `reqntid` and `explicitcluster`, with their numbers."""
 
 
 SymbolTable = dict[str, Function | Variable]

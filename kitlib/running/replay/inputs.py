@@ -140,6 +140,8 @@ class Inputs:
             tensors=list(launch.tensors),
             host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),
             runtime_call=launch.runtime_call,
+            cluster=launch.cluster,
+            previous_accesses=list(launch.previous_accesses),
             has_races=any(each.hazards and each.hazards[0].where.space != "shared" for each in result.findings),
         )
 

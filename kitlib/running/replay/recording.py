@@ -14,7 +14,7 @@ from kitlib.reference.gpus import Gpu
 from kitlib.running.compilers.diagnostics import Diagnostic
 from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda.exceptions import Exceptions
-from kitlib.running.cuda.launch import HostRange
+from kitlib.running.cuda.launch import HostRange, PreviousAccess
 from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, SLOTS
 from kitlib.running.cuda.results import PAGE as PAGE
@@ -139,6 +139,8 @@ class Recording(Struct):
     """False if the launch is known to have none in global memory."""
     stack_limit: Count | None = None
     architecture: Count | None = None
+    cluster: tuple[Count, Count, Count] | None = None
+    previous_accesses: list[PreviousAccess] = []
 
     def host_range(self, address: int) -> HostRange | None:
         """A variable's lies inside a wider one."""

@@ -171,6 +171,8 @@ def _replay_one(
             review=partial(held_against, recording.dump, is_fixed=mended is not None),
             host_range=recording.host_range,
             runtime_call=recording.runtime_call,
+            cluster=recording.cluster,
+            previous_accesses=recording.previous_accesses,
         )
 
 

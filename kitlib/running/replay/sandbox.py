@@ -166,6 +166,8 @@ def _launch(recording: Recording, kernel: Kernel, buffers: dict[Buffer, str]) ->
         stack_limit=recording.stack_limit,
         chosen_blocks=recording.chosen_blocks,
         is_cooperative=recording.is_cooperative,
+        cluster=recording.cluster,
+        previous_accesses=recording.previous_accesses,
         tensors=recording.tensors,
     )
     if refusal := limits.refusal(replace(launch, is_cooperative=False), None, None):

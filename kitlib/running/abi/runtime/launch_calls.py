@@ -26,7 +26,6 @@ _HINTS = {
     LaunchAttribute.cudaLaunchAttributeAccessPolicyWindow,
     LaunchAttribute.cudaLaunchAttributeSynchronizationPolicy,
     LaunchAttribute.cudaLaunchAttributeClusterSchedulingPolicyPreference,
-    LaunchAttribute.cudaLaunchAttributeProgrammaticStreamSerialization,
     LaunchAttribute.cudaLaunchAttributePriority,
     LaunchAttribute.cudaLaunchAttributeMemSyncDomainMap,
     LaunchAttribute.cudaLaunchAttributeMemSyncDomain,
@@ -143,23 +142,31 @@ def cudaLaunchCooperativeKernel(
     )
 
 
-@call
-def cudaLaunchKernelExC(process: Process, configuration: Pointer, function: int, arguments: Pointer) -> None:
+def _read_configuration(process: Process, configuration: Pointer) -> tuple[Configuration, int]:
+    """With the handle of its stream."""
     *sizes, shared, stream, address, count = _LAUNCH_CONFIGURATION.unpack_from(configuration.read())
-    shape = with_attributes(process, Configuration(Dim3(*sizes[:3]), Dim3(*sizes[3:]), shared), address, count)
-    process.context.submit(Stream.find(process.context, stream), kernel_work(process, function, shape, arguments))
+    return with_attributes(process, Configuration(Dim3(*sizes[:3]), Dim3(*sizes[3:]), shared), address, count), stream
 
 
 def with_attributes(process: Process, shape: Configuration, address: int, count: int) -> Configuration:
     attributes = Pointer(process, address, count * _LAUNCH_ATTRIBUTE.size).read()
     for attribute, *words in _LAUNCH_ATTRIBUTE.iter_unpack(attributes):
-        is_lone_block = attribute == LaunchAttribute.cudaLaunchAttributeClusterDimension and math.prod(words) <= 1
         if attribute == LaunchAttribute.cudaLaunchAttributeCooperative:
             shape = shape._replace(is_cooperative=bool(words[0]))
-        elif attribute not in _HINTS and not is_lone_block:
+        elif attribute == LaunchAttribute.cudaLaunchAttributeClusterDimension:
+            shape = shape._replace(cluster=(words[0], words[1], words[2]) if any(words) else None)
+        elif attribute == LaunchAttribute.cudaLaunchAttributeProgrammaticStreamSerialization:
+            shape = shape._replace(is_dependent=bool(words[0]))
+        elif attribute not in _HINTS:
             name = next((known.name for known in LaunchAttribute if known == attribute), attribute)
             raise process.context.refuse_feature(f"the launch attribute {name}")
     return shape
+
+
+@call
+def cudaLaunchKernelExC(process: Process, configuration: Pointer, function: int, arguments: Pointer) -> None:
+    shape, stream = _read_configuration(process, configuration)
+    process.context.submit(Stream.find(process.context, stream), kernel_work(process, function, shape, arguments))
 
 
 # Kernels' attributes and occupancy
@@ -230,3 +237,17 @@ def cudaOccupancyAvailableDynamicSMemPerBlock(
     process: Process, result: Pointer, function: int, blocks: int, threads: int
 ) -> None:
     result.set(functions.available_shared(process.context, process.device_code.kernel(function), blocks, threads))
+
+
+@call
+def cudaOccupancyMaxPotentialClusterSize(process: Process, result: Pointer, function: int, configuration: int) -> None:
+    result.set(functions.largest_cluster(process.context, process.device_code.kernel(function)))
+
+
+@call
+def cudaOccupancyMaxActiveClusters(process: Process, result: Pointer, function: int, configuration: Pointer) -> None:
+    kernel = process.device_code.kernel(function)
+    shape, _ = _read_configuration(process, configuration)
+    required = kernel.entry.bounds.get("reqnctapercluster", [])
+    size = max(math.prod(shape.cluster or required), 1)
+    result.set(functions.resident_clusters(process.context, kernel, math.prod(shape.block), shape.shared, size))

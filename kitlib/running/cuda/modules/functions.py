@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from kitlib.reference import gpus
 from kitlib.running.cuda import limits, properties
 from kitlib.running.cuda.errors import invalid_value
+from kitlib.running.cuda.launch import LARGEST_CLUSTER, dimensions
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.ptx.syntax import pack
 from kitlib.units import format_bytes
@@ -17,6 +18,9 @@ _USUAL_REGISTERS = 32
 """A thread's, where no GPU is named to count them for."""
 _MAX_DYNAMIC_SHARED = 8
 _CARVEOUT = 9
+_LARGE_CLUSTERS = 14
+_CLUSTER_SCHEDULING = 15
+_PORTABLE_CLUSTER = 8
 
 
 class Attributes(NamedTuple):
@@ -32,9 +36,15 @@ class Attributes(NamedTuple):
     cacheModeCA: int
     maxDynamicSharedSizeBytes: int
     preferredShmemCarveout: int
+    clusterDimMustBeSet: int
+    requiredClusterWidth: int
+    requiredClusterHeight: int
+    requiredClusterDepth: int
+    nonPortableClusterSizeAllowed: int
 
 
 def attributes(context: "Context", kernel: Kernel) -> Attributes:
+    required = kernel.entry.bounds.get("reqnctapercluster")
     return Attributes(
         largest_block(context, kernel),
         kernel.static_shared_bytes,
@@ -46,6 +56,9 @@ def attributes(context: "Context", kernel: Kernel) -> Attributes:
         0,
         dynamic_shared_limit(context, kernel),
         context.settings.carveouts.get(kernel, -1),
+        "explicitcluster" in kernel.entry.bounds,
+        *(dimensions("cluster", required) if required else (0, 0, 0)),
+        kernel in context.settings.with_large_clusters,
     )
 
 
@@ -60,13 +73,25 @@ def set_attribute(context: "Context", kernel: Kernel, attribute: int, value: int
         if not -1 <= value <= 100:
             raise invalid_value(f"a carveout is a percentage, or -1, and not {value}")
         context.settings.carveouts[kernel] = value
-    else:
+    elif attribute == _LARGE_CLUSTERS:
+        allowed = context.settings.with_large_clusters
+        (allowed.add if value else allowed.discard)(kernel)
+    elif attribute != _CLUSTER_SCHEDULING:  # which is a hint
         raise context.refuse_feature(f"the function attribute number {attribute}")
 
 
 def dynamic_shared_limit(context: "Context", kernel: Kernel) -> int:
     default = min(limits.DEFAULT_SHARED_BYTES, properties.gpu_limits(context.gpu).shared_bytes)
     return context.settings.shared_limits.get(kernel, max(default - kernel.static_shared_bytes, 0))
+
+
+def largest_cluster(context: "Context", kernel: Kernel) -> int:
+    return LARGEST_CLUSTER if kernel in context.settings.with_large_clusters else _PORTABLE_CLUSTER
+
+
+def resident_clusters(context: "Context", kernel: Kernel, threads: int, shared: int, size: int) -> int:
+    """On the whole GPU, as if its multiprocessors were all in one group. A real one may hold a few fewer."""
+    return resident_blocks(context, kernel, threads, shared) * int(limits.figures_of(context.gpu).sm_count) // size
 
 
 def largest_block(context: "Context", kernel: Kernel) -> int:

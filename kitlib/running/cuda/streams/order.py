@@ -115,6 +115,9 @@ class StreamOrder:
         """Whether no other stream has pending work."""
         return not self._pending or (len(self._pending) == 1 and stream in self._pending)
 
+    def last_pending(self, stream: Stream) -> Operation | None:
+        return self._pending[stream][-1] if stream in self._pending else None
+
     def add(self, operation: Operation) -> VectorClock:
         """Puts it in its stream, and gives what it follows."""
         stream = operation.stream

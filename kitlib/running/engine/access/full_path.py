@@ -1,11 +1,11 @@
 """Any load, store or atomic may come here for its host address, and passes through each check on the way."""
 
-from kitlib.running.cuda.regions import FRAME_SHIFT, Space
+from kitlib.running.cuda.regions import FIRST_REMOTE, FRAME_SHIFT, Space
 from kitlib.running.engine.access.quick_paths import differs
 from kitlib.running.engine.checks.axis_bounds import is_marked, skip_marked_access
 from kitlib.running.engine.checks.bounds import check_bounds, slot_to_blame
 from kitlib.running.engine.checks.initialisation import reads_unwritten
-from kitlib.running.engine.native.intrinsics import clear, inlined, native
+from kitlib.running.engine.native.intrinsics import address_of, call, clear, inlined, native
 from kitlib.running.engine.races.async_copies import start_copy
 from kitlib.running.engine.races.granules import lend_shadow, refine
 from kitlib.running.engine.races.judging import check_granule
@@ -28,7 +28,9 @@ from kitlib.running.engine.state.worker import Worker
 def _is_simple_atomic(worker: Worker, thread: Thread, site: SiteRecord) -> bool:
     """To the race detector, such an atomic is like a read: it meets others of its kind, and carries no order."""
     is_compared = site.flags & Trait.IS_COMPARED
-    return site.kind == AccessKind.ATOMIC and not is_compared and not may_release(worker, thread, site)
+    return (
+        site.kind == AccessKind.ATOMIC and not is_compared and not site.actor and not may_release(worker, thread, site)
+    )
 
 
 @native
@@ -118,6 +120,8 @@ def _common_access(worker: Worker, thread: Thread, site: SiteRecord, slot: int, 
         report(worker, thread, Violation.WATCHED, site.number, slot, address, 0)
     elif needs_no_priors(shadow) and WRITES >> site.kind & 1:
         report(worker, thread, Violation.UNFORESEEN_WRITE, site.number, slot, address, 0)
+    elif worker.launch.check_dependency and region.space == Space.GLOBAL:
+        call(worker.launch.check_dependency, address_of(worker), address_of(thread), address, site.number)
     elif needs_no_priors(shadow) or size == 1 << shadow.granule:
         _allow_quick_checks(site, cache, shadow)
     is_plain_shared_read = region.space == Space.SHARED and site.kind == AccessKind.READ
@@ -152,7 +156,11 @@ def access(worker: Worker, thread: Thread, address: int, number: int) -> int:
     offset = address - region.base - (frame << FRAME_SHIFT)
     violation = check_bounds(worker, site, region, slot, frame, offset)
     if violation:
+        if region.space == Space.SHARED and worker.launch.remote_access and offset + region.position >= FIRST_REMOTE:
+            return call(worker.launch.remote_access, address_of(worker), address_of(thread), address, number)
         return _skip_invalid(worker, thread, site, violation, slot, address)
+    if site.flags & Trait.IS_UNWATCHED:
+        return shadow_of(worker, slot).data + offset
     if region.space in (Space.GLOBAL, Space.SHARED):
         return _common_access(worker, thread, site, slot, offset)
     count_in(worker, site, slot, offset)

@@ -1,6 +1,7 @@
 """Finds the launch that can never end: no memory changes, and every thread comes back to a state that it had before."""
 
 from kitlib.running.engine.native.intrinsics import address_of, inlined, native, words
+from kitlib.running.engine.state.addresses import slot_of
 from kitlib.running.engine.state.reporting import report
 from kitlib.running.engine.state.threads import POLLS, State, Thread
 from kitlib.running.engine.state.views import resident_block, thread_at
@@ -75,8 +76,24 @@ def is_going_in_circles(worker: Worker) -> bool:
 
 
 @native
+def _report_stalled_transactions(worker: Worker) -> bool:
+    """Says whether there were any. The threads' values hold the bytes expected and sent."""
+    count = worker.detection_count
+    for place in range(worker.resident if worker.launch.has_vector_clocks else 0):
+        for index in range(worker.launch.thread_count):
+            thread = thread_at(resident_block(worker, place).threads, index)
+            if thread.stalled_wait and thread.state in (State.READY, State.POLLING):
+                site = thread.stalled_wait - 1
+                slot = slot_of(worker, thread.polled)
+                report(worker, thread, Violation.STALLED_TRANSACTION, site, slot, thread.value, 0)
+    return worker.detection_count > count
+
+
+@native
 def report_endless_loops(worker: Worker) -> None:
     """Threads that only wait at a barrier for the others are left out, unless they all do."""
+    if _report_stalled_transactions(worker):
+        return
     for at_barriers in range(2):
         count = worker.detection_count
         for place in range(worker.resident):

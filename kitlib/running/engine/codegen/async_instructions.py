@@ -5,50 +5,75 @@ from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Value, unsigned
 from kitlib.running.engine.codegen.memory_instructions import HINTS, generic_address, locate, put, space_of, store_value
 from kitlib.running.engine.codegen.semantics import Semantics
+from kitlib.running.engine.state.mbarriers import COUNT, COUNT_BITS, PHASE_SHIFT
 from kitlib.running.engine.state.sites import AccessKind, Trait
 from kitlib.running.ptx.syntax import U32, U64, Variable
 
-# From the low bits, an mbarrier's word holds the arrivals still awaited, the arrivals in each phase, and the phase.
-_COUNT_BITS = 20
-_COUNT = (1 << _COUNT_BITS) - 1
-_PHASE_SHIFT = 2 * _COUNT_BITS
+_ACTIONS = (
+    "init",
+    "inval",
+    "arrive",
+    "arrive_drop",
+    "expect_tx",
+    "complete_tx",
+    "test_wait",
+    "try_wait",
+    "pending_count",
+)
 
 
 def mbarrier(emitter: Emitter, form: Form) -> None:
     form.type("b64")
-    form.ignore("release", "acquire", "relaxed", "cta", "noComplete")
+    form.ignore("release", "acquire", "relaxed", "cta", "cluster", "noComplete")
     space = space_of(form)
-    action = form.one_of("init", "inval", "arrive", "arrive_drop", "test_wait", "try_wait")
+    action = form.one_of(*_ACTIONS)
     if action == "init":
         location, count = form.operands(2)
-        word = (emitter.read(count, U32).to(U64) & _COUNT) * (1 + (1 << _COUNT_BITS))
-        store_value(emitter, generic_address(emitter, location, space), word, AccessKind.WRITE)
+        word = (emitter.read(count, U32).to(U64) & COUNT) * (1 + (1 << COUNT_BITS))
+        store_value(emitter, generic_address(emitter, location, space), word, AccessKind.WRITE, space="mbarrier")
     elif action.startswith("arrive"):
-        target, location, count = [*form.operands(2, 3), 1][:3]
+        target, location, given = [*form.operands(2, 3), 1][:3]
+        number = emitter.read(given, U32).to(U64) & COUNT
+        count, expected = (1, number) if form.has("expect_tx") else (number, 0)
         address = generic_address(emitter, location, space)
-        emitter.write(target, _arrive(emitter, address, emitter.read(count, U32).to(U64), action == "arrive_drop"))
+        emitter.write(target, _arrive(emitter, address, count, action == "arrive_drop", expected))
+    elif action.endswith("_tx"):
+        location, given = form.operands(2)
+        size = emitter.read(given, U32).to(U64) & COUNT
+        _arrive(
+            emitter, generic_address(emitter, location, space), 0, expected=size if action == "expect_tx" else -size
+        )
     elif action.endswith("wait"):
         target, location, state = form.operands(3, 4)[:3]
-        address = generic_address(emitter, location, space)
-        awaited = emitter.read(state, U64)
-        pointer, _ = locate(emitter, address, "read", 8, AccessKind.STRONG_READ, needed=255, flags=Trait.BYPASSES_CACHE)
-        phase = awaited if form.has("parity") else awaited >> _PHASE_SHIFT
-        is_complete = ((pointer.load(U64) >> _PHASE_SHIFT ^ phase) & 1).equals(1)
-        emitter.call_runtime("after_mbarrier_wait", is_complete.to(U64))
-        emitter.write(target, is_complete)
+        phase = emitter.read(state, U64) >> (0 if form.has("parity") else PHASE_SHIFT)
+        emitter.write(target, _try_wait(emitter, generic_address(emitter, location, space), phase))
+    elif action == "pending_count":
+        target, state = form.operands(2)
+        emitter.write(target, emitter.read(state, U64) & COUNT)
 
 
-def _arrive(emitter: Emitter, address: Value, count: Value, drops: bool = False) -> Value:
-    """Gives the word as it was."""
+def locate_mbarrier(emitter: Emitter, address: Value, actor: int = 0) -> Value:
+    """For an update."""
     traits = Trait.RELEASES | Trait.MODIFIES | Trait.BYPASSES_CACHE
-    pointer, _ = locate(emitter, address, "atomic", 8, AccessKind.ATOMIC, needed=255, flags=traits)
-    before = pointer.load(U64)
-    after = before - count - (count << _COUNT_BITS if drops else 0)
-    next_phase = after + (1 << _PHASE_SHIFT) + (after >> _COUNT_BITS & _COUNT)
-    completes = (after & _COUNT).equals(0)
-    put(emitter, pointer, completes.pick(next_phase, after))
-    emitter.call_runtime("after_mbarrier_arrival", completes.to(U64))
+    return locate(emitter, address, "atomic", 8, AccessKind.ATOMIC, "mbarrier", needed=255, flags=traits, actor=actor)[
+        0
+    ]
+
+
+def _arrive(
+    emitter: Emitter, address: Value, count: Value | int, drops: bool = False, expected: Value | int = 0
+) -> Value:
+    """Gives the word as it was. `expected` is in bytes."""
+    pointer = locate_mbarrier(emitter, address)
+    before = emitter.call_runtime("arrive_at_mbarrier", pointer, count, drops, expected)
+    put(emitter, pointer, pointer.load(U64))  # for the probes
     return before
+
+
+def _try_wait(emitter: Emitter, address: Value, phase: Value) -> Value:
+    kind = AccessKind.STRONG_READ
+    pointer, site = locate(emitter, address, "read", 8, kind, "mbarrier", needed=255, flags=Trait.BYPASSES_CACHE)
+    return emitter.call_runtime("try_mbarrier", address, pointer, phase, site).equals(1)
 
 
 def _wait_for_copies(emitter: Emitter, pending_groups: Value | int) -> None:
@@ -69,7 +94,7 @@ def copy_async(emitter: Emitter, form: Form) -> None:
         form.ignore("arrive", "shared")
         address = generic_address(emitter, form.operands(1)[0], space_of(form))
         _wait_for_copies(emitter, -1)
-        _arrive(emitter, address, address.like(bool(form.has("noinc"))))
+        _arrive(emitter, address, bool(form.has("noinc")))
         return
     form.ignore("shared", "global", *HINTS)
     form.finish()
@@ -87,10 +112,12 @@ def copy_async(emitter: Emitter, form: Form) -> None:
     # C++ may copy a struct with its padding. A tile has only elements.
     needed = (1 << size) - 1 if emitter.symbols.module.source.works_on_tiles else 0
     with emitter.code.when(length >= size):
-        staged.store(locate(emitter, address, "read", size, AccessKind.READ, needed=needed)[0].load(kind))
+        staged.store(locate(emitter, address, "read", size, AccessKind.READ, "global", needed=needed)[0].load(kind))
     for byte in range(0 if given == size else size - 1):
         with emitter.code.when((length < size) & (length > byte)):
-            staged.store(locate(emitter, address + byte, "read", 1, AccessKind.READ)[0].load(unsigned(8)), byte)
+            staged.store(
+                locate(emitter, address + byte, "read", 1, AccessKind.READ, "global")[0].load(unsigned(8)), byte
+            )
     store_value(
         emitter, generic_address(emitter, target, "shared"), staged.load(kind), AccessKind.WRITE, Trait.IS_ASYNCHRONOUS
     )

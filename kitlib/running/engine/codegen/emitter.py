@@ -129,6 +129,13 @@ class Emitter:
             "nwarpid": lambda: lane.like(64),
             "smid": lambda: block["number"].operate("urem", _MULTIPROCESSORS),
             "nsmid": lambda: lane.like(_MULTIPROCESSORS),
+            "clusterid": lambda: block[axis].operate("udiv", self.launch[f"cluster_{axis}"]),
+            "nclusterid": lambda: self.launch[f"grid_{axis}"].operate("udiv", self.launch[f"cluster_{axis}"]),
+            "cluster_ctaid": lambda: block[axis].operate("urem", self.launch[f"cluster_{axis}"]),
+            "cluster_nctaid": lambda: self.launch[f"cluster_{axis}"],
+            "cluster_ctarank": lambda: block["rank"],
+            "cluster_nctarank": lambda: self.launch["cluster_size"],
+            "is_explicit_cluster": lambda: self.launch["is_explicit_cluster"],
             "gridid": lambda: lane.like(1),
             "lanemask_eq": lambda: own,
             "lanemask_lt": lambda: own - 1,
@@ -137,7 +144,7 @@ class Emitter:
             "lanemask_gt": lambda: -own ^ own,
             "dynamic_smem_size": lambda: self.launch["dynamic_shared"],
             "total_smem_size": lambda: self.launch["dynamic_shared"] + self.symbols.static_shared_bytes,
-            "reserved_smem_offset_1": lambda: lane.like(self.symbols.reserved_slot << SHORT_SHIFT),
+            "reserved_smem_offset_1": lambda: lane.like(self.symbols.short_address(self.symbols.reserved_slot)),
             # Cooperative groups find their grid barrier's memory through these two.
             "envreg1": lambda: self.launch["workspace"] >> 32,
             "envreg2": lambda: self.launch["workspace"],
@@ -157,8 +164,8 @@ class Emitter:
     def site(self, **details: Any) -> int:
         return self.symbols.add_site(self.form.instruction, self.function, **details)
 
-    def call_runtime(self, function: str, *arguments: Value | int) -> Value:
-        return self.code.call_runtime(function, self.worker.address, self.thread.address, *arguments)
+    def call_runtime(self, function: str, *arguments: Value | int, unit: str = "checks") -> Value:
+        return self.code.call_runtime(function, self.worker.address, self.thread.address, *arguments, unit=unit)
 
     def abort(self, violation: int, detail: Value | int = 0) -> None:
         """Reports a fault that would end the launch on a GPU. Here it ends the thread, so that all are counted."""

@@ -9,6 +9,7 @@ from kitlib.running.engine.codegen import (
     warp_instructions,
 )
 from kitlib.running.engine.codegen.semantics import Semantics
+from kitlib.running.engine.hopper import cluster_instructions, copy_instructions, product_instructions
 from kitlib.running.engine.matrices import matrix_instructions
 from kitlib.running.engine.textures import texture_instructions
 
@@ -21,4 +22,7 @@ INSTRUCTIONS: dict[str, Semantics] = {
     **index_instructions.INSTRUCTIONS,
     **matrix_instructions.INSTRUCTIONS,
     **texture_instructions.INSTRUCTIONS,
+    **cluster_instructions.INSTRUCTIONS,
+    **copy_instructions.INSTRUCTIONS,
+    **product_instructions.INSTRUCTIONS,
 }

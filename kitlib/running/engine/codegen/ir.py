@@ -94,6 +94,19 @@ class Code:
         return self.emit(usual.type, f"phi {spell(usual.type)} [{usual.name}, %{before}], [{rare.name}, %{computed}]")
 
     @contextmanager
+    def repeat(self, times: "Value") -> Iterator["Value"]:
+        """A loop, with its counter. The thread must not yield inside it."""
+        before, head, tail = (self.new_label() for _ in range(3))
+        self.fall_into(before)
+        self.fall_into(head)
+        counter = self.emit(U64, f"phi i64 [0, %{before}], [%{head}.next, %{tail}]")
+        with self.usually(counter < times.to(U64)):
+            yield counter
+            self.fall_into(tail)
+            self.add(f"%{head}.next = add {counter}, 1")
+            self.leave(f"br label %{head}")
+
+    @contextmanager
     def _conditional(self, condition: "Value", weights: str) -> Iterator[None]:
         inside = self.new_label()
         after = self.new_label()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from kitlib.running.cuda.regions import SHARED_SLOTS, SLOTS, Region, Space
+from kitlib.running.cuda.regions import FIRST_REMOTE, SHARED_SLOTS, SLOT_SHIFT, SLOTS, Region, Space
 from kitlib.running.engine.codegen import floats
 from kitlib.running.engine.codegen.arithmetic import BITS, FLOATS, INTEGERS, extreme
 from kitlib.running.engine.codegen.emitter import Emitter, generic_to_shared, shared_to_generic, slot_of
@@ -16,12 +16,22 @@ from kitlib.running.engine.codegen.roles import ordering_traits
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.state.sites import AccessKind, Trait
 from kitlib.running.ptx.accesses import declared_space, vector_lanes
-from kitlib.running.ptx.syntax import F32, U64, Offset, Special, Type, Variable
+from kitlib.running.ptx.syntax import F32, S64, U64, Offset, Special, Type, Variable
 
 _STORABLE = f"s8 u8 b8 b128 {INTEGERS} {BITS} {FLOATS}"
-_SPACES = ("global", "shared", "shared::cta", "local", "const", "param", "param::entry", "param::func")
+_SPACES = (
+    "global",
+    "shared",
+    "shared::cta",
+    "shared::cluster",
+    "local",
+    "const",
+    "param",
+    "param::entry",
+    "param::func",
+)
 HINTS = ("weak", "mmio", "ca", "cg", "cs", "lu", "cv", "nc", "wb", "wt", "L1", "L2")
-_SCOPES = ("cta", "gpu", "sys", "gl")
+_SCOPES = ("cta", "cluster", "gpu", "sys", "gl")
 
 _UPDATES: dict[str, Callable[..., Value]] = {
     "and": lambda _, old, b: old & b,
@@ -38,7 +48,7 @@ _UPDATES: dict[str, Callable[..., Value]] = {
 
 
 def space_of(form: Form) -> str:
-    form.has(*_SPACES)  # Any other, such as a cluster's, stays unread, and so is refused.
+    form.has(*_SPACES)  # Any other stays unread, and so is refused.
     return declared_space(form.instruction)
 
 
@@ -86,16 +96,24 @@ def _is_read(emitter: Emitter, operand: Any) -> bool:
     return bool(emitter.symbols.def_use.readers_of(operand))
 
 
-def locate(emitter: Emitter, address: Value, access: str, size: int, kind: int, **details: int) -> tuple[Value, int]:
-    """Checks an access. Gives the host address at which to make it, and its site. A write is then made with `put`."""
-    is_compilers = _is_in_compilers_memory(emitter, access)
-    site = emitter.site(access=access, size=size, kind=kind, **({} if is_compilers else details))
+def locate(
+    emitter: Emitter, address: Value, access: str, size: int, kind: int, space: str = "", **details: int
+) -> tuple[Value, int]:
+    """Checks an access. Gives the host address at which to make it, and its site. A write is then made with `put`.
+
+    `space` is for an instruction that reaches more than the one that it names first. An mbarrier's is `mbarrier`.
+    """
+    is_compilers = is_compilers_memory(emitter, space or declared_space(emitter.form.instruction))
+    is_plain = kind in (AccessKind.READ, AccessKind.ASYNC_READ, AccessKind.WRITE)
+    if is_compilers:
+        details = {"flags": Trait.IS_UNWATCHED} if is_plain else {}
+    site = emitter.site(access=access, size=size, kind=kind, **details)
     probed = ProbedAccess(access, address, size, site)
     for probe in emitter.probes:
         probe.accessing(emitter, probed)
     if not is_compilers:
         pointer = _check(emitter, address, site)
-    elif kind in (AccessKind.READ, AccessKind.WRITE):
+    elif is_plain:
         pointer = _locate_by_bounds_alone(emitter, address, site, size)
     else:
         pointer = emitter.call_runtime("access", address, site)
@@ -116,29 +134,26 @@ def _check(emitter: Emitter, address: Value, number: int) -> Value:
     if site.access != "read" and emitter.frame.has_barrier:
         emitter.thread["site"] = number
     is_private = declared_space(site.instruction) in ("local", "const", "param")
-    if has_quick_checks(site.kind, site.size) and not is_private and not site.flags & Trait.IS_ASYNCHRONOUS:
+    is_asynchronous = site.flags & Trait.IS_ASYNCHRONOUS or site.actor
+    if has_quick_checks(site.kind, site.size) and not is_private and not is_asynchronous:
         return check_quickly(emitter, address, number)
     return emitter.call_runtime("access", address, number)
 
 
-def _is_in_compilers_memory(emitter: Emitter, access: str) -> bool:
+def is_compilers_memory(emitter: Emitter, space: str) -> bool:
     """In a language of tiles, the one shared array is the compiler's: no author orders or fills it."""
-    instruction = emitter.form.instruction
-    is_a_copys_source = instruction.opcode == "cp" and access == "read"
-    is_shared = declared_space(instruction) == "shared" and not is_a_copys_source
-    return is_shared and emitter.symbols.module.source.works_on_tiles and len(emitter.symbols.shared) == 1
+    return space == "shared" and emitter.symbols.module.source.works_on_tiles and len(emitter.symbols.shared) == 1
 
 
 def _locate_by_bounds_alone(emitter: Emitter, address: Value, site: int, size: int) -> Value:
-    """In the first shared array. A bad index of `tl.gather` can still lead outside it, and is reported."""
+    """In the first shared array. A bad index of `tl.gather` leads outside it, as does a remote pointer."""
     regions = emitter.symbols.memory.regions
     region = RecordView(emitter.code.constant(U64, regions[1:].ctypes.data), Region)
     offset = address - region["base"]
     length = region["size"].view(U64)
     is_inside = (offset < length) & (offset + size <= length)
-    with emitter.code.when(~is_inside, is_rare=True):
-        emitter.call_runtime("access", address, site)
-    return is_inside.pick(offset + emitter.worker["shared"], emitter.worker["sink"].view(U64))
+    pointer = offset + emitter.worker["shared"]
+    return emitter.code.except_rarely(pointer, ~is_inside, lambda: emitter.call_runtime("access", address, site))
 
 
 def _copying_traits(emitter: Emitter, target: Any, space: str) -> int:
@@ -193,9 +208,11 @@ def store(emitter: Emitter, form: Form) -> None:
         store_value(emitter, generic_address(emitter, target, space), value, *role)
 
 
-def store_value(emitter: Emitter, address: Value, value: Value, kind: int, traits: int = 0) -> None:
+def store_value(
+    emitter: Emitter, address: Value, value: Value, kind: int, traits: int = 0, space: str = "", actor: int = 0
+) -> None:
     emitter.worker["staged"].store(value)
-    pointer, site = locate(emitter, address, "write", value.type.size, kind, flags=traits)
+    pointer, site = locate(emitter, address, "write", value.type.size, kind, space, flags=traits, actor=actor)
     if kind != AccessKind.WRITE:
         bits = value.view(unsigned(8 * value.type.size))
         changed = pointer.load(bits.type).compare("ne", bits)
@@ -241,7 +258,7 @@ def _add_floats(address: Value, old: Value, addend: Value) -> Value:
 
 
 def fence(emitter: Emitter, form: Form) -> None:
-    form.ignore("sc", "acq_rel", "acquire", "release")
+    form.ignore("sc", "acq_rel", "acquire", "release", "mbarrier_init", "sync_restrict")
     form.one_of(*_SCOPES)
     form.finish()
     form.operands(0)
@@ -262,10 +279,14 @@ def convert_address(emitter: Emitter, form: Form) -> None:
 
 def is_in_space(emitter: Emitter, form: Form) -> None:
     target, source = form.operands(2)
-    slot = slot_of(emitter.read(source, U64)).minimum(SLOTS - 1)
+    address = emitter.read(source, U64)
+    slot = slot_of(address).minimum(SLOTS - 1)
     region = RecordView(slot * Region.dtype.itemsize + emitter.symbols.memory.regions.ctypes.data, Region)
     spaces = {"global": Space.GLOBAL, "shared": Space.SHARED, "local": Space.LOCAL}
-    emitter.write(target, region["space"].equals(spaces.get(space_of(form), Space.CONSTANT)))
+    is_in = region["space"].equals(spaces.get(space := space_of(form), Space.CONSTANT))
+    if space == "shared" and "shared::cluster" not in form.instruction.modifiers:
+        is_in &= (address - (slot << SLOT_SHIFT)).to(S64) < FIRST_REMOTE
+    emitter.write(target, is_in)
 
 
 INSTRUCTIONS = {

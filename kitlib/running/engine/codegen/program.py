@@ -32,6 +32,7 @@ class Program:
         self._engine = _compile(translate(symbols))
         self.write_targets = WriteTargets(symbols)
         self.sites = _site_records(symbols)
+        has_actors = any(site.actor for site in symbols.sites)
         has_waits = any(site.flags & Trait.IS_COMPARED for site in symbols.sites)
         self.fields = {
             "run_slices": self._engine.get_function_address("run_slices"),
@@ -48,7 +49,7 @@ class Program:
             "has_waits": has_waits,
             "check_count": len(symbols.index_checks),
             "subscript_words": symbols.index_checks.words,
-            "has_vector_clocks": has_waits or symbols.roles.has_release_nodes,
+            "has_vector_clocks": has_waits or has_actors or symbols.roles.has_release_nodes,
         }
         """Of the LaunchConstants: those that are the same in every launch."""
 
@@ -64,7 +65,7 @@ def _site_records(symbols: Symbols) -> np.ndarray:
         record = records[number]
         record["number"] = number
         record["tag"] = site.kind << KIND_SHIFT
-        if site.kind == AccessKind.READ_ONLY or site.flags & Trait.IS_ASYNCHRONOUS:
+        if site.kind == AccessKind.READ_ONLY or site.flags & Trait.IS_ASYNCHRONOUS or site.actor:
             record["tag"] |= UNSETTLED
         if site.instruction in symbols.roles.releasable:
             record["tag"] |= RELEASABLE
@@ -74,6 +75,7 @@ def _site_records(symbols: Symbols) -> np.ndarray:
         record["size"] = site.size
         record["needed"] = site.needed
         record["flags"] = site.flags
+        record["actor"] = site.actor
         if site.instruction in before_reading:
             record["flags"] |= Trait.STARTS_READING
         record["group"] = groups.setdefault(

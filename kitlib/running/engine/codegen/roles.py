@@ -17,6 +17,7 @@ _REPEAT_THE_TEST = {"cas", "min", "max", "and", "or"}
 """The atomics that do no harm where a stale peek has let them through."""
 _BARRIERS = ("bar", "barrier")
 _FENCES = ("fence", "membar")
+_NARROW = Trait.BLOCK_SCOPE | Trait.CLUSTER_SCOPE
 
 
 class Role(NamedTuple):
@@ -27,8 +28,10 @@ class Role(NamedTuple):
 def ordering_traits(instruction: Instruction) -> int:
     """What its modifiers say. A fence that names neither side has both."""
     words = set(instruction.modifiers)
+    if "proxy" in words:  # which orders nothing between threads
+        return 0
     has_both = "acq_rel" in words or (instruction.opcode in _FENCES and not words & {"acquire", "release"})
-    traits = Trait.BLOCK_SCOPE if "cta" in words else 0
+    traits = Trait.BLOCK_SCOPE if "cta" in words else Trait.CLUSTER_SCOPE if "cluster" in words else 0
     if has_both or "acquire" in words:
         traits |= Trait.ACQUIRES
     if has_both or "release" in words:
@@ -48,9 +51,8 @@ def _releases(instruction: Instruction) -> bool:
     """Whether it can order the thread's past before some threads of its block, and not before others."""
     if instruction.opcode in _BARRIERS:
         return not _is_whole_barrier(instruction)
-    return "mbarrier" in (instruction.opcode, *instruction.modifiers) or bool(
-        ordering_traits(instruction) & Trait.RELEASES
-    )
+    is_mbarrier = "mbarrier" in (instruction.opcode, *instruction.modifiers)
+    return is_mbarrier or bool(ordering_traits(instruction) & Trait.RELEASES)
 
 
 def _counts_as_compared(uses: Uses) -> bool:
@@ -80,7 +82,7 @@ class Roles:
     def of_store(self, store: Instruction) -> Role:
         traits = ordering_traits(store) | Trait.BYPASSES_CACHE
         if {"relaxed", "release"} & set(store.modifiers):
-            return Role(AccessKind.BLOCK_ATOMIC if traits & Trait.BLOCK_SCOPE else AccessKind.ATOMIC, traits)
+            return Role(AccessKind.BLOCK_ATOMIC if traits & _NARROW else AccessKind.ATOMIC, traits)
         return Role(AccessKind.VOLATILE_WRITE, traits) if "volatile" in store.modifiers else Role(AccessKind.WRITE)
 
     def of_atomic(self, atomic: Instruction, is_used: bool) -> Role:
@@ -95,7 +97,7 @@ class Roles:
             is_waiting = only_reads or bool(words & {"cas", "exch"}) or self._is_retried(atomic)
             if not is_waiting and words & {"add", "inc", "dec"}:
                 traits |= Trait.COUNTS
-        if traits & Trait.BLOCK_SCOPE:
+        if traits & _NARROW:
             return Role(AccessKind.BLOCK_WAITING_ATOMIC if is_waiting else AccessKind.BLOCK_ATOMIC, traits)
         return Role(AccessKind.WAITING_ATOMIC if is_waiting else AccessKind.ATOMIC, traits)
 
@@ -121,7 +123,7 @@ class Roles:
         traits = ordering_traits(load) | Trait.BYPASSES_CACHE | Trait.IS_USED
         if _counts_as_compared(self._flow.uses(load)) or self._is_retried(load):
             traits |= Trait.IS_COMPARED
-        return Role(AccessKind.BLOCK_READ if traits & Trait.BLOCK_SCOPE else AccessKind.STRONG_READ, traits)
+        return Role(AccessKind.BLOCK_READ if traits & _NARROW else AccessKind.STRONG_READ, traits)
 
     def _of_volatile_data(self, function: Function, position: int) -> Role:
         return Role(AccessKind.PEEK if self._is_peek(function, position) else AccessKind.READ, Trait.BYPASSES_CACHE)
@@ -217,4 +219,5 @@ class Roles:
 
     @cached_property
     def has_block_scope(self) -> bool:
-        return any("cta" in step.modifiers for step in self._steps if step.opcode in ("ld", "st", *_ATOMICS, *_FENCES))
+        scoped = (step for step in self._steps if step.opcode in ("ld", "st", *_ATOMICS, *_FENCES))
+        return any(ordering_traits(step) & _NARROW for step in scoped)

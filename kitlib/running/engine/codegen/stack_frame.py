@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kitlib.running.engine.codegen.semantics import Semantics
+from kitlib.running.engine.codegen.semantics import Semantics, look_up
 from kitlib.running.ptx.analysis.control_flow import branch_targets
 from kitlib.running.ptx.analysis.def_use import DefUse
 from kitlib.running.ptx.local_arrays import local_arrays
@@ -35,7 +35,7 @@ class StackFrame:
         for position, instruction in enumerate(body):
             if position in self.targets:
                 run += 1
-            semantics = instructions.get(instruction.opcode, _UNKNOWN)
+            semantics = look_up(instructions, instruction) or _UNKNOWN
             scratch_bytes = max(scratch_bytes, semantics.scratch_bytes)
             for variable in def_use.sources[instruction]:
                 if born_in.get(variable) != run:

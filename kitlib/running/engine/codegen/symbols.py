@@ -31,6 +31,8 @@ MAX_INSTRUCTIONS = 200_000
 MAX_STACK_BYTES = MIB
 RECURSION_BYTES = 256 * KIB
 RESERVED_SHARED_BYTES = KIB
+_SHARED_ALIGNMENT = 128
+"""What a tensor copy needs. Where a GPU puts an array that asks for less is its assembler's choice."""
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Site:
     needed: int = 0
     flags: int = 0
     operation: int = 0
+    actor: int = 0
 
 
 class SharedArray(NamedTuple):
@@ -55,6 +58,8 @@ class SharedArray(NamedTuple):
     name: str
     address: int
     size: int | None
+    position: int
+    """Where the engine puts it, which is also the low bits of its address."""
 
 
 class Symbols:
@@ -63,6 +68,8 @@ class Symbols:
         self.module = kernel.module
         self.memory = kernel.module.device.memory
         self.sites: list[Site] = []
+        self.hooks: set[str] = set()
+        """The functions of the LaunchConstants that its instructions need."""
         self.buffers: dict[Any, Buffer] = {}
         self.functions, self.variables, self.indirect = kernel.reach
         self.probes = probes
@@ -103,26 +110,38 @@ class Symbols:
         shared = [variable for variable in self.variables if variable.space == "shared"]
         dynamic = [variable for variable in shared if not variable.size]
         addresses, self.static_shared_bytes = pack([variable for variable in shared if variable.size])
-        self.shared = [SharedArray(variable.name, address, variable.size) for variable, address in addresses.items()]
-        self.shared_slots = {variable: slot for slot, variable in enumerate(addresses, 1)}
-        if dynamic:
-            self.shared.append(SharedArray(dynamic[0].name, round_up(self.static_shared_bytes, 16), None))
-            self.shared_slots |= dict.fromkeys(dynamic, len(self.shared))
+        self.shared: list[SharedArray] = []
+        self.shared_slots = {
+            variable: self._add_shared(variable.name, address, variable.size, variable.align)
+            for variable, address in addresses.items()
+        }
         if any(name.startswith("%reserved_smem") for name in specials):
-            self.shared.append(SharedArray("the reserved shared memory", 0, RESERVED_SHARED_BYTES))
-            self.reserved_slot = len(self.shared)
+            self.reserved_slot = self._add_shared("the reserved shared memory", 0, RESERVED_SHARED_BYTES)
+        if dynamic:
+            align = max(variable.align for variable in dynamic)
+            slot = self._add_shared(dynamic[0].name, round_up(self.static_shared_bytes, 16), None, align)
+            self.shared_slots |= dict.fromkeys(dynamic, slot)
         if len(self.shared) >= SHARED_SLOTS:
             raise NotCheckedError(f"{self.entry.name} has more than {SHARED_SLOTS - 1} shared arrays")
+
+    def _add_shared(self, name: str, address: int, size: int | None, align: int = 1) -> int:
+        """Gives its slot."""
+        end = self.shared[-1].position + (self.shared[-1].size or 0) if self.shared else 0
+        self.shared.append(SharedArray(name, address, size, round_up(end, max(align, _SHARED_ALIGNMENT))))
+        return len(self.shared)
 
     def address(self, symbol: Function | Variable) -> int | None:
         """Of anything that is not in a frame. A shared array's is in its short form."""
         if isinstance(symbol, Function) or symbol.space in SPACES:
             return self.module.variables.address(symbol)
         if symbol in self.shared_slots:
-            return self.shared_slots[symbol] << SHORT_SHIFT
+            return self.short_address(self.shared_slots[symbol])
         if symbol in self.parameter_positions:
             return self.parameters.address + self.parameter_positions[symbol]
         return None
+
+    def short_address(self, slot: int) -> int:
+        return (slot << SHORT_SHIFT) + self.shared[slot - 1].position
 
     def local_array(self, function: Function, variable: Variable, position: int, size: int) -> int:
         """The address of these bytes of the function's frame, before the frame's own position is added."""

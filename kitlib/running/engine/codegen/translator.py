@@ -6,6 +6,7 @@ from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
 from kitlib.running.engine.codegen.ir import Code
+from kitlib.running.engine.codegen.semantics import look_up
 from kitlib.running.engine.codegen.slice_loop import emit_slice_loop
 from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.ptx.syntax import PRED, Function, Instruction
@@ -46,7 +47,7 @@ def _function(code: Code, symbols: Symbols, function: Function) -> None:
 def _instruction(emitter: Emitter, instruction: Instruction) -> None:
     form = Form(instruction, lambda: emitter.symbols.own_line(instruction, emitter.function))
     emitter.form = form
-    if not (semantics := INSTRUCTIONS.get(instruction.opcode)):
+    if not (semantics := look_up(INSTRUCTIONS, instruction)):
         raise form.unsupported()
     emitter.semantics = semantics
     condition: AbstractContextManager[None] = nullcontext()

@@ -16,6 +16,8 @@ _CONVERTIBLE = f"s8 u8 {INTEGERS} {FLOATS} tf32 e4m3x2 e5m2x2"
 def _compute(emitter: Emitter, form: Form) -> None:
     if "cc" in form.instruction.modifiers:
         return _carry(emitter, form)
+    if form.opcode == "lop3" and (combination := form.has("or", "and")):
+        return _truth_table_with_predicate(emitter, form, combination)
     if array := emitter.frame.local_arrays.get(form.instruction):
         address = emitter.address_of(array.variable, array.start, array.start + array.size)
         return emitter.write(form.operands(3)[0], address)
@@ -36,6 +38,13 @@ def _compute(emitter: Emitter, form: Form) -> None:
         return emitter.write_pair(target, *(results[0] if kind.lanes == 1 else [holds for holds, _ in results]))
     lane = form.types[0] if form.types[0].kind == "f" else results[0].type
     return emitter.write(target, floats.pack(form, results, lane))
+
+
+def _truth_table_with_predicate(emitter: Emitter, form: Form, combination: str) -> None:
+    form.type("b32")
+    target, *sources, other = form.operands(6)
+    result = OPERATIONS["lop3"].compute(form, *(emitter.read(source, U32) for source in sources))
+    emitter.write_pair(target, result, (~result.equals(0)).operate(combination, emitter.read(other, PRED)))
 
 
 def _carry(emitter: Emitter, form: Form) -> None:
@@ -98,8 +107,8 @@ INSTRUCTIONS = {
     **dict.fromkeys(OPERATIONS, Semantics(_compute)),
     **dict.fromkeys(["addc", "subc", "madc"], Semantics(_carry)),
     **dict.fromkeys(["nanosleep", "prefetch", "prefetchu", "applypriority"], Semantics(_hint)),
-    **dict.fromkeys(["createpolicy", "pmevent"], Semantics(_hint)),
     notes.OPCODE: Semantics(_note),
+    **dict.fromkeys(["createpolicy", "pmevent", "setmaxnreg"], Semantics(_hint)),
     "mov": Semantics(_move),
     "cvt": Semantics(_convert),
 }

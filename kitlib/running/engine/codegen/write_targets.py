@@ -85,7 +85,7 @@ def _address_inputs(instruction: Instruction) -> list[Any]:
 
 def barriers_before_reading(symbols: Symbols) -> set[Instruction]:
     """The plain barriers from which no thread can come to a write of shared memory before it comes to another."""
-    if any(site.flags & Trait.IS_ASYNCHRONOUS for site in symbols.sites):  # such a write may land after a barrier
+    if any(site.flags & Trait.IS_ASYNCHRONOUS or site.actor for site in symbols.sites):  # which outlast a barrier
         return set()
     sites = [site for site in symbols.sites if site.function is symbols.entry]
     barriers = {site.instruction for site in sites if site.flags & Trait.IS_PLAIN_BARRIER}

@@ -1,4 +1,4 @@
-"""`mma`, `wmma`, `ldmatrix`, `stmatrix` and `movmatrix`, as compute capabilities 8.0 to 8.9 have them."""
+"""`mma`, `wmma`, `ldmatrix`, `stmatrix` and `movmatrix`, as compute capabilities 8.0 to 9.0 have them."""
 
 from typing import Any
 
@@ -22,7 +22,7 @@ _FACTORS = {
     "f16": ("m8n8k4 m16n8k8 m16n8k16", _WMMA_SHAPES, "f16 f32"),
     "bf16": ("m16n8k8 m16n8k16", _WMMA_SHAPES, "f32"),
     "tf32": ("m16n8k4 m16n8k8", "m16n16k8", "f32"),
-    "f64": ("m8n8k4", "m8n8k4", "f64"),
+    "f64": ("m8n8k4 m16n8k4 m16n8k8 m16n8k16", "m8n8k4", "f64"),
     **dict.fromkeys(["s8", "u8"], ("m8n8k16 m16n8k16 m16n8k32", _WMMA_SHAPES, "s32")),
     **dict.fromkeys(["s4", "u4"], ("m8n8k32 m16n8k32 m16n8k64", "m8n8k32", "s32")),
     "b1": ("m8n8k128 m16n8k128 m16n8k256", "m8n8k128", "s32"),

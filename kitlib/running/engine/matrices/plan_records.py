@@ -8,11 +8,13 @@ from enum import IntEnum
 
 from kitlib.running.records import Record
 
-OPERAND_BYTES = 32
+OPERAND_BYTES = 64
+SUMS_OFFSET = 2 * OPERAND_BYTES
 RESULT_OFFSET = 3 * OPERAND_BYTES
-TRAY_BYTES = 4 * OPERAND_BYTES
-"""A tray holds A, B, C and the result. A warp's trays are addressed as if they lay one after another."""
-SCRATCH_BYTES = TRAY_BYTES + 8  # since a step may write a little past a result
+SCRATCH_BYTES = 4 * OPERAND_BYTES + 8  # since a step may write a little past a result
+"""Of a tray, which holds A, B, C and the result. A warpgroup's C is larger, and its result takes C's place."""
+TRAY_STRIDE = 1024
+"""The trays are addressed as if they lay this far apart."""
 TERMS = 16
 """How many products of small floats are summed before the sum is rounded. Fewer are padded with zeros."""
 TO_NEAREST = 1  # as llvm.set.rounding takes it
@@ -43,6 +45,7 @@ class Operand(Record):
     is_signed: int  # for an integer
     exponent_bits: int  # for a float
     fraction_bits: int  # for a float
+    is_negated: int  # for a float
 
 
 class Product(Record):
@@ -51,9 +54,13 @@ class Product(Record):
     step: int  # the native function that carries it out
     operands: int  # the Operands A, B, C and D
     arithmetic: int  # an Arithmetic
+    lanes: int  # how many threads take part
     batch: int  # how many sets there are
     m: int  # rows of A
     n: int  # columns of B
     k: int  # columns of A, with any padding
+    groups: int  # how many times TERMS products of small floats are summed at once
+    aligned_bits: int  # how many bits of each are kept after the point, once it is aligned with the largest
+    summed_bits: int  # and how many of their sum
     saturates: int  # whether an integer sum stops at the ends of its range
     rounding: int  # of doubles, as llvm.set.rounding takes it

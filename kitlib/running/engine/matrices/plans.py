@@ -23,7 +23,7 @@ from kitlib.running.engine.matrices.plan_records import (
     OPERAND_BYTES,
     TERMS,
     TO_NEAREST,
-    TRAY_BYTES,
+    TRAY_STRIDE,
     Arithmetic,
     Operand,
     Product,
@@ -35,7 +35,7 @@ from kitlib.running.records import Record
 ROUNDINGS = {"rz": 0, "rn": TO_NEAREST, "rp": 2, "rm": 3}
 _FLOATS = FORMATS | {"f32": (8, 23)}  # bits of exponent and of fraction
 _WIDEST_PIECE = 16
-_PLACE_OF_ZERO = 8 * LANES * TRAY_BYTES  # in the spare tray
+_REPEATED_BYTES = 32
 
 
 class Plan(NamedTuple):
@@ -54,7 +54,19 @@ def _record(kind: type[Record], **fields: int) -> np.ndarray:
     return kind.filled(fields).reshape(1)
 
 
-class Multiplication(NamedTuple):
+class Precision(NamedTuple):
+    """Of a sum of small floats. The fields are the Product's."""
+
+    groups: int = 1
+    aligned_bits: int = 25
+    summed_bits: int = 23
+
+
+USUAL_PRECISION = Precision()
+
+
+@dataclass(frozen=True)
+class Multiplication:
     """An `mma` or a `wmma.mma`."""
 
     opcode: str
@@ -62,8 +74,14 @@ class Multiplication(NamedTuple):
     types: tuple[str, str, str, str]  # of A, B, C and D
     orders: tuple[str, ...]  # row or col, for A and B
     saturates: bool
-    rounding: str
-    counts_differences: bool
+    rounding: str = ""
+    counts_differences: bool = False
+    negated: str = ""  # those of a and b that are
+    precision: Precision = USUAL_PRECISION
+    lanes: int = LANES
+
+    def start_in_tray(self, matrix: str) -> int:
+        return "abcd".index(matrix) * OPERAND_BYTES
 
     def type_of(self, matrix: str) -> str:
         return self.types["abcd".index(matrix)]
@@ -85,7 +103,7 @@ class Multiplication(NamedTuple):
 
     def fragment_bytes(self, matrix: str) -> int:
         if self.opcode == "wmma" and _is_repeated(matrix, self.type_of(matrix)):
-            return OPERAND_BYTES
+            return _REPEATED_BYTES
         return self.layout(matrix).shape[1] * BITS[self.type_of(matrix)] // 8
 
 
@@ -111,12 +129,14 @@ def product(multiplication: Multiplication) -> Plan:
         step=library("matrices").address("multiply"),
         operands=operands.ctypes.data,
         arithmetic=arithmetic,
+        lanes=multiplication.lanes,
         batch=4 if multiplication.is_by_quad_pairs else 1,
         m=m,
         n=n,
         k=k // multiplication.depth * TERMS if factor in _FLOATS else k,
         saturates=multiplication.saturates,
         rounding=ROUNDINGS[multiplication.rounding or "rn"],
+        **multiplication.precision._asdict(),
     )
     return Plan(record, [operands, *(table for plan in described for table in plan.tables)], _terms(multiplication))
 
@@ -147,13 +167,15 @@ def _operand(multiplication: Multiplication, matrix: str) -> Plan:
     bits = 1 + exponent_bits + fraction_bits if kind in _FLOATS else BITS[kind]
     lane, element = np.indices(layout.shape)
     ignored_bits = BITS[kind] - bits  # the low ones of a tf32
-    places = np.zeros(layout.size, np.uint32)
-    fragment_start = lane * TRAY_BYTES + "abcd".index(matrix) * OPERAND_BYTES
-    places[layout] = 8 * fragment_start + element * BITS[kind] + ignored_bits
+    places = np.zeros(layout.max() + 1, np.uint32)
+    fragment_start = lane * TRAY_STRIDE + multiplication.start_in_tray(matrix)
+    is_held = layout >= 0
+    places[layout[is_held]] = np.extract(is_held, 8 * fragment_start + element * BITS[kind] + ignored_bits)
     if matrix in "ab" and kind in _FLOATS:
         groups = places.reshape(-1, multiplication.depth, 1 if matrix == "a" else multiplication.shape.n)
         padding = [(0, 0), (0, TERMS - multiplication.depth), (0, 0)]
-        places = np.pad(groups, padding, constant_values=_PLACE_OF_ZERO).ravel()
+        in_spare_tray = 8 * multiplication.lanes * TRAY_STRIDE
+        places = np.pad(groups, padding, constant_values=in_spare_tray).ravel()
     record = _record(
         Operand,
         places=places.ctypes.data,
@@ -162,6 +184,7 @@ def _operand(multiplication: Multiplication, matrix: str) -> Plan:
         is_signed=kind.startswith("s"),
         exponent_bits=exponent_bits,
         fraction_bits=fraction_bits,
+        is_negated=matrix in multiplication.negated,
     )
     return Plan(record, [places])
 
@@ -214,7 +237,7 @@ def wmma_transfer(matrix: str, shape: Shape, kind: str, order: str) -> Transfer:
         layout = layout % columns * rows + layout // columns
     held = _in_bytes(layout, BITS[kind])
     if _is_repeated(matrix, kind):
-        held = np.tile(held, OPERAND_BYTES // held.shape[1])
+        held = np.tile(held, _REPEATED_BYTES // held.shape[1])
     return Transfer(held, (columns if order == "row" else rows) * BITS[kind] // 8)
 
 
@@ -229,13 +252,13 @@ def _rearrangement(before: np.ndarray, after: np.ndarray) -> Plan:
     """From one layout of bytes to another."""
     lane, byte = np.indices(before.shape)
     place_of = np.zeros(max(before.max(), after.max()) + 1, np.uint32)
-    place_of[before] = lane * TRAY_BYTES + byte
+    place_of[before] = lane * TRAY_STRIDE + byte
     places = place_of[after]
     run_bytes = next(size for size in (4, 2, 1) if (np.diff(places.reshape(-1, size)) == 1).all())
     sources = places[:, ::run_bytes].copy()
     step = library("matrices").address("rearrange")
     record = _record(Rearrangement, step=step, sources=sources.ctypes.data, runs=sources.shape[1], run_bytes=run_bytes)
-    return Plan(record, [sources], lambda lane, byte: [divmod(int(places[lane, byte]), TRAY_BYTES)])
+    return Plan(record, [sources], lambda lane, byte: [divmod(int(places[lane, byte]), TRAY_STRIDE)])
 
 
 @cache

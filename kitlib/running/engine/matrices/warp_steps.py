@@ -1,4 +1,4 @@
-"""The native steps that a warp takes at once: a product of matrices, and a rearrangement of bytes among its lanes.
+"""The native steps that a warp or a warpgroup takes at once: a product of matrices, and a rearrangement of bytes.
 
 The scheduler calls each with its plan, the warp's first Thread, and the lanes that came.
 Only build_library.py imports this.
@@ -19,7 +19,7 @@ from kitlib.running.engine.matrices.plan_records import (
     SCRATCH_BYTES,
     TERMS,
     TO_NEAREST,
-    TRAY_BYTES,
+    TRAY_STRIDE,
     Arithmetic,
     Operand,
     Product,
@@ -38,12 +38,11 @@ from kitlib.running.engine.native.intrinsics import (
     record_view,
     words,
 )
-from kitlib.running.engine.native.small_floats import NEAREST, narrow, widen
+from kitlib.running.engine.native.small_floats import NEAREST, narrow, power_of_two, widen
 from kitlib.running.engine.state.views import thread_at
 
-_MOST_ELEMENTS = 16 * 256  # single bits, in m16n8k256
-# An H100 aligns the terms of a sum with the largest, keeps 25 bits of each after the point, and adds those exactly.
-_UNITS = 2.0**25
+_MOST_ELEMENTS = 64 * 256  # of a warpgroup's largest result
+# An H100 aligns the terms of a sum with the largest, cuts each off, and adds what is left exactly.
 _LEAST_ALIGNMENT = 2.0**-133
 _BEYOND_FLOATS = 2.0**300
 _EXPONENT_BITS = 0x7FF << 52
@@ -85,17 +84,18 @@ def _fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @inlined
-def _find_trays(threads: int, members: int, trays: Words) -> None:
+def _find_trays(threads: int, lanes: int, members: int, trays: Words) -> None:
     """Lists the address of each lane's tray. An absent lane, and the one after the last, get a spare tray of zeros."""
-    spare = address_of(trays) + 8 * (LANES + 1)
+    spare = address_of(trays) + 8 * (lanes + 1)
     clear(spare, SCRATCH_BYTES)
-    for lane in range(LANES + 1):
-        trays[lane] = thread_at(threads, lane).value if members >> lane & 1 else spare
+    for lane in range(lanes):
+        trays[lane] = thread_at(threads, lane).value if members >> lane % LANES & 1 else spare
+    trays[lanes] = spare
 
 
 @inlined
 def _address(trays: Words, byte: int) -> int:
-    return trays[byte // TRAY_BYTES] + byte % TRAY_BYTES
+    return trays[byte // TRAY_STRIDE] + byte % TRAY_STRIDE
 
 
 @inlined
@@ -144,15 +144,16 @@ def _read_floats(operand: Operand, elements: Words, values: Doubles, magnitudes:
     exponent_bits = operand.exponent_bits
     fraction_bits = operand.fraction_bits
     least = _smallest_normal(exponent_bits)
+    sign = -1.0 if operand.is_negated else 1.0
     for index in range(operand.count):
-        values[index] = widen(elements[index], exponent_bits, fraction_bits)
+        values[index] = sign * widen(elements[index], exponent_bits, fraction_bits)
         magnitudes[index] = _magnitude(values[index], least)
 
 
 @inlined
-def _cut_to_single(value: float) -> float:
+def _cut_to_single(value: float, last_bit: float) -> float:
     """Rounds towards zero, as tensor cores do, though they still overflow to infinity."""
-    last_place = _larger(_magnitude(value, 0.0), 2.0**-126) * 2.0**-23
+    last_place = _larger(_magnitude(value, 0.0), 2.0**-126) * last_bit
     return np.trunc(value / last_place) * last_place
 
 
@@ -182,24 +183,35 @@ def _multiply_small_floats(product: Product, a_bits: Words, b_bits: Words, sums:
     sums_halves = c.bits == 16 and d.bits == 16
     least = _smallest_normal(5 if sums_halves else 8)
     m, n, k = product.m, product.n, product.k
+    last_aligned, last_summed = power_of_two(-product.aligned_bits), power_of_two(-product.summed_bits)
+    units = _new_doubles()
     for number in range(product.batch):
         for row in range(number * m, (number + 1) * m):
-            for group in range(k // TERMS):
-                left = row * k + group * TERMS
-                right = (number * k + group * TERMS) * n
+            for first in range(0, k, product.groups * TERMS):
+                for column in range(n):
+                    alignments[column] = _larger(_magnitude(totals[row * n + column], least), _LEAST_ALIGNMENT)
                 # LLVM unrolls the loops over terms, and then takes several columns at a time.
+                for start in range(first, first + product.groups * TERMS, TERMS):
+                    left, right = row * k + start, (number * k + start) * n
+                    for column in range(n):
+                        largest = alignments[column]
+                        for term in range(TERMS):
+                            magnitude = a_magnitudes[left + term] * b_magnitudes[right + term * n + column]
+                            largest = _larger(magnitude, largest)
+                        alignments[column] = largest
                 for column in range(n):
-                    largest = _larger(_magnitude(totals[row * n + column], least), _LEAST_ALIGNMENT)
-                    for term in range(TERMS):
-                        largest = _larger(a_magnitudes[left + term] * b_magnitudes[right + term * n + column], largest)
-                    alignments[column] = largest
+                    alignments[column] = 1.0 / (alignments[column] * last_aligned)
+                    units[column] = np.trunc(totals[row * n + column] * alignments[column])
+                for start in range(first, first + product.groups * TERMS, TERMS):
+                    left, right = row * k + start, (number * k + start) * n
+                    for column in range(n):
+                        count, scale = units[column], alignments[column]
+                        for term in range(TERMS):
+                            count += np.trunc(a[left + term] * b[right + term * n + column] * scale)
+                        units[column] = count
                 for column in range(n):
-                    scale = _UNITS / alignments[column]
-                    units = np.trunc(totals[row * n + column] * scale)
-                    for term in range(TERMS):
-                        units += np.trunc(a[left + term] * b[right + term * n + column] * scale)
-                    total = units * (alignments[column] / _UNITS)
-                    totals[row * n + column] = total if sums_halves else _cut_to_single(total)
+                    total = units[column] / alignments[column]
+                    totals[row * n + column] = total if sums_halves else _cut_to_single(total, last_summed)
     _write_floats(d, totals, sums, sums_halves)
 
 
@@ -240,7 +252,7 @@ def _multiply_integers(product: Product, a: Words, b: Words, sums: Words) -> Non
 @exported
 def multiply(product: Product, threads: int, members: int, _: int) -> int:
     trays = _new_words()
-    _find_trays(threads, members, trays)
+    _find_trays(threads, product.lanes, members, trays)
     a, b, sums = _new_words(), _new_words(), _new_words()
     _read_elements(operand_at(product.operands, 0), trays, a)
     _read_elements(operand_at(product.operands, 1), trays, b)
@@ -259,7 +271,7 @@ def multiply(product: Product, threads: int, members: int, _: int) -> int:
 def rearrange(plan: Rearrangement, threads: int, members: int, _: int) -> int:
     """Moves four bytes for each run. If runs are shorter, the next one overwrites what was too much."""
     trays = _new_words()
-    _find_trays(threads, members, trays)
+    _find_trays(threads, LANES, members, trays)
     sources = halfwords(plan.sources)
     runs, run_bytes = plan.runs, plan.run_bytes
     for lane in range(LANES):

@@ -16,6 +16,7 @@ Words = Any
 """A pointer to words, as `words(address)` gives."""
 Doubles = Annotated[Any, "doubles"]
 """A pointer to doubles."""
+Pair = tuple[int, int]
 
 EXPORTED: dict[str, tuple[Any, tuple[int, ...]]] = {}
 """Each entry point, with the sizes that it is compiled for, if any."""
@@ -24,6 +25,7 @@ _SCALARS = {
     bool: types.boolean,
     float: types.float64,
     None: types.void,
+    Pair: types.UniTuple(types.int64, 2),
     Words: types.CPointer(types.int64),
     Doubles: types.CPointer(types.float64),
 }

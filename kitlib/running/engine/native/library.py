@@ -40,6 +40,7 @@ class Unit(NamedTuple):
 UNITS = {
     "checks": Unit("the checks", "kitlib.running.engine.entry_points", 20),
     "matrices": Unit("the tensor cores", "kitlib.running.engine.matrices.warp_steps", 5),
+    "hopper": Unit("Hopper's instructions", "kitlib.running.engine.hopper.entry_points", 10),
     "textures": Unit("the texture unit", "kitlib.running.engine.textures.sampling", 5),
 }
 

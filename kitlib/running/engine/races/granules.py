@@ -1,10 +1,11 @@
 """Gives a buffer its shadow, makes that finer when a smaller access comes, and clears it for the next block."""
 
-from kitlib.running.cuda.regions import Region, Space
+from kitlib.running.cuda.regions import SHARED_SLOTS, Region, Space
 from kitlib.running.engine.native.intrinsics import address_of, clear, inlined, native, words
 from kitlib.running.engine.races.histories import copy_of, free_history
 from kitlib.running.engine.state.counts import hand_in_all
 from kitlib.running.engine.state.shadow import COARSEST_GRANULE, IS_HISTORY, SHADOW_BYTES, Shadow
+from kitlib.running.engine.state.shared_arrays import shared_shadow_words
 from kitlib.running.engine.state.threads import Block
 from kitlib.running.engine.state.views import history_at, region_of, resident_block, shadow_of
 from kitlib.running.engine.state.worker import Worker
@@ -39,28 +40,13 @@ def start_shared_shadows(worker: Worker) -> None:
         shadow = shadow_of(worker, slot)
         shadow.launch = worker.launch.number
         shadow.size = region_of(worker, slot).size
-        shadow.space = Space.SHARED
+        # What several blocks can reach is no longer ordered by one block's barriers alone.
+        shadow.space = Space.GLOBAL if worker.launch.remote_access else Space.SHARED
         shadow.plane = 8 * worker.launch.shared_bytes
         shadow.granule = COARSEST_GRANULE
         shadow.has_writes = 1
         shadow.has_priors = 1
         shadow.has_second_priors = 1
-
-
-@inlined
-def _shared_words(worker: Worker, block: Block, slot: int) -> int:
-    return block.shared + 2 * worker.launch.shared_bytes + 8 * region_of(worker, slot).position
-
-
-@inlined
-def point_to_shared(worker: Worker, block: Block, slot: int) -> None:
-    """Makes the slot stand for this block's array."""
-    region = region_of(worker, slot)
-    shadow = shadow_of(worker, slot)
-    shadow.data = block.shared + region.position
-    shadow.written = block.shared + region.bitmap_position + region.position // 8 if region.bitmap_position else 0
-    shadow.written_prefix = 0
-    shadow.words = _shared_words(worker, block, slot)
 
 
 @inlined
@@ -72,7 +58,7 @@ def _granule_count(shadow: Shadow) -> int:
 def clear_shared_shadow(worker: Worker, block: Block) -> None:
     for slot in range(1, worker.launch.shared_slots + 1):
         shadow = shadow_of(worker, slot)
-        plane_words = _shared_words(worker, block, slot)
+        plane_words = shared_shadow_words(worker, block, slot)
         for index in range(_granule_count(shadow) if worker.detector.identities else 0):
             if words(plane_words)[index] & IS_HISTORY:
                 free_history(worker, history_at(words(plane_words)[index] - IS_HISTORY, 0))
@@ -107,9 +93,9 @@ def refine(worker: Worker, slot: int, size: int) -> None:
     while 1 << granule < size:
         granule += 1
     hand_in_all(worker)  # which brings `lowest` and `highest` up to date, and ends the sites' quick checks
-    if shadow.space == Space.SHARED:
+    if slot < SHARED_SLOTS:
         for place in range(worker.resident):
-            plane_words = _shared_words(worker, resident_block(worker, place), slot)
+            plane_words = shared_shadow_words(worker, resident_block(worker, place), slot)
             for plane in range(3):
                 _split(worker, shadow, plane_words + plane * shadow.plane, 0, shadow.size - 1, granule)
     elif shadow.has_writes or shadow.has_priors:

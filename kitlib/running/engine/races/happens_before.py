@@ -51,6 +51,23 @@ def is_same_block(worker: Worker, one: int, other: int) -> bool:
     return not (one ^ other) & worker.launch.block_bits
 
 
+@native
+def is_same_cluster(worker: Worker, one: int, other: int) -> bool:
+    launch = worker.launch
+    first, second = block_of(worker, one), block_of(worker, other)
+    for blocks, size in ((launch.grid_x, launch.cluster_x), (launch.grid_y, launch.cluster_y)):
+        if first % blocks // size != second % blocks // size:
+            return False
+        first //= blocks
+        second //= blocks
+    return first // launch.cluster_z == second // launch.cluster_z
+
+
+@inlined
+def site_number(worker: Worker, epoch: int) -> int:
+    return (epoch & ~worker.launch.time_bits) >> worker.launch.site_shift
+
+
 @inlined
 def is_same_thread(worker: Worker, one: int, other: int) -> bool:
     return not (one ^ other) & (worker.launch.block_bits | THREAD_BITS)
@@ -95,7 +112,7 @@ def _last_met(block: Block, thread: Thread, lane: int) -> int:
 
 
 @native
-def _new_node(worker: Worker, left: int, right: int) -> int:
+def new_node(worker: Worker, left: int, right: int) -> int:
     number = append(worker, worker.detector.nodes, _NODE_BYTES)
     node = node_at(worker.detector.nodes.start, number)
     node.left = left
@@ -110,7 +127,7 @@ def join(worker: Worker, one: int, other: int) -> int:
     node = node_at(worker.detector.nodes.start, newer)
     if older in (0, newer, node.left, node.right):
         return newer
-    return _new_node(worker, older, newer)
+    return new_node(worker, older, newer)
 
 
 @native
@@ -129,7 +146,7 @@ def learn(worker: Worker, learner: int, teacher: int) -> None:
 
 @native
 def _release_node(worker: Worker, block: Block, thread: Thread, left: int, lanes: int, lanes_time: int) -> int:
-    number = _new_node(worker, left, block.acquired)
+    number = new_node(worker, left, block.acquired)
     node = node_at(worker.detector.nodes.start, number)
     node.epoch = thread.epoch
     node.barrier = block.barrier
@@ -174,7 +191,7 @@ def _marks(worker: Worker, number: int) -> int:
 
 
 @native
-def _is_reached(worker: Worker, level: int, own: int, blocks: int, number: int) -> bool:
+def is_reached(worker: Worker, level: int, own: int, blocks: int, number: int) -> bool:
     """Whether the node `number` is included in the node `own` or the node `blocks`."""
     search = search_at(worker.detector.searches, level)
     # Marks stay valid while the roots are the same, so a thread that reads many results searches once.
@@ -215,7 +232,7 @@ def knows_release_of(worker: Worker, thread: Thread, level: int, earlier: int) -
         node = node_at(worker.detector.nodes.start, number)
         worker.budget -= 1
         may_be_known = number <= max(own, blocks)
-        if may_be_known and _covers(worker, node, earlier) and _is_reached(worker, level, own, blocks, number):
+        if may_be_known and _covers(worker, node, earlier) and is_reached(worker, level, own, blocks, number):
             return True
         number = node.previous
     return False

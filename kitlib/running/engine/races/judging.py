@@ -1,16 +1,19 @@
 """Judges an access against a granule's History, by the rules of docs/races.md, and adds it to that History."""
 
-from kitlib.running.cuda.regions import Space
+from kitlib.running.cuda.regions import SHARED_SLOTS, Space
 from kitlib.running.engine.native.intrinsics import address_of, inlined, native, words
+from kitlib.running.engine.races.actors import is_past_proxy_fence, knows_completion_of
 from kitlib.running.engine.races.happens_before import (
     block_of,
     happens_before,
     is_before_barrier,
     is_same_block,
+    is_same_cluster,
     is_same_thread,
     kind_of,
     knows_release_of,
     lane_of,
+    site_number,
     time_of,
 )
 from kitlib.running.engine.races.histories import (
@@ -37,7 +40,7 @@ from kitlib.running.engine.state.shadow import (
 )
 from kitlib.running.engine.state.sites import ATOMICS, KINDS, STORES, STRONG_WRITES, AccessKind, SiteRecord, Trait
 from kitlib.running.engine.state.threads import UNKNOWN_SIGNAL, Thread
-from kitlib.running.engine.state.views import block_at, prior_at, thread_at
+from kitlib.running.engine.state.views import block_at, cache_of, prior_at, site_of, thread_at
 from kitlib.running.engine.state.violations import HARMFUL_RACES, Violation
 from kitlib.running.engine.state.worker import Worker
 from kitlib.running.records import bit_set
@@ -80,6 +83,24 @@ def _follows_signal(worker: Worker, thread: Thread, earlier: int, awaited: int) 
     return is_same_block(worker, earlier, awaited)
 
 
+@inlined
+def _lacks_proxy_fence(worker: Worker, thread: Thread, site: SiteRecord, earlier: int) -> bool:
+    if site.kind != AccessKind.ASYNC_READ or cache_of(worker, site.number).slot >= SHARED_SLOTS:
+        return False
+    return not is_past_proxy_fence(worker, thread, earlier)
+
+
+@inlined
+def _is_in_both_scopes(worker: Worker, thread: Thread, site: SiteRecord, earlier: int) -> bool:
+    """Of two strong accesses, one of which has a narrower scope than the device."""
+    if is_same_block(worker, earlier, thread.epoch):
+        return True
+    if worker.launch.cluster_size == 1:
+        return False
+    traits = site.flags | site_of(worker, site_number(worker, earlier)).flags
+    return not traits & Trait.BLOCK_SCOPE and is_same_cluster(worker, earlier, thread.epoch)
+
+
 @native
 def _violation_with(worker: Worker, thread: Thread, site: SiteRecord, earlier: int, changes: bool) -> int:
     """Between the thread's access and an earlier one of a rival kind."""
@@ -90,9 +111,11 @@ def _violation_with(worker: Worker, thread: Thread, site: SiteRecord, earlier: i
         return Violation.NONE if is_same_thread(worker, earlier, thread.epoch) else Violation.READ_ONLY_WRITTEN
     is_same_value = not changes and STORES >> kind & STORES >> site.kind & 1 != 0
     if earlier & UNSETTLED:
+        if knows_completion_of(worker, thread, earlier):
+            return Violation.NONE
         return Violation.SAME_VALUE if is_same_value else Violation.IN_FLIGHT
     if happens_before(worker, thread, earlier, site.flags & Trait.BYPASSES_CACHE != 0):
-        return Violation.NONE
+        return Violation.NO_PROXY_FENCE if _lacks_proxy_fence(worker, thread, site, earlier) else Violation.NONE
     if is_same_value:
         return Violation.SAME_VALUE
     both = 1 << kind | 1 << site.kind
@@ -124,7 +147,7 @@ def _judge(worker: Worker, thread: Thread, site: SiteRecord, history: History, k
         prior = prior_at(address, 0)
         address = prior.next
         worker.budget -= 1
-        if only_across_blocks and is_same_block(worker, prior.epoch, thread.epoch):
+        if only_across_blocks and _is_in_both_scopes(worker, thread, site, prior.epoch):
             continue
         if not (prior.epoch | site.tag) & UNSETTLED and is_before_barrier(worker, thread, prior.epoch):
             continue

@@ -14,6 +14,8 @@ from kitlib.running.engine.state.worker import Worker
 
 @native
 def start_reading_phase(worker: Worker) -> None:
+    if worker.launch.remote_access:  # another block may write
+        return
     for slot in range(1, worker.launch.shared_slots + 1):
         shadow = shadow_of(worker, slot)
         extend_written_prefix(shadow, shadow.size)

@@ -43,6 +43,8 @@ def drop_releases(history: History) -> None:
     history.released = 0
     history.releaser = 0
     history.completed = 0
+    history.transactions = 0
+    history.expected_bytes = 0
     history.generation += 1
 
 
@@ -135,20 +137,3 @@ def signal(worker: Worker, thread: Thread, site: SiteRecord, wrote: bool, change
         thread.signalled = tick(worker, block, thread.epoch)
         set_time(worker, thread, thread.signalled)
         words(worker.detector.last_signals)[block.number] = thread.signalled
-
-
-@native
-def arrive_at_mbarrier(worker: Worker, thread: Thread, completes: bool) -> None:
-    if worker.detector.history:
-        history = history_at(worker.detector.history, 0)
-        history.has_releases = 1
-        history.released = join(worker, history.released, publish(worker, block_at(worker.block, 0), thread))
-        if completes:
-            history.completed = history.released
-
-
-@native
-def pass_mbarrier(worker: Worker, thread: Thread) -> None:
-    """The thread acquires the arrivals of the phase that it waited for, and none of the next one's."""
-    if worker.detector.history:
-        thread.acquired = join(worker, thread.acquired, history_at(worker.detector.history, 0).completed)

@@ -1,12 +1,13 @@
 """Runs a grid's threads in turn, in the same order every time.
 
-One block is resident at a time. Others join it only while its threads poll memory or wait at a grid barrier.
+One block, or one cluster, is resident at a time. Others join it only while its threads poll memory or wait at a grid
+barrier.
 """
 
 from kitlib.running.engine.checks.barriers import end_deadlocked
 from kitlib.running.engine.checks.hangs import is_going_in_circles, report_endless_loops
-from kitlib.running.engine.native.intrinsics import address_of, clear, inlined, native, words
-from kitlib.running.engine.races.granules import clear_shared_shadow, point_to_shared, start_shared_shadows
+from kitlib.running.engine.native.intrinsics import address_of, call, clear, inlined, native, words
+from kitlib.running.engine.races.granules import clear_shared_shadow, start_shared_shadows
 from kitlib.running.engine.races.happens_before import tick
 from kitlib.running.engine.races.reading_phases import end_reading_phase
 from kitlib.running.engine.races.shadow_words import set_barrier
@@ -15,6 +16,7 @@ from kitlib.running.engine.scheduler.time_slices import run_threads
 from kitlib.running.engine.scheduler.warps import release_partial_warps, release_warp
 from kitlib.running.engine.state.counts import hand_in_all
 from kitlib.running.engine.state.shadow import BLOCK_SHIFT, THREAD_SHIFT
+from kitlib.running.engine.state.shared_arrays import point_to_shared
 from kitlib.running.engine.state.threads import NAMED_BARRIERS, Block, State, Thread, VectorClocks
 from kitlib.running.engine.state.views import named_barrier_at, resident_block, thread_at
 from kitlib.running.engine.state.worker import Stop, Worker
@@ -23,6 +25,8 @@ from kitlib.running.records import bit_set
 _CAN_RUN = bit_set(State.READY, State.POLLING, State.AT_HOST)
 _VECTOR_CLOCKS_BYTES = VectorClocks.dtype.itemsize
 _THREADS_VECTOR_CLOCKS_BYTES = Thread.offset_of("fingerprint")
+_FIRST_OF_HOPPER = Thread.offset_of("proxy_fence")
+_BYTES_OF_HOPPER = Thread.dtype.itemsize - _FIRST_OF_HOPPER
 _FIRST_ZEROED = Thread.offset_of("warp_time")
 _ZEROED_BYTES = Thread.offset_of("state") - _FIRST_ZEROED
 
@@ -45,6 +49,7 @@ def _start_threads(worker: Worker, block: Block) -> None:
     threads = block.threads
     for index in range(worker.launch.thread_count if worker.launch.has_vector_clocks else 0):
         clear(address_of(thread_at(threads, index)), _THREADS_VECTOR_CLOCKS_BYTES)
+        clear(address_of(thread_at(threads, index)) + _FIRST_OF_HOPPER, _BYTES_OF_HOPPER)
     epoch = block.time | block.number << BLOCK_SHIFT
     for index in range(worker.launch.thread_count):
         thread = thread_at(threads, index)
@@ -65,9 +70,7 @@ def _admit(worker: Worker) -> None:
     block = resident_block(worker, worker.resident)
     if not thread_at(block.threads, 0).stack:
         _set_up_threads(worker, block)
-    clear(
-        block.shared, worker.launch.shared_bytes + worker.launch.shared_bytes // 4
-    )  # its bytes, and past their written bits
+    clear(block.shared, worker.launch.shared_bytes * 5 // 4)  # its bytes, and past their written bits
     clear_shared_shadow(worker, block)
     clear(block.named, address_of(named_barrier_at(0, NAMED_BARRIERS)))
     clear(address_of(block), _VECTOR_CLOCKS_BYTES)
@@ -81,7 +84,10 @@ def _admit(worker: Worker) -> None:
     block.has_lanes = 0
     block.barrier = worker.grid_barrier
     block.time = worker.grid_barrier
+    block.fenced_barrier = 0
     _start_threads(worker, block)
+    if worker.launch.join_cluster:
+        call(worker.launch.join_cluster, address_of(worker), address_of(block), 0, 0)
     worker.steps += worker.launch.shared_bytes // 8
     worker.to_admit -= 1
     worker.admitted += 1
@@ -113,6 +119,8 @@ def _release_waiters(worker: Worker, block: Block) -> None:
     if states & 1 << State.AT_WARP:
         for first in range(0, worker.launch.thread_count, 32):
             can_run |= release_warp(worker, block, first)
+    if states & 1 << State.AT_WARPGROUP:
+        can_run |= call(worker.launch.release_warpgroups, address_of(worker), address_of(block), 0, 0) != 0
     if states & 1 << State.AT_BARRIER:
         can_run |= release_named_barriers(worker, block)
     if states == 1 << State.AT_GRID:
@@ -144,6 +152,8 @@ def _pass_grid_barrier(worker: Worker) -> None:
 @native
 def _start_round(worker: Worker) -> None:
     vacancies = min(worker.launch.block_count - worker.admitted, worker.launch.max_resident - worker.resident)
+    size = worker.launch.cluster_size
+    vacancies -= vacancies % size
     if worker.resident and is_going_in_circles(worker):
         # Only through global memory could a block that is yet to start break the circle.
         if vacancies and worker.has_read_global:
@@ -153,7 +163,7 @@ def _start_round(worker: Worker) -> None:
             worker.status = Stop.ENDLESS
     all_wait_for_grid = worker.blocks_at_grid == worker.resident
     if vacancies and (all_wait_for_grid or worker.needs_more_blocks):
-        worker.to_admit = min(vacancies, max(1, worker.resident))
+        worker.to_admit = min(vacancies, worker.resident - worker.resident % size or size)
     elif all_wait_for_grid:
         _pass_grid_barrier(worker)
     worker.running = 0
@@ -184,13 +194,15 @@ def schedule(worker: Worker) -> int:
             _start_round(worker)
             continue
         block = resident_block(worker, worker.running)
-        if not block.at_grid:
+        if block.live and not block.at_grid:
             if worker.block != address_of(block):
                 _switch_to(worker, block)
             if not run_threads(worker, block):
                 break
             _release_waiters(worker, block)
-        if block.live:
+        if block.cluster and not block.live:
+            call(worker.launch.leave_cluster, address_of(worker), address_of(block), 0, 0)
+        if block.live or block.cluster:
             worker.running += 1
         else:
             _retire(worker)

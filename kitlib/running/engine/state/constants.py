@@ -42,6 +42,20 @@ class LaunchConstants(Record):
     max_steps: int  # how many may run with no thread finishing
     detailed_detections: int  # how many Detections may be a single thread's
     needs_footprints: int  # whether the shadow must still say at the end which bytes were touched
+    # Clusters and dependent launches. Each function is one of hopper/, or 0 if the launch has no use for it.
+    cluster_x: int  # blocks in a cluster, along x
+    cluster_y: int  # along y
+    cluster_z: int  # along z
+    cluster_size: int  # and in all
+    is_explicit_cluster: int  # whether the kernel or its launch gave those
+    join_cluster: int  # the function for a block that starts
+    leave_cluster: int  # for one whose threads have all left
+    remote_access: int  # for an access that may be to another block's shared memory
+    release_warpgroups: int  # for threads that wait for their warpgroup
+    check_dependency: int  # for an access to global memory, while the stream's previous kernel may be running
+    wait_for_previous: int  # and for a wait for that kernel
+    dependencies: int  # a Dependency for each footprint of that kernel
+    dependency_count: int  # how many
     # The layout of an epoch, which depends on the numbers of blocks and sites.
     block_bits: int  # the mask of the block's number
     time_bits: int  # and that of the time

@@ -9,7 +9,7 @@ from kitlib.running.records import Record
 IS_HISTORY = 1
 """The rest of the shadow word is not an epoch, but the address of a History."""
 UNSETTLED = 2
-"""No barrier or fence orders the access: a copy that is still in flight, or a read through the read-only cache."""
+"""No barrier or fence orders the access: a cp.async in flight, an Actor's, or a read through the read-only cache."""
 RELEASABLE = 4
 """Before the block's next barrier, its thread may come to a fence or to a barrier of fewer threads."""
 SATURATED = 8
@@ -77,6 +77,8 @@ class Detector(Record):
     block_release_count: int  # how many it holds
     last_releases: int  # each block's newest Node
     last_signals: int  # the time of each block's last strong write
+    previous_kernel: int  # the Node for the end of the stream's previous kernel, once a thread has waited for that
+    last_completions: int  # each block's newest Node of an Actor's work
 
 
 class Level(IntEnum):
@@ -88,7 +90,7 @@ class Level(IntEnum):
 
 
 class Node(Record):
-    """A release, or a join of two nodes, in the graph of races/happens_before.py."""
+    """A release, the completion of an Actor's work, or a join of two nodes, in the graph of races/happens_before.py."""
 
     acquired_mark: int  # of the last search of this level that reached it
     seen_mark: int  # likewise
@@ -99,7 +101,9 @@ class Node(Record):
     barrier: int  # the time of its block's last barrier
     lanes: int  # lanes of its warp that it had met since
     lanes_time: int  # and when
-    previous: int  # the block's release before it
+    previous: int  # the block's release before it; in a completion, the block's completion before it
+    actor: int  # in a completion, whose
+    group: int  # and how many groups its thread had committed before it
 
 
 class Search(Record):
@@ -125,6 +129,8 @@ class History(Record):
     generation: int  # goes up when a store drops the releases
     releaser: int  # the epoch of the last store that was itself a release
     completed: int  # of an mbarrier, the node of the arrivals in its last complete phase
+    transactions: int  # its oldest Transaction that is yet to complete
+    expected_bytes: int  # and those that it has been told to expect in this phase
 
 
 class PriorAccess(Record):
@@ -144,6 +150,14 @@ class Copy(Record):
     epoch: int  # what it left in the shadow
     address: int  # where it writes
     group: int  # the number of groups that the thread had committed before it
+
+
+class Transaction(Record):
+    """A copy that is to complete on an mbarrier. It takes the place of a PriorAccess."""
+
+    next: int  # a newer one
+    node: int  # of its completion
+    bytes: int  # that it counts for
 
 
 class SweepEntry(Record):

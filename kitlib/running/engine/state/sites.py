@@ -24,6 +24,7 @@ class AccessKind(IntEnum):
     VOLATILE_WRITE = 10
     WRITE = 11
     OBSERVATION = 12  # no site's: a thread compared the word's value, and so came after the writes that made it
+    ASYNC_READ = 13  # by an Actor
 
 
 KINDS = len(AccessKind)
@@ -71,6 +72,18 @@ class Trait(IntEnum):
     MAY_MOVE_JUNK = 1024  # it may read unwritten local memory, as an unoptimised copy of an empty struct does
     IS_PLAIN_BARRIER = 2048  # barrier 0 of the whole block, with no vote, as __syncthreads() is
     STARTS_READING = 4096  # a plain barrier after which nothing can write shared memory until the next
+    CLUSTER_SCOPE = 1 << 16  # its kind is one of the block's scope, but that reaches to the whole cluster
+    IS_UNWATCHED = 1 << 17  # in shared memory that a compiler manages, so only its bounds are checked
+
+
+class Actor(IntEnum):
+    """Who makes a site's accesses. No barrier orders those of an asynchronous unit: only a wait for its completion."""
+
+    THREAD = 0
+    BULK_LOAD = 1  # a copy that completes on an mbarrier
+    BULK_STORE_READ = 2  # a copy that completes in a bulk group: its reads, which can be waited for apart
+    BULK_STORE_WRITE = 3  # and its writes
+    PRODUCT = 4  # a wgmma
 
 
 class SiteRecord(Record):
@@ -84,6 +97,7 @@ class SiteRecord(Record):
     size: int  # of the access, in bytes
     needed: int  # a bit for each byte whose value is used
     flags: int  # Traits
+    actor: int  # an Actor
     group: int  # the first site that is counted with it
     place: int  # the same for all sites that are copies of one piece of source
     operation: int  # a Wait

@@ -25,6 +25,7 @@ class State(IntEnum):
     AT_WARP = 5
     AT_GRID = 6
     AT_HOST = 7
+    AT_WARPGROUP = 8
 
 
 class Wait(IntEnum):
@@ -52,6 +53,8 @@ class Wait(IntEnum):
     FREE = 16
     # In its warp, all of which must come to the same instruction. `argument` is its plan, and `value` its operands.
     MATRIX = 17
+    # Likewise, with the other three warps of its warpgroup.
+    WARPGROUP_MATRIX = 18
 
 
 class VectorClocks(Record):
@@ -71,7 +74,7 @@ class VectorClocks(Record):
     )
 
 
-class Thread(VectorClocks, spare_words=8):
+class Thread(VectorClocks):
     """It takes an odd number of cache lines, so that a block's threads do not crowd into a few sets of the cache."""
 
     # These start at zero if the kernel `has_vector_clocks`, and are otherwise unused.
@@ -103,6 +106,15 @@ class Thread(VectorClocks, spare_words=8):
     mask: int  # into a wait: the lanes that take part, or a barrier's count of threads
     value: int  # into a wait: what it contributes
     argument: int  # into a wait: a barrier's number, a shuffle's source lane, or a host call's second argument
+    # These start at zero if the kernel `has_vector_clocks`. Only hopper/ sets them.
+    proxy_fence: int  # the time of its last fence.proxy.async
+    cluster_steps: int  # how often it has arrived at its cluster's barrier, and how often it has then waited
+    last_bulk_write: int  # the node of the completion of its newest bulk copy to global memory
+    bulk_groups: int  # how many groups of those it has committed
+    last_product: int  # the node of the completion of its newest wgmma
+    product_groups: int  # how many groups of those it has committed
+    follows_previous: int  # whether it is known to come after the stream's previous kernel
+    stalled_wait: int  # one more than the site where its last wait found an mbarrier short of nothing but bytes
 
 
 class Block(VectorClocks):
@@ -125,6 +137,10 @@ class Block(VectorClocks):
     barrier: int  # the time of its last barrier
     time: int  # the time of its last event of any kind
     at_grid: int  # whether all its threads wait at the grid's barrier
+    fenced_barrier: int  # the time of its last barrier before any thread's fence.proxy.async
+    rank: int  # its number in its cluster
+    cluster: int  # its Cluster, until all of that has finished; 0 if the launch has no use for one
+    membership: int  # the host address of what hopper/ keeps on it as one of a cluster
 
 
 class NamedBarrier(VectorClocks):

@@ -11,6 +11,7 @@ from kitlib.running.engine.state.shadow import (
     Search,
     Shadow,
     SweepEntry,
+    Transaction,
 )
 from kitlib.running.engine.state.sites import SiteCache, SiteRecord
 from kitlib.running.engine.state.threads import Block, NamedBarrier, Thread, VectorClocks
@@ -29,6 +30,7 @@ vector_clocks_at = record_view(VectorClocks)
 search_at = record_view(Search)
 history_at = record_view(History)
 prior_at = record_view(PriorAccess)
+transaction_at = record_view(Transaction)
 copy_at = record_view(Copy)
 sweep_entry_at = record_view(SweepEntry)
 block_release_at = record_view(BlockRelease)

@@ -48,6 +48,14 @@ class Violation(IntEnum):
     # Subscripts.
     PAST_AXIS = 33
     NEGATIVE_INDEX = 34
+    # Hopper.
+    NO_PROXY_FENCE = 48  # an Actor reads what a thread wrote, with no fence.proxy.async between
+    STALLED_TRANSACTION = 49  # an mbarrier has all its arrivals, and other bytes than it expects
+    BAD_RANK = 50
+    BEFORE_BLOCK_STARTS = 51  # an access to the shared memory of another block, which need not have started
+    AFTER_BLOCK_LEAVES = 52  # or may have left
+    BAD_BULK_COPY = 53  # with a CopyFault
+    BEFORE_DEPENDENCY = 54  # an access that the stream's previous kernel conflicts with, before griddepcontrol.wait
     # The engine's own.
     UNFORESEEN_WRITE = 35  # to a buffer that codegen/write_targets.py took to be out of reach
 
@@ -61,6 +69,7 @@ HARMFUL_RACES = bit_set(
     Violation.NARROW_SCOPE,
     Violation.IN_FLIGHT,
     Violation.READ_ONLY_WRITTEN,
+    Violation.NO_PROXY_FENCE,
 )
 TOLD_BY_THREAD = HARMFUL_RACES | bit_set(
     Violation.OUT_OF_BOUNDS,
@@ -74,6 +83,9 @@ TOLD_BY_THREAD = HARMFUL_RACES | bit_set(
     Violation.BAD_FREE,
     Violation.BAD_TEXTURE,
     Violation.OUTSIDE_SURFACE,
+    Violation.BAD_RANK,
+    Violation.BEFORE_BLOCK_STARTS,
+    Violation.AFTER_BLOCK_LEAVES,
 )
 """The violations that have a report for each thread. The others have one for each site."""
 

@@ -27,7 +27,8 @@ def has_result(instruction: Instruction) -> bool:
 
 def inputs_of(instruction: Instruction) -> list[Any]:
     """The operands that it reads, without its guard."""
-    return instruction.operands[has_result(instruction) :]
+    adds_to_result = instruction.opcode == "wgmma"
+    return instruction.operands[has_result(instruction) and not adds_to_result :]
 
 
 def results_of(instruction: Instruction) -> list[Variable]:

@@ -1,0 +1,220 @@
+"""Clusters, bulk copies and warpgroup products: each fault, with its cause, beside its correct twin."""
+
+import numpy as np
+import pytest
+
+import kitlib
+from kitlib.running.cuda.device import default_device
+from kitlib.running.cuda.memory import tensor_maps
+from kitlib.running.cuda.memory.arrays import upload
+
+HEADER = r"""
+#define ASM(text, ...) asm volatile(text :: __VA_ARGS__ : "memory")
+#define AT(p) "r"((unsigned)__cvta_generic_to_shared(p))
+#define INIT(bar, count) ASM("mbarrier.init.shared.b64 [%0], %1;", AT(bar), "r"(count))
+#define ARRIVE(bar) ASM("mbarrier.arrive.shared.b64 _, [%0];", AT(bar))
+#define EXPECT(bar, bytes) ASM("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;", AT(bar), "r"(bytes))
+#define WAIT(bar, parity) ASM("{ .reg .pred p; L: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra L; }", \
+    AT(bar), "r"(parity))
+#define BULK "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define LOAD(to, from, bytes, bar) ASM(BULK " [%0], [%1], %2, [%3];", AT(to), "l"(from), "r"(bytes), AT(bar))
+#define STORE(to, from, bytes) ASM("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" \
+    "cp.async.bulk.commit_group;", "l"(to), AT(from), "r"(bytes))
+#define FENCE ASM("fence.proxy.async;")
+#define ARRIVE_AT_CLUSTER ASM("barrier.cluster.arrive;")
+#define WAIT_FOR_CLUSTER ASM("barrier.cluster.wait;")
+#define SYNC ASM("barrier.cluster.arrive; barrier.cluster.wait;")
+#define IN(rank, p) ((int *)__cluster_map_shared_rank(p, rank))
+#define REMOTE(rank, p) AT(__cluster_map_shared_rank(p, rank))
+struct alignas(64) Map { char bytes[128]; };
+"""
+
+
+def compiled(body, cluster=None, parameters=""):
+    """The body sees `out`, `in`, `bug`, its thread `t`, its block `b`, a `tile` of 1,024 ints and four barriers."""
+    source = f"""{HEADER}
+    __global__ void {f"__cluster_dims__({cluster})" if cluster else ""} k(int *out, int *in, int bug{parameters}) {{
+        __shared__ alignas(1024) int tile[1024];
+        __shared__ long long bars[4];
+        int t = threadIdx.x, b = blockIdx.x;
+        {body}
+    }}"""
+    return kitlib.Kernel.from_cuda(source, options=["-arch=compute_90a"])
+
+
+def run(kernel, grid, block, bug, *more, **settings):
+    out = np.zeros(1024, np.int32)
+    return kitlib.run(kernel, grid, block, out, np.arange(1024, dtype=np.int32), bug, *more, **settings), out
+
+
+def causes(case):
+    return kitlib.diagnose(case)["rule"].tolist()
+
+
+def check(kernel, grid, block, expected, bugs):
+    """With `bug` 0 it is clean and gives what is expected. With 1, 2 and so on it has each of those causes alone."""
+    case, out = run(kernel, grid, block, 0)
+    assert case.findings.query("severity != 'info'")["message"].tolist() == []
+    assert out[: len(expected)].tolist() == list(expected)
+    assert [causes(run(kernel, grid, block, bug)[0]) for bug in range(1, len(bugs) + 1)] == [[rule] for rule in bugs]
+
+
+@pytest.mark.parametrize("sync", ["SYNC", 'ARRIVE_AT_CLUSTER; ASM("nanosleep.u32 1;"); WAIT_FOR_CLUSTER'])
+def test_distributed_shared_memory(sync):
+    body = f"""if (bug == 4) *IN(b % 4 ^ 1, tile + 100 + t) = 0;
+        {sync}; tile[t] = 100 * b + t; __syncthreads();
+        if (bug != 1) {{ {sync}; }}
+        out[b * 32 + t] = *IN(bug == 3 ? b % 4 + 1 : (b + 1) % 4, tile + 31 - t);
+        if (bug != 2) {{ {sync}; }}"""
+    expected = [100 * (b // 4 * 4 + (b + 1) % 4) + 31 - t for b in range(8) for t in range(32)]
+    bugs = ["missing_cluster_sync", "block_left_early", "rank_past_cluster", "missing_cluster_sync"]
+    check(compiled(body, "4"), 8, 32, expected, bugs)
+
+
+def test_a_remote_access_has_the_bounds_of_its_array():
+    case, _ = run(compiled("tile[t] = 1; SYNC; out[t] = *IN(b ^ 1, tile + t - bug); SYNC;", "2"), 2, 1, 1)
+    assert case.findings.query("kind == 'invalid_access'")[["alloc_name", "offset"]].values.tolist()[0] == ["tile", -4]
+
+
+def test_a_relaxed_arrival_carries_only_what_a_fence_has_released():
+    body = """SYNC; tile[t] = t; if (!bug) ASM("fence.acq_rel.cluster;");
+        ASM("barrier.cluster.arrive.relaxed; barrier.cluster.wait;"); out[b * 4 + t] = *IN(b ^ 1, tile + t); SYNC;"""
+    check(compiled(body, "2"), 2, 4, [0, 1, 2, 3] * 2, ["missing_cluster_sync"])
+
+
+def test_a_cluster_barrier_counts_those_that_left_and_no_others():
+    kernel = compiled("if (b == 1 && !bug) return; if (b == 1) while (!*(volatile int *)out) {} SYNC; *out = 1;", "2")
+    assert kitlib.status(run(kernel, 2, 1, 0)[0]) == "clean"
+    assert "cluster's threads never come here" in " ".join(run(kernel, 2, 1, 1)[0].findings["message"])
+
+
+def test_the_scope_of_a_cluster_covers_that_cluster_only():
+    kernel = compiled('ASM("red.relaxed.cluster.add.u32 [%0], 1;", "l"(out + (bug ? 0 : b / 2)));', "2")
+    check(kernel, 4, 8, [16, 16], ["needs_atomic"])
+
+
+def test_a_chosen_block_brings_its_cluster():
+    _, out = run(compiled("SYNC; out[blockIdx.y * 4 + b] = 1;", "2, 2"), (4, 2), 1, 0, blocks=[3])
+    assert out[:8].tolist() == [0, 0, 1, 1] * 2
+
+
+def test_a_grid_that_the_cluster_does_not_divide():
+    assert causes(run(compiled("out[b] = 1;", "2"), 3, 1, 0)[0]) == ["cluster_does_not_fit"]
+
+
+def test_a_pipeline_of_bulk_loads():
+    body = """if (t < 2) { INIT(bars + t, 1); INIT(bars + 2 + t, 32); } FENCE; __syncthreads();
+        int sum = 0;
+        for (int i = 0; i < 6; ++i) {
+            int s = i % 2, parity = i / 2 & 1;
+            if (t == 0) {
+                if (bug != 1) WAIT(bars + 2 + s, parity ^ 1);
+                EXPECT(bars + s, bug == 3 ? 256 : bug == 4 ? 32 : 128);
+                LOAD(tile + 32 * s, in + 32 * i + (bug == 6 ? 900 : 0), bug == 5 ? 120 : 128, bars + s);
+            } else if (t >= 32 && (bug != 2 || i == 0)) {
+                if (bug == 2) __nanosleep(1); else WAIT(bars + s, parity);
+                sum += tile[32 * s + t - 32];
+                ARRIVE(bars + 2 + s);
+            }
+            if (bug == 2) break;
+        }
+        if (t >= 32) out[t - 32] = sum;"""
+    kernel = compiled(body)
+    bugs = ["stage_refilled_in_use", "copy_not_complete", *["transaction_count_wrong"] * 2, *["invalid_bulk_copy"] * 2]
+    check(kernel, 1, 64, [480 + 6 * t for t in range(32)], bugs)
+    assert "expects 256 bytes, and copies send it 128" in run(kernel, 1, 64, 3)[0].findings["message"][0]
+
+
+def test_one_threads_wait_for_a_copy_reaches_others_through_a_barrier():
+    body = """if (t == 0) { INIT(bars, 1); FENCE; EXPECT(bars, 256); LOAD(tile, in, 256, bars); WAIT(bars, bug / 2); }
+        if (bug != 1) __syncthreads();
+        out[t] = tile[t];"""
+    check(compiled(body), 1, 64, range(64), ["copy_not_complete"] * 2)
+
+
+def test_bulk_stores():
+    body = """for (int i = 0; i < 2; ++i) {
+            tile[t] = 64 * i + t;
+            if (bug != 1) FENCE;
+            if (bug != 4) __syncthreads();
+            if (t == (bug == 4 ? 63 : 0)) {
+                STORE(out + 64 * i, tile, 256);
+                if (bug == 2) ASM("cp.async.bulk.wait_group.read 1;"); else ASM("cp.async.bulk.wait_group.read 0;");
+            }
+            __syncthreads();
+        }
+        if (t == 0 && bug != 4) { if (bug != 3) ASM("cp.async.bulk.wait_group 0;"); out[128] = out[127] + 1; }"""
+    bugs = ["missing_proxy_fence", "missing_bulk_wait", "missing_bulk_wait", "missing_barrier"]
+    check(compiled(body), 1, 64, range(129), bugs)
+
+
+def test_the_issuer_may_fence_after_the_barrier_but_not_before():
+    body = """tile[t] = t; if (t == 0 && bug) FENCE; __syncthreads();
+        if (t == 0) { if (!bug) FENCE; STORE(out, tile, 256); ASM("cp.async.bulk.wait_group 0;"); }"""
+    check(compiled(body), 1, 64, range(64), ["missing_proxy_fence"])
+
+
+def test_multicast_and_asynchronous_stores_between_blocks():
+    body = """if (t == 0) { INIT(bars, 1); FENCE; EXPECT(bars, 128 + 4 * 32); } SYNC;
+        if (b == 0 && t == 0) ASM(BULK ".multicast::cluster [%0], [%1], 128, [%2], %3;", AT(tile), "l"(in), AT(bars),
+            "h"((short)3));
+        ASM("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];", REMOTE(b ^ 1, tile + 32 + t),
+            "r"(100 * b), REMOTE(b ^ 1, bars));
+        if (bug != 1) WAIT(bars, 0);
+        out[32 * b + t] = tile[t] + tile[32 + t];
+        if (bug == 1) { WAIT(bars, 0); SYNC; }"""
+    kernel = compiled(body, "2")
+    check(kernel, 2, 32, [*range(100, 132), *range(32)], [])
+    assert "load_in_flight" in run(kernel, 2, 32, 1)[0].findings["reason"].tolist()
+
+
+def test_a_bulk_copy_and_a_reduction_into_another_block():
+    body = """tile[t] = t + 100 * b; tile[64 + t] = 1000; if (t == 0) { INIT(bars, 1); EXPECT(bars, 256); } FENCE; SYNC;
+        #define TO_PEER(how, type, at) ASM("cp" how ".async.bulk.shared::cluster.shared::cta" \
+            ".mbarrier::complete_tx::bytes" type " [%0], [%1], 128, [%2];", REMOTE(b ^ 1, tile + at), AT(tile), \
+            REMOTE(b ^ 1, bars))
+        if (t == 0) { TO_PEER("", "", 32); TO_PEER(".reduce", ".add.s32", 64); }
+        WAIT(bars, 0); out[32 * b + t] = tile[32 + t] + tile[64 + t]; SYNC;"""
+    check(compiled(body, "2"), 2, 32, [1000 + 2 * (t + 100 * (1 - b)) for b in range(2) for t in range(32)], [])
+
+
+def test_warpgroup_products():
+    body = r"""float d[4] = {};
+        long long tiles = (__cvta_generic_to_shared(tile) & 0x3FFFF) >> 4 | 8ll << 16 | 16ll << 32;
+        for (int i = 1; i < 3; ++i) {
+            for (int at = t; at < (bug == 5 ? 512 : 576); at += 128) tile[at] = i == 1 ? 0x3C003C00 : 0x40004000;
+            if (bug != 1) FENCE;
+            __syncthreads();
+            if (bug == 4 && t >= 96) return;
+            asm volatile("wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 "
+                "{%0, %1, %2, %3}, %4, %5, 1, 1, 1, 0, 0; wgmma.commit_group.sync.aligned;"
+                : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
+                : "l"(tiles), "l"(tiles + (bug == 3 ? 250 : 128)) : "memory");
+            if (bug == 2) ASM("wgmma.wait_group.sync.aligned 1;"); else ASM("wgmma.wait_group.sync.aligned 0;");
+            __syncthreads();
+        }
+        out[t] = d[3];"""
+    bugs = ["missing_proxy_fence", "missing_wgmma_wait", "invalid_bulk_copy", "divergent_barrier", "read_before_write"]
+    check(compiled(body), 1, 128, [16 + 64] * 128, bugs)
+
+
+@pytest.mark.parametrize(
+    ("qualifier", "rows", "column", "words", "expected"),
+    [
+        ("__grid_constant__", 6, 0, "", []),
+        ("__grid_constant__", 8, 0, "which has 384 bytes", ["tensor_map_too_large"]),
+        ("__grid_constant__", 6, 1, "multiple of 16 bytes", ["invalid_bulk_copy"]),
+        ("", 6, 0, "__grid_constant__", ["invalid_bulk_copy"]),
+    ],
+)
+def test_tensor_copies(qualifier, rows, column, words, expected):
+    body = """if (t == 0) { INIT(bars, 1); FENCE; EXPECT(bars, 256);
+            ASM("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
+                "[%0], [%1, {%2, 4}], [%3];", AT(tile), "l"(&map), "r"(bug), AT(bars)); }
+        __syncthreads(); WAIT(bars, 0); out[t] = tile[t];"""
+    matrix = upload(default_device(), np.arange(96, dtype=np.int32))
+    encoded = tensor_maps.encode(3, matrix.buffer.address, (16, rows), (64,), (16, 4), (1, 1))
+    case, out = run(compiled(body, parameters=f", const {qualifier} Map map"), 1, 64, column, encoded)
+    assert causes(case) == expected
+    assert words in " ".join(case.findings["message"])
+    assert expected or out[:64].tolist() == [*range(64, 96), *[0] * 32]
