@@ -34,14 +34,15 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def launched(kernel: Any, launch: tuple[Any, ...], repeats: int, *, keeps: bool) -> tuple[float, kitlib.Case]:
-    """The time of the launches alone. Their inputs are new each time, so no copy is shared with an earlier run."""
-    grid, block, *shapes = launch
+    """The time of the launches alone. The inputs are new each time, so no copy is shared with an earlier run."""
+    grid, block, *shapes, result = launch
     with ExitStack() as stack:
         if not keeps:
             stack.enter_context(mock.patch.object(session, "new_recorder", return_value=None))
             stack.enter_context(mock.patch.object(PageSaver, "accessing"))
         run = stack.enter_context(kitlib.sanitize())
         arrays = [cuda.to_device(np.random.default_rng().random(shape, np.float32)) for shape in shapes]
+        arrays.append(cuda.to_device(np.zeros(result, np.float32)) if result else arrays[0])
         taken = seconds(lambda: [kernel[grid, block](*arrays) for _ in range(repeats)])
     return taken, run.case
 
@@ -65,16 +66,16 @@ def main() -> None:
     square = (SIDE, SIDE)
     workloads = {
         "Vector add": (add, (blocks, 256, THREADS, THREADS, THREADS), 1),
-        "Vector add, 10 times": (add, (blocks, 256, THREADS, THREADS, THREADS), 10),
+        "Vector add in place, 10 times": (add, (blocks, 256, THREADS, THREADS, None), 10),
         "Tree reduction": (reduce, (blocks, 256, THREADS, blocks), 1),
         "Tiled matrix product": (multiply, ((SIDE // 16, SIDE // 16), (16, 16), square, square, square), 1),
         "Histogram with atomics": (count, (blocks, 256, THREADS, 64), 1),
-        f"One block, {SMALL_LAUNCHES} times": (add, (1, 256, 256, 256, 256), SMALL_LAUNCHES),
+        f"One block, {SMALL_LAUNCHES} times": (add, (1, 256, 256, 256, None), SMALL_LAUNCHES),
     }
     print(f"Wanted: at most {WANTED_FOR_KEEPING}× with inputs kept, and a trace in {WANTED_FOR_A_TRACE} launches")
     for name, (kernel, launch, repeats) in workloads.items():
         keeping, trace, step = ratios(kernel.py_func, launch, repeats)
-        print(f"{name:<26} kept {keeping:.2f}×   a trace {trace:.2f} launches   a step {step * 1e3:.2f} ms", flush=True)
+        print(f"{name:<30} kept {keeping:.2f}×   a trace {trace:.2f} launches   a step {step * 1e3:.2f} ms", flush=True)
 
 
 if __name__ == "__main__":

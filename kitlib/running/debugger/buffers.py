@@ -45,7 +45,9 @@ def code_of(rerun: Rerun, array: Array) -> Code:
         return array.code
     entries = rerun.own.accesses(array.address, min(array.size, WINDOW_BYTES), True).entries
     return (
-        rerun.own.arrays.type_of(array, rerun.own.points[entries["point"][0]].instruction) if len(entries) else "uint8"
+        rerun.own.arrays.type_of(array, rerun.own.build.points[entries["point"][0]].instruction)
+        if len(entries)
+        else "uint8"
     )
 
 
@@ -80,7 +82,7 @@ def as_steps(rerun: Rerun, access: Access, address: int, size: int) -> Iterator[
     assert array
     code = arrays.type_of(array, access.point.instruction)
     event = "atomic" if access.point.is_atomic else "load" if access.point.kind == Kind.READ else "store"
-    line = rerun.own.line_of(access.point)
+    line = rerun.own.build.line_of(access.point)
     for at in range(max(address, access.address), min(address + size, access.address + access.point.size), SIZES[code]):
         value = arrays.scalar(access.value >> 8 * (at - access.address), code)
         element = array.offset_of(at) // array.element_bytes(code)
@@ -126,7 +128,7 @@ def _mark_writers(writers: np.ndarray, log: Log, start: int, element_bytes: int)
     if log.is_full:
         raise KitlibError("The launch writes the buffer too often to tell who wrote each element last")
     entries = log.entries[log.entries["place"] == NOT_PRIVATE]
-    sizes = np.array([point.size for point in log.execution.points])[entries["point"]]
+    sizes = np.array([point.size for point in log.execution.build.points])[entries["point"]]
     counts = np.maximum(sizes // element_bytes, 1)
     within = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
     elements = np.repeat((entries["address"] - start) // element_bytes, counts) + within

@@ -8,23 +8,19 @@ from functools import cache, cached_property
 import numpy as np
 
 from kitlib.running.cuda.memory.buffers import reserve
-from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT
 from kitlib.running.debugger.arrays import Arrays
+from kitlib.running.debugger.builds import Build
 from kitlib.running.debugger.logs import Log, Thread
-from kitlib.running.debugger.tracer import Entry, Filter, Point, Tracer
+from kitlib.running.debugger.tracer import Entry, Filter, Tracer
 from kitlib.running.engine.launcher import Outcome
 from kitlib.running.engine.state.violations import Violation
-from kitlib.running.ptx.accesses import declared_space
-from kitlib.running.ptx.analysis.def_use import DefUse
-from kitlib.running.ptx.notes import Note
-from kitlib.running.ptx.parser import is_debug_build
-from kitlib.running.ptx.syntax import Function
 from kitlib.running.replay.recording import Recording
 from kitlib.running.replay.sandbox import restored
 
 MAX_LOG_ENTRIES = 1 << 22
 WARP = 32
 _MOST_THREADS_A_LOG = 1 << 13
+_FAULTS = (Violation.OUT_OF_BOUNDS, Violation.MISALIGNED, Violation.PAST_AXIS, Violation.ASSERTION, Violation.TRAP)
 
 
 class _LogIsFullError(Exception):
@@ -35,50 +31,31 @@ class Execution:
     def __init__(
         self, recording: Recording, texts: Sequence[str] | None = None, patch: tuple[int, bytes] | None = None
     ) -> None:
-        """`texts` are the PTX of a build with names. Without them it is the launch's own."""
+        """`texts` are the PTX of a build with names; without them it is the launch's own. `patch` is an address in the
+        inputs, and the bytes that are to be there instead."""
         self.recording = recording
         self.has_names = texts is not None
         self.thread_count = math.prod(recording.block)
         self._patch = patch
-        """An address in the inputs, and what is to be there instead."""
         self.unwritten_sites: set[int] = set()
         """Those that have read unwritten memory."""
         self._texts = texts
         with restored(recording, texts) as again:
-            self.kernel = again.launch.kernel
-            program, self.tracer = again.program(Tracer)
-        self.symbols = program.symbols
+            compiled = again.launch.kernel.compiled
+            if Build not in compiled:
+                program, tracer = again.program(Tracer)
+                compiled[Build] = Build(program.symbols, tracer)
+        self.build: Build = compiled[Build]
+        self.symbols = self.build.symbols
         self.arrays = Arrays(recording, self.symbols)
-        self.end_of_shared = (len(self.symbols.shared) << SLOT_SHIFT) + HALF_SLOT
-        self.points = self.tracer.points
-        self.routes = self.tracer.routes
-        self.is_debug_build = is_debug_build(self.kernel.module.texts)
-        self.specials = self.kernel.reach.specials()
-        self.note = cache(Note.of)
-        self._index_points()
-        self.blocks_interact = recording.has_races or _reads_other_blocks(self.symbols.def_use)
+        self.blocks_interact = recording.has_races or self.build.reads_other_blocks
         """Whether what a block does can depend on the others. If not, it is run alone."""
         self._logs: dict[tuple[int, int], Log] = {}
         """By block and warp."""
         self._threads: dict[int, Thread] = {}
         self._entries_a_thread = 0
         self.accesses = cache(self._log_accesses)
-
-    def _index_points(self) -> None:
-        """Arrays by the points' numbers, through which a whole log is looked up at once."""
-        source = self.kernel.module.source
-        self.register_numbers = {register: number for number, register in enumerate(self.symbols.def_use.writers)}
-        self.kinds = np.array([point.kind for point in self.points], np.int8)
-        self.registers = np.array([self.register_numbers.get(point.register, -1) for point in self.points], np.int64)  # type: ignore[arg-type]
-        self.is_unguarded = np.array([point.instruction.guard is None for point in self.points], bool)
-        is_own = cache(lambda step: not self.symbols.has_own_lines or bool(source.own_location(step)))
-        own = [self.symbols.line_of(point.instruction) if is_own(point.instruction) else None for point in self.points]
-        self.lines = list(dict.fromkeys(filter(None, own)))
-        numbers = {line: number for number, line in enumerate(self.lines)}
-        self.own_lines = np.array([numbers[line] if line else -1 for line in own], np.int64)
-
-    def line_of(self, point: Point) -> tuple[str, int]:
-        return self.symbols.own_line(point.instruction, self.symbols.def_use.function_of[point.instruction])
+        self.writes_in_launch = cache(self._log_writes)
 
     def thread(self, number: int) -> Thread:
         """By its number in the whole grid."""
@@ -115,25 +92,23 @@ class Execution:
         """Those of all threads, to a range of global memory."""
         return self._run({"watched_count": -1, "low": address, "span": size, "with_reads": with_reads}, None)[0]
 
+    def _log_writes(self, block: int) -> Log:
+        """Of a block that is otherwise run alone, with those before it."""
+        earlier = [each for each in self.recording.chosen_blocks or range(block + 1) if each <= block]
+        watched = {"first_watched": block * self.thread_count, "watched_count": self.thread_count}
+        return self._run(watched | {"low": self.build.end_of_shared, "span": -self.build.end_of_shared}, earlier)[0]
+
     @cached_property
     def first_faulting_thread(self) -> int | None:
         _, outcome = self._run({}, None)
-        faults = (
-            Violation.OUT_OF_BOUNDS,
-            Violation.MISALIGNED,
-            Violation.PAST_AXIS,
-            Violation.ASSERTION,
-            Violation.TRAP,
-        )
-        epochs = (
-            outcome.detections["epoch"][np.isin(outcome.detections["violation"], faults)].tolist() if outcome else ()
-        )
-        if not outcome or not epochs:
+        if outcome is None:
             return None
-        threads = [outcome.decode(int(epoch)) for epoch in epochs]
+        epochs = outcome.detections["epoch"][np.isin(outcome.detections["violation"], _FAULTS)]
+        if not (threads := [outcome.decode(epoch) for epoch in epochs.tolist()]):
+            return None
         # Another warp than a core dump's may fault only because the launch had overwritten its input.
         warps = {(fault.block, fault.warp) for fault in self.recording.dump.faults} if self.recording.dump else set()
-        blamed = (each for each in threads if (each.block, self.number_of((0, 0, 0), each.thread) // 32) in warps)
+        blamed = (each for each in threads if (each.block, self.number_of((0, 0, 0), each.thread) // WARP) in warps)
         who = next(blamed, threads[0])
         return self.number_of(who.block, who.thread)
 
@@ -169,17 +144,3 @@ class Execution:
             self.unwritten_sites.update(detections["site"][detections["violation"] == Violation.UNWRITTEN].tolist())
         count = (int(tracer.filter["cursor"]) - start) // Entry.dtype.itemsize
         return Log(self, entries[:count], count == MAX_LOG_ENTRIES), outcome
-
-
-def _reads_other_blocks(def_use: DefUse) -> bool:
-    """Without a race, a block learns of others only through atomics, flags, a barrier of the grid, or the heap."""
-    for step in def_use.function_of:
-        is_strong = step.opcode == "atom" or (
-            step.opcode == "ld" and {"volatile", "relaxed", "acquire"} & {*step.modifiers}
-        )
-        if is_strong and declared_space(step) in ("global", "generic") and def_use.readers_of(def_use.results[step]):
-            return True
-        callees = (each.name for each in step.operands if step.opcode == "call" and isinstance(each, Function))
-        if {"malloc", "cudaCGSynchronize"} & set(callees) or any("cluster" in word for word in step.modifiers):
-            return True
-    return False

@@ -67,7 +67,7 @@ def sources(node: Node) -> list[Node]:
         is_first = value_of(thread, position, instruction.operands[3])
         return _masked(registers(thread, position, instruction.operands[1 if is_first else 2]), mask)
     entries = thread.execution_of(position)
-    if route := thread.execution.routes.get(instruction):
+    if route := thread.execution.build.routes.get(instruction):
         routed = (
             pair
             for byte in _output_bytes(node, entries)

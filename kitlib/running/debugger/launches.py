@@ -1,5 +1,6 @@
 """The launches of a Case that can be run again: those whose inputs were kept, and those that were recorded."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Protocol, SupportsBytes
@@ -150,12 +151,11 @@ def launches_of(case: Case) -> Launches:
 
 def _file_names(recording: Recording, listings: pd.DataFrame) -> dict[str, str]:
     """Where two files had one name, the Case has numbered the later."""
+    listed: dict[str, set[tuple[int, str]]] = defaultdict(set)
+    for file, line, text in zip(*(listings[column].tolist() for column in ("file", "line", "text")), strict=True):
+        listed[file].add((line, text))
     names = {}
     for file, lines in recording.code.listing.items():
-        stem = file.rpartition(".")[0] or file
-        candidates = listings[listings["file"].str.startswith(stem).fillna(False)]
-        agrees = candidates["text"] == candidates["line"].map(lines)
-        counts = agrees.groupby(candidates["file"], sort=False).sum()
-        if len(counts) and counts.get(file, 0) < counts.max():
-            names[file] = str(counts.idxmax())
+        candidates = (name for name in [file, *listed] if name.startswith(file.rpartition(".")[0]))
+        names[file] = next((name for name in candidates if lines.items() <= listed.get(name, set())), file)
     return names

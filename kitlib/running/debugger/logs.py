@@ -63,7 +63,7 @@ class Log:
         self.execution = execution
         self.entries = entries
         self.is_full = is_full
-        self.kinds = execution.kinds[entries["point"]]
+        self.kinds = execution.build.kinds[entries["point"]]
         self._words: dict[int, list[Access]] = {}
         self._alike: dict[tuple[int, Kind, int], list[Access]] = defaultdict(list)
 
@@ -85,7 +85,7 @@ class Log:
             rows = rows[slice(*keys.searchsorted([key, key + 1]))]
             self._words[key] = found = []
             for row, (who, number, _, at, value) in zip(rows.tolist(), self.entries[rows].tolist(), strict=True):
-                point = self.execution.points[number]
+                point = self.execution.build.points[number]
                 alike = self._alike[who, point.kind, at]
                 alike.append(Access(row, who, point, at, value % 2**64, len(alike)))
                 found.append(alike[-1])
@@ -114,7 +114,7 @@ class Log:
 
     def _word_of(self, address: np.ndarray | int, thread: np.ndarray | int) -> np.ndarray:
         block = thread // self.execution.thread_count % 2**15
-        return np.asarray(address + (address < self.execution.end_of_shared) * (block << _BLOCK_SHIFT) >> 3)
+        return np.asarray(address + (address < self.execution.build.end_of_shared) * (block << _BLOCK_SHIFT) >> 3)
 
     @cached_property
     def rounds(self) -> np.ndarray:
@@ -134,6 +134,7 @@ class Thread:
         self.log = log
         self.execution = log.execution
         self.number = number
+        self._points = log.execution.build.points
         rows = log.rows_of(number)
         self.is_cut_short = log.is_full or len(rows) > MAX_THREAD_ENTRIES
         self.rows = rows[:MAX_THREAD_ENTRIES]
@@ -150,7 +151,7 @@ class Thread:
         return len(self.rows)
 
     def point(self, position: int) -> Point:
-        return self.execution.points[self._numbers[position]]
+        return self._points[self._numbers[position]]
 
     def whole(self, position: int) -> Node:
         return Node(self, position, (1 << self.point(position).size) - 1)
@@ -173,7 +174,7 @@ class Thread:
 
     def writer_of(self, register: Variable, position: int) -> int | None:
         """The entry that gave a register the value that it has at the start of an instruction."""
-        number = self.execution.register_numbers.get(register)
+        number = self.execution.build.register_numbers.get(register)
         if number is None:
             return None
         key = self.places[position] << _REGISTER_BITS | number
@@ -184,7 +185,7 @@ class Thread:
     @cached_property
     def _results(self) -> memoryview:
         positions = np.flatnonzero(self.kinds == Kind.RESULT)
-        registers = self.execution.registers[self.point_numbers[positions]]
+        registers = self.execution.build.registers[self.point_numbers[positions]]
         return np.sort(
             (self.entries["place"][positions] << _REGISTER_BITS | registers) << _POSITION_BITS | positions
         ).data
@@ -246,16 +247,16 @@ class Thread:
     def line(self, position: int) -> tuple[str, int]:
         """The user's: for code of a library's, the last that the thread was on."""
         number = self._lines[position]
-        return self.execution.lines[number] if number >= 0 else self.execution.line_of(self.point(position))
+        return self.execution.build.lines[number] if number >= 0 else self.execution.build.line_of(self.point(position))
 
     @cached_property
     def _lines(self) -> memoryview:
-        own = self.execution.own_lines[self.point_numbers]
+        own = self.execution.build.own_lines[self.point_numbers]
         latest = np.maximum.accumulate(np.where(own >= 0, np.arange(len(own)), 0))
         return own[latest].data
 
     def path(self) -> set[tuple[str, int]]:
-        return {self.execution.lines[number] for number in set(self._lines) if number >= 0}
+        return {self.execution.build.lines[number] for number in set(self._lines) if number >= 0}
 
     def time(self, position: int) -> int:
         """A count that is the same in threads that take the same branches, whatever their guards."""
@@ -263,4 +264,4 @@ class Thread:
 
     @cached_property
     def _times(self) -> memoryview:
-        return np.cumsum(self.execution.is_unguarded[self.point_numbers]).data
+        return np.cumsum(self.execution.build.is_unguarded[self.point_numbers]).data

@@ -68,7 +68,7 @@ def _first_nan_in(log: Log, array: Array) -> tuple[Access, int, Code] | None:
     entries, execution = log.entries, log.execution
     found = []
     for number in np.unique(entries["point"]).tolist():
-        point = execution.points[number]
+        point = execution.build.points[number]
         if (code := execution.arrays.type_of(array, point.instruction)) in FLOATS:
             rows = np.flatnonzero((entries["point"] == number) & (entries["place"] == NOT_PRIVATE))
             for start in range(0, point.size - SIZES[code] + 1, SIZES[code]):

@@ -93,7 +93,7 @@ class Origins:
         """What chose among the values that it could have been: an address, or a condition."""
         rerun, (thread, position, _) = value
         is_read = thread.point(position).kind == Kind.READ
-        if is_read and rerun.is_tiled and 0 <= thread.addresses[position] < thread.execution.end_of_shared:
+        if is_read and rerun.is_tiled and 0 <= thread.addresses[position] < thread.execution.build.end_of_shared:
             return []  # Triton's compiler chooses those addresses
         return [Value(rerun, node) for node in flow.choices(value.node)]
 

@@ -10,9 +10,10 @@ import numpy as np
 from kitlib.running.cuda.regions import Space
 from kitlib.running.debugger import flow, unknowns, values
 from kitlib.running.debugger.arrays import Array
+from kitlib.running.debugger.builds import Build
 from kitlib.running.debugger.executions import Execution
 from kitlib.running.debugger.logs import Node, Thread
-from kitlib.running.debugger.tracer import FAULTED, Kind, Point, Tracer
+from kitlib.running.debugger.tracer import FAULTED, Kind, Point
 from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.engine.state.sites import AccessKind
 from kitlib.running.ptx.accesses import declared_space
@@ -55,7 +56,7 @@ def steps_of(thread: Thread, is_tiled: bool) -> list[Step]:
     reader = _Reader(thread, is_tiled)
     steps: list[Step] = []
     execution = thread.execution
-    may_be_step = _step_points(execution.tracer, execution.symbols, execution.has_names, is_tiled)
+    may_be_step = _step_points(execution.build, execution.has_names, is_tiled)
     for position in np.flatnonzero(may_be_step[thread.point_numbers]).tolist():
         steps += reader.steps_at(position)
         if len(steps) > MAX_STEPS:
@@ -81,8 +82,9 @@ def _result_code(execution: Execution, point: Point) -> Code:
 
 
 @lru_cache(maxsize=16)
-def _step_points(tracer: Tracer, symbols: Symbols, has_names: bool, is_tiled: bool) -> np.ndarray:
+def _step_points(build: Build, has_names: bool, is_tiled: bool) -> np.ndarray:
     """Whether each point's entries may be steps."""
+    symbols = build.symbols
     addresses = pointers(symbols.def_use)
 
     def may_be_step(point: Point) -> bool:
@@ -95,7 +97,7 @@ def _step_points(tracer: Tracer, symbols: Symbols, has_names: bool, is_tiled: bo
             return not (is_tiled or has_names or point.register in addresses) and _leaves_its_line(symbols, point)
         return point.kind == Kind.ABORT or (point.kind in (Kind.NOTE, Kind.BARRIER, Kind.COPY) and not is_tiled)
 
-    return np.array([*map(may_be_step, tracer.points)], bool)
+    return np.array([*map(may_be_step, build.points)], bool)
 
 
 def _leaves_its_line(symbols: Symbols, point: Point) -> bool:
@@ -189,7 +191,7 @@ class _Reader:
         execution = self._thread.execution
         if array.space == Space.LOCAL:
             is_blank = point.kind == Kind.WRITE and execution.symbols.sites[point.site or 0].kind == AccessKind.READ
-            return not is_blank and not execution.is_debug_build
+            return not is_blank and not execution.build.is_debug_build
         return array.buffer is not None or (array.space == Space.SHARED and not self._is_tiled)
 
     def _elements(self, position: int, address: int, array: Array | None) -> Iterator[Step]:
@@ -212,7 +214,7 @@ class _Reader:
 
     def _note(self, position: int) -> Iterator[Step]:
         thread = self._thread
-        note = thread.execution.note(thread.point(position).instruction)
+        note = thread.execution.build.note(thread.point(position).instruction)
         if note.form == "memory":
             place = thread.places[position]
             self._residents = {
@@ -230,7 +232,9 @@ class _Reader:
             return
         data = thread.values[position].to_bytes(8, "little")
         operand = thread.point(position).instruction.operands[1]
-        is_known = position not in self._unknown and flow.value_of(thread, position, operand) is not None
+        # A debug build may give a variable a register that nothing has written.
+        is_unset = thread.execution.build.is_debug_build and flow.value_of(thread, position, operand) is None
+        is_known = position not in self._unknown and not is_unset
         value = values.unpack(data, note.type, self._arrays.scalar) if is_known else None
         self._parts = [*self._parts[: thread.addresses[position]], (value, Node(thread, position, 1))]
         if len(self._parts) >= sum(note.shape):

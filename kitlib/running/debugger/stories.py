@@ -86,9 +86,9 @@ class Story:
         """A block that is run alone does not see what the others add."""
         execution = self.rerun.own
         for step in [] if execution.blocks_interact else own:
-            if step.event == "atomic" and step.array and (buffer := step.array.buffer) and step.value is not None:
+            if step.event == "atomic" and step.array and step.array.buffer and step.value is not None:
                 thread, position, mask = step.nodes[0]
-                access = thread.access_in(execution.accesses(buffer.address, buffer.size, True), position)
+                access = thread.access_in(execution.writes_in_launch(step.thread // execution.thread_count), position)
                 shift = 8 * ((mask & -mask).bit_length() - 1)
                 step.value = access and execution.arrays.scalar(access.value >> shift, step.code)
 
@@ -97,7 +97,7 @@ class Story:
         rerun = self.rerun
         indices = dict(zip(("%ctaid", "%tid"), rerun.where(self.thread), strict=True))
         given: dict[Any, Step] = {}
-        for name in sorted(rerun.own.specials):
+        for name in rerun.own.build.specials:
             register, _, axis = name.partition(".")
             if register in _INDICES and axis in ("x", "y", "z") and not (rerun.is_tiled and register == "%tid"):
                 label = f"program_id({'xyz'.index(axis)})" if rerun.is_tiled else f"{_INDICES[register]}.{axis}"

@@ -49,7 +49,7 @@ def _assignments(threads: list[Thread]) -> list[Step]:
 def _tile(held: list[tuple[Thread, np.ndarray]], unknown: dict[Thread, list[int]]) -> Step:
     first, (start, *_) = held[0]
     start = int(start)
-    note = first.execution.note(first.point(start).instruction)
+    note = first.execution.build.note(first.point(start).instruction)
     code = "uint64" if isinstance(note.type, Aggregate) else note.type
     size = min(math.prod(note.shape), MAX_ELEMENTS)
     words = np.zeros(size, np.uint64)
