@@ -6,11 +6,11 @@ from kitlib.analysis.analysed import Analysis, analyse
 from kitlib.analysis.coverage import SANITIZER_TOOLS
 from kitlib.analysis.frame_rows import RowValues, records
 from kitlib.analysis.grouping import first_positions
-from kitlib.analysis.short_names import base_name, identifier, short_name
 from kitlib.analysis.strides import AXES
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.readers.case_like import CaseLike, as_case
+from kitlib.reference.short_names import base_name, identifier, short_name
 
 _DESCRIPTION = ["kind", "kernel", "file", "line", "message"]
 _DETAILS = ["error_name", "xid", "tool", "space", "reason", "source_id", "launch_id"]

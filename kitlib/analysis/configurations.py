@@ -8,9 +8,9 @@ import pandas as pd
 from kitlib.analysis.frame_rows import RowValues, first, firsts_of_groups, group_numbers, records
 from kitlib.analysis.machines import capability
 from kitlib.analysis.selection import reported
-from kitlib.analysis.short_names import short_name
 from kitlib.case import Case
 from kitlib.reference.gpus import launch_violations, limits
+from kitlib.reference.short_names import short_name
 
 GRID_DIM = ["grid_dim_x", "grid_dim_y", "grid_dim_z"]
 BLOCK_DIM = ["block_dim_x", "block_dim_y", "block_dim_z"]

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from kitlib.analysis.frame_rows import firsts_of_groups, group_numbers, records, where
-from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.selection import once_per_case
-from kitlib.analysis.short_names import base_name, short_name
 from kitlib.case import Case
+from kitlib.reference.ownership import is_own_code
+from kitlib.reference.short_names import base_name, short_name
 
 _PLACE = ["kernel", "file", "line"]
 _NATURE = ["kind", "error_name", "api", "xid", "pci_bus_id", "reason", "subject", "suppressed"]

@@ -12,10 +12,10 @@ import pandas as pd
 from kitlib.analysis.analysed import analyse
 from kitlib.analysis.frame_rows import RowValues, first, lowest, matching
 from kitlib.analysis.row_strides import RowLoop, RowSplit, fit_row_loop, fit_row_split
-from kitlib.analysis.short_names import identifier
 from kitlib.analysis.strides import AXES, BLOCK, THREAD, LaunchShape, StridePattern, fault_runs, fit, launch_of
 from kitlib.errors import KitlibError
 from kitlib.readers.case_like import CaseLike, as_case
+from kitlib.reference.short_names import identifier
 from kitlib.units import KIB, MIB
 
 _INDEX = {axis: "cuda.{}Idx.{}".format(*axis.split("_")) for axis in AXES}

@@ -19,9 +19,9 @@ from kitlib.analysis.frame_rows import (
     matching,
     where,
 )
-from kitlib.analysis.short_names import base_name
 from kitlib.case import Case
 from kitlib.case.schema import conform
+from kitlib.reference.short_names import base_name
 
 MOST_GROUPS = 100
 MOST_PER_PROBLEM = 10

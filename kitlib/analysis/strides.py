@@ -10,8 +10,8 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, matching, records, where
 from kitlib.analysis.selection import groups
-from kitlib.analysis.short_names import short_name
 from kitlib.case import Case
+from kitlib.reference.short_names import short_name
 
 THREAD = ["thread_x", "thread_y", "thread_z"]
 BLOCK = ["block_x", "block_y", "block_z"]

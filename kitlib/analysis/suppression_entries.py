@@ -6,9 +6,9 @@ import re
 from kitlib.analysis.analysed import analyse
 from kitlib.analysis.frame_rows import distinct_values, matching
 from kitlib.analysis.selection import hazards_of
-from kitlib.analysis.short_names import base_name
 from kitlib.errors import KitlibError
 from kitlib.readers.case_like import CaseLike, as_case
+from kitlib.reference.short_names import base_name
 
 
 def suppression_for(case: CaseLike, problem: int = 0) -> str:

@@ -92,9 +92,8 @@ class Case:
         if unknown := frames.keys() - FRAMES.keys():
             raise KitlibError(f"a Case has no frame {', '.join(sorted(unknown))}; it has {', '.join(FRAMES)}")
         content = dict.fromkeys(FRAMES, ()) | frames
-        return cls(
-            **{name: conform(name, rows) for name, rows in content.items()}, texts=dict(texts or {}), recordings={}
-        )
+        conformed = {name: conform(name, rows) for name, rows in content.items()}
+        return cls(**conformed, texts=dict(texts or {}), recordings={}, inputs={})
 
     @classmethod
     def concat(cls, cases: Iterable["CaseLike"]) -> "Case":

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
 
-from kitlib.analysis.ownership import is_own_code
+from kitlib.reference.ownership import is_own_code
 
 
 class Place(NamedTuple):

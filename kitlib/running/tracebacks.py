@@ -2,8 +2,8 @@
 
 from types import TracebackType
 
-from kitlib.analysis.ownership import is_own_code
 from kitlib.errors import KitlibError
+from kitlib.reference.ownership import is_own_code
 
 _COMPILERS = ("numba", "numba_cuda", "triton")
 

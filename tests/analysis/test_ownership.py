@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import kitlib
-from kitlib.analysis.ownership import is_own_code
+from kitlib.reference.ownership import is_own_code
 
 PACKAGES = "/home/ada/venv/lib/python3.12/site-packages"
 OWN = [

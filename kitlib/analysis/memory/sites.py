@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from kitlib.analysis.frame_rows import where
-from kitlib.analysis.ownership import is_own_code
+from kitlib.reference.ownership import is_own_code
 
 _NATIVE = r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl|tcc|S)$|^\?*$"
 _GENERATED = r"/torchinductor_|^<eval_with_key>"

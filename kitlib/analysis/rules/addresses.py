@@ -8,7 +8,6 @@ import pandas as pd
 from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, lowest, matching, where
 from kitlib.analysis.grouping import own_frames
 from kitlib.analysis.languages import host_vocabulary, kernel_vocabulary
-from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.rules.indices import flat_faults, same_thread_again
 from kitlib.analysis.rules.tensors import unmasked_overruns
@@ -16,6 +15,7 @@ from kitlib.analysis.selection import count, first_few, groups, line_of, place, 
 from kitlib.analysis.strides import AXES, ONE_LAUNCH, StridePattern, fault_runs, fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
+from kitlib.reference.ownership import is_own_code
 from kitlib.reference.vocabularies import CUDA
 from kitlib.units import KIB, MIB, format_bytes, plural
 

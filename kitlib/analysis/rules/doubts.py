@@ -10,9 +10,9 @@ from kitlib.analysis.coverage import SANITIZER_TOOLS
 from kitlib.analysis.frame_rows import distinct_values, first, is_among, matching, where
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import reported
-from kitlib.analysis.short_names import base_name
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
+from kitlib.reference.short_names import base_name
 from kitlib.units import plural
 
 _HOW_TO_ATTACH = " Check that the program gets as far as CUDA; if a child process does, add --target-processes all."

@@ -6,12 +6,12 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, where
 from kitlib.analysis.languages import host_vocabulary, is_c
-from kitlib.analysis.ownership import is_own_code
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, groups, line_of, place, reported, split_by
 from kitlib.analysis.strides import fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
+from kitlib.reference.ownership import is_own_code
 from kitlib.units import format_bytes, plural
 
 _LARGEST_ELEMENT_BYTES = 64

@@ -12,9 +12,9 @@ from kitlib.analysis.languages import kernel_vocabulary
 from kitlib.analysis.machines import capability, observed_or_nominal
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import MOST_GROUPS, groups
-from kitlib.analysis.short_names import short_name
 from kitlib.case import Case
 from kitlib.reference.gpus import block_registers, largest_block, limits
+from kitlib.reference.short_names import short_name
 from kitlib.reference.vocabularies import vocabulary_of
 from kitlib.units import format_bytes
 

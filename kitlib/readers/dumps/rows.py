@@ -9,8 +9,6 @@ from functools import cache
 from itertools import groupby
 from typing import Any
 
-from kitlib.analysis.ownership import is_own_code
-from kitlib.analysis.short_names import short_name
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.readers.assembly import assemble
@@ -21,6 +19,8 @@ from kitlib.readers.dumps.files import DumpFile
 from kitlib.readers.dumps.gpu_state import Fault, GpuState, Grid, Index, Warp, read_state
 from kitlib.readers.dumps.sections import Kind, Sections, reporting_damage
 from kitlib.readers.values import Fields
+from kitlib.reference.ownership import is_own_code
+from kitlib.reference.short_names import short_name
 from kitlib.units import plural
 
 _MEMORY_NAMES = {Kind.GLOBAL_MEMORY: "global memory", Kind.MANAGED_MEMORY: "managed memory"}

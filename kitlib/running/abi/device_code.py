@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from kitlib.analysis.ownership import is_own_code
 from kitlib.errors import CompileError
+from kitlib.reference.ownership import is_own_code
 from kitlib.running.abi import refusals
 from kitlib.running.abi.parameters import Pointer
 from kitlib.running.compilers import cache, flags, nvcc

@@ -11,10 +11,10 @@ import msgspec
 
 from kitlib.analysis import analyse, short_name
 from kitlib.analysis.frame_rows import RowValues, records
-from kitlib.analysis.ownership import is_own_code
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.case.schema import conform
+from kitlib.reference.ownership import is_own_code
 from kitlib.running.findings.facts import Fact
 
 if TYPE_CHECKING:

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kitlib.analysis.short_names import base_name
 from kitlib.errors import KitlibError, NotCheckedError
+from kitlib.reference.short_names import base_name
 from kitlib.running.cuda.regions import HALF_SLOT, HOST_REACH, SHARED_SLOTS, SLOT_SHIFT, SLOTS, Region, Space
 from kitlib.running.places import Stack, own_place
 from kitlib.running.ptx.syntax import round_up

@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kitlib.analysis.short_names import base_name
 from kitlib.case.reasons import Reason
+from kitlib.reference.short_names import base_name
 from kitlib.running.cuda.errors import CallError, invalid_value
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.findings.facts import Access, Target

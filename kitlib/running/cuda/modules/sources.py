@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
-from kitlib.analysis.ownership import is_own_code
+from kitlib.reference.ownership import is_own_code
 from kitlib.running.compilers.diagnostics import Diagnostic, diagnostics_in
 from kitlib.running.compilers.signatures import Parameter, parameters_of
 from kitlib.running.places import python_file, python_file_name

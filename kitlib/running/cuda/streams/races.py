@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kitlib.analysis.ownership import is_own_code
+from kitlib.reference.ownership import is_own_code
 from kitlib.running.cuda.memory.buffers import Buffer, reserve
 from kitlib.running.cuda.streams.footprints import Footprint, Overlap
 from kitlib.running.cuda.streams.order import Operation, Stream, StreamOrder, VectorClock

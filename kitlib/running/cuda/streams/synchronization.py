@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from kitlib.analysis.short_names import base_name
+from kitlib.reference.short_names import base_name
 from kitlib.running.cuda.errors import CallError, Error, check_flags, invalid_value
 from kitlib.running.cuda.streams import capture as captures
 from kitlib.running.cuda.streams.order import Event, Stream, VectorClock

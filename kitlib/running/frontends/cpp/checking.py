@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from kitlib.analysis.ownership import is_own_code
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.case.schema import conform
 from kitlib.errors import NotCheckedError
+from kitlib.reference.ownership import is_own_code
 from kitlib.running import session
 from kitlib.running.abi import refusals
 from kitlib.running.abi.device_code import source_text

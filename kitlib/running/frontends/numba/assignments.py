@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from numba.cuda import lowering, types
 from numba.cuda.core import ir
 
-from kitlib.analysis.ownership import is_own_code
+from kitlib.reference.ownership import is_own_code
 from kitlib.running.frontends.numba.subscripts import current_instruction
 from kitlib.running.ptx.notes import Code, Note
 

@@ -18,8 +18,8 @@ import triton.language as tl
 from triton.compiler import ASTSource
 from triton.compiler.code_generator import CodeGenerator
 
-from kitlib.analysis.ownership import is_own_code
 from kitlib.errors import CompileError
+from kitlib.reference.ownership import is_own_code
 from kitlib.running.frontends.triton import block_pointers, repairs
 from kitlib.running.ptx import notes
 from kitlib.running.ptx.notes import Code, Note

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from kitlib.analysis.short_names import base_name
 from kitlib.case.reasons import Reason
 from kitlib.readers.dumps.gpu_state import linear
+from kitlib.reference.short_names import base_name
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.regions import HOST_REACH

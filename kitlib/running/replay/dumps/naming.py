@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pandas as pd
 
-from kitlib.analysis.short_names import base_name
+from kitlib.reference.short_names import base_name
 from kitlib.running.compilers.signatures import Parameter, overloads_of
 from kitlib.running.ptx.parser import parse
 from kitlib.running.ptx.syntax import Function, pack
