@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from kitlib.analysis import short_names
+from kitlib.reference import short_names
 from kitlib.units import plural
 
 _CAPITALS = {"api": "API", "uvm": "UVM", "xid": "Xid"}
