@@ -23,7 +23,7 @@ CTIME = r"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d+ \d\d:\d\d:\d\d \d{4}"
 _SIZE = re.compile(rf"({COUNT}(?:\.\d+)?) ?(?:([kmgt])i?)?(b|bytes?)?(?:/block)?", re.IGNORECASE)
 _UNIT = re.compile(r"[A-Za-z]{1,6}$")
 _MORE_MIB_THAN_ANY_GPU = 1 << 20
-_DECIMAL_COMMA = re.compile(r",(?=(?:\d\d?|\d{4,})(?!\d))")
+_DECIMAL_COMMA = re.compile(r"(?<=^0),|,(?=(?:\d\d?|\d{4,})(?!\d))")
 _DIMENSIONS = re.compile(r"(?:dim3)?[(\[{]? ?(\d+)(?:\.0)?(?:[ ,;x×*]+(\d+))?(?:[ ,;x×*]+(\d+))?[ ,]*[)\]}]?")
 
 

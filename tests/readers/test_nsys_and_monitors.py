@@ -90,6 +90,11 @@ def test_a_text_trace_has_empty_cells_and_grouped_thousands():
     assert_rows(case.launches, {"kernel": "gemm<1,  2>", "grid_dim_x": 8160, "shared_bytes": 231_000})
 
 
+def test_a_decimal_comma_after_a_zero_groups_no_thousands():
+    case = kitlib.loads("GrdX;BlkX;StcSMem (MB);Name\n132;384;0,231;gemm\n")
+    assert_rows(case.launches, {"shared_bytes": 231_000})
+
+
 @pytest.mark.parametrize(
     ("header", "command"),
     [
