@@ -13,7 +13,7 @@ from kitlib.analysis.dump_steps import steps_for_a_dump
 from kitlib.analysis.figures import figures_of
 from kitlib.analysis.focus import Focus, focus_on
 from kitlib.analysis.frame_rows import RowValues, distinct_values, is_among, records
-from kitlib.analysis.memory.card_memory import MemoryOfCards, memory_of_cards
+from kitlib.analysis.memory.gpu_memory import MemoryOfGpus, memory_of_gpus
 from kitlib.case import Case
 
 Status = Literal["clean", "findings", "not checked"]
@@ -160,6 +160,6 @@ class Analysis:
         return configurations.refusals(self.placed)
 
     @cached_property
-    def memory(self) -> MemoryOfCards:
-        """What fills each card at the moment that matters."""
-        return memory_of_cards(self.placed, self.causes)
+    def memory(self) -> MemoryOfGpus:
+        """What fills each GPU at the moment that matters."""
+        return memory_of_gpus(self.placed, self.causes)

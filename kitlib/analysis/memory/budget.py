@@ -1,4 +1,4 @@
-"""Where a card's memory was when an allocation failed."""
+"""Where a GPU's memory was when an allocation failed."""
 
 import math
 from dataclasses import dataclass, replace
@@ -66,14 +66,14 @@ class Budget:
 
     @property
     def others(self) -> int | None:
-        """What is in use on the card and is not known to be this process's."""
+        """What is in use on the GPU and is not known to be this process's."""
         if not self.total or self.free is None or self.allocated is None:
             return None
         return self.total - self.free - (self.whole_process or self.reserved)
 
     @property
     def had_room(self) -> bool:
-        """Whether the card's free memory would surely have held the request.
+        """Whether the GPU's free memory would surely have held the request.
 
         An allocator rounds a request up, the driver keeps some memory back, and the figure is read after the failure.
         """
@@ -115,17 +115,17 @@ def budget_of(case: Case, run: pd.DataFrame) -> Budget:
     """At the first of these failures, which has a size."""
     failure = first(run)
     # Free memory changes by the moment, so only the failure's own figure counts.
-    own_card = _of_card(matching(case.devices, source_id=failure.source_id, log_line=failure.log_line), failure)[-1:]
-    is_measured = bool(own_card["total_bytes"].notna().any())
-    card = own_card if is_measured else candidates(case, failure.source_id, failure.device, "total_bytes")
-    if len(card) > 1:
-        card = card.nlargest(1, "total_bytes")
+    own_gpu = _of_gpu(matching(case.devices, source_id=failure.source_id, log_line=failure.log_line), failure)[-1:]
+    is_measured = bool(own_gpu["total_bytes"].notna().any())
+    gpu = own_gpu if is_measured else candidates(case, failure.source_id, failure.device, "total_bytes")
+    if len(gpu) > 1:
+        gpu = gpu.nlargest(1, "total_bytes")
 
     history = history_of(case, failure.source_id, failure.device)
     recorded = _recorded(history, failure)
     cited = _blocks(case, failure)[: 0 if history is not None and history.damage else None]
-    rows = {"findings": run, "devices": card, "allocations": cited}
-    blocks, free = cited, first(own_card).free_bytes if len(own_card) else None
+    rows = {"findings": run, "devices": gpu, "allocations": cited}
+    blocks, free = cited, first(own_gpu).free_bytes if len(own_gpu) else None
     if recorded:
         rows["memory_events"] = recorded.history.events.take([recorded.failure.position])
     if recorded and recorded.room:
@@ -142,7 +142,7 @@ def budget_of(case: Case, run: pd.DataFrame) -> Budget:
     return Budget(
         failure=failure,
         request=failure.bytes,
-        total=first(card).total_bytes if len(card) else None,
+        total=first(gpu).total_bytes if len(gpu) else None,
         total_is_measured=is_measured,
         free=free,
         allocated=allocated if is_known else None,
@@ -173,7 +173,7 @@ def _from_levels(recorded: Recorded, allocated_at_end: int, cached_at_end: int |
     return allocated, cached_at_end and max(cached_at_end + allocated_at_end - allocated, 0)
 
 
-def _of_card(frame: pd.DataFrame, failure: RowValues) -> pd.DataFrame:
+def _of_gpu(frame: pd.DataFrame, failure: RowValues) -> pd.DataFrame:
     if frame.empty:
         return frame
     if failure.device is None:
@@ -183,7 +183,7 @@ def _of_card(frame: pd.DataFrame, failure: RowValues) -> pd.DataFrame:
 
 def _blocks(case: Case, failure: RowValues) -> pd.DataFrame:
     """The totals in the failure's own message, a snapshot's blocks, or the buffers that the log named before it."""
-    blocks = having(_of_card(matching(case.allocations, source_id=failure.source_id), failure), "bytes")
+    blocks = having(_of_gpu(matching(case.allocations, source_id=failure.source_id), failure), "bytes")
     stated = matching(blocks, log_line=failure.log_line)
     if len(stated) or failure.log_line is None:
         return stated

@@ -1,4 +1,4 @@
-"""What fills each card, and the holes in the allocator's segments."""
+"""What fills each GPU, and the holes in the allocator's segments."""
 
 from typing import Any
 
@@ -6,14 +6,14 @@ import altair as alt
 import pandas as pd
 
 from kitlib.analysis import analyse
-from kitlib.analysis.memory.card_memory import (
+from kitlib.analysis.memory.gpu_memory import (
     FREE,
     IN_USE,
     OTHERS,
     OUTSIDE_POOL,
     UNRECORDED,
-    CardMemory,
-    memory_of_cards,
+    GpuMemory,
+    memory_of_gpus,
 )
 from kitlib.analysis.memory.history import Moment, foremost
 from kitlib.case import Case
@@ -44,7 +44,7 @@ _ROW_HEIGHT = 62
 
 
 def memory(case: CaseLike, *, at: Moment | None = None) -> Figure:
-    """Each card's memory against its capacity, with any failed request, and a map of the pool's segments.
+    """Each GPU's memory against its capacity, with any failed request, and a map of the pool's segments.
 
     Parameters
     ----------
@@ -68,9 +68,9 @@ def memory(case: CaseLike, *, at: Moment | None = None) -> Figure:
     history = foremost(analysis.placed)
     if history is not None and history.damage:
         return damaged(history)
-    shown = analysis.memory if at is None else memory_of_cards(analysis.placed, analysis.causes, at)
-    cards = shown.cards
-    if not cards:
+    shown = analysis.memory if at is None else memory_of_gpus(analysis.placed, analysis.causes, at)
+    gpus = shown.gpus
+    if not gpus:
         return nothing(
             "No device memory to draw",
             "Load a PyTorch memory snapshot, an out-of-memory message or the output of nvidia-smi, or run a kernel.",
@@ -78,11 +78,11 @@ def memory(case: CaseLike, *, at: Moment | None = None) -> Figure:
     worst = shown.worst
     if at is not None:
         asked = foremost(analysis.placed, moment=at)
-        worst = next((card for card in cards if card.history is asked), worst)
+        worst = next((gpu for gpu in gpus if gpu.history is asked), worst)
     left_out = shown.left_out
     pooled = worst.held.dropna(subset=["segment_address", "address"])
     groups = groups_of(worst.history) if len(pooled) and worst.history is not None else None
-    panels = [_bars(case, cards, _COLOURS | (BESIDE_SITES if groups else {}))]
+    panels = [_bars(case, gpus, _COLOURS | (BESIDE_SITES if groups else {}))]
     if len(pooled):
         panels.append(segment_map(pooled, worst.request, groups))
 
@@ -91,69 +91,69 @@ def memory(case: CaseLike, *, at: Moment | None = None) -> Figure:
     remedy = "load the output of nvidia-smi with it" if (case.sources.origin == "file").any() else "run with device="
     notes = [
         "The log goes on: this is the memory at its first crash after an allocation." if was_cut else "",
-        "The card had room for it: look for a cap on the process." if had_room else "",
-        "" if worst.total or FREE in worst.parts else f"The card's capacity is not in the evidence: {remedy}.",
-        f"Not shown: {plural(left_out, 'other card')}." if left_out else "",
+        "The GPU had room for it: look for a cap on the process." if had_room else "",
+        "" if worst.total or FREE in worst.parts else f"The GPU's capacity is not in the evidence: {remedy}.",
+        f"Not shown: {plural(left_out, 'other GPU')}." if left_out else "",
     ]
     title = _finding(worst)
-    # A capacity that is another card's makes every other figure doubtful, so it comes first.
+    # A capacity that is another GPU's makes every other figure doubtful, so it comes first.
     for mix_up in analysis.causes[analysis.causes.rule == "memory_query_wrong_device"].head(1).itertuples():
         notes = [str(mix_up.evidence), f"{title}.", *notes]
         title = str(mix_up.summary).rstrip(".")
     return figure(alt.vconcat(*panels).resolve_scale(color="independent"), title, notes)
 
 
-def _name(card: CardMemory) -> str:
-    seen = card.observation
+def _name(gpu: GpuMemory) -> str:
+    seen = gpu.observation
     return f"nvidia-smi's GPU {seen.device}" if seen.numbering == "nvml" else f"GPU {seen.device}"
 
 
-def _finding(card: CardMemory) -> str:
-    of_total = f" of {format_bytes(card.total)}" if card.total else ""
-    in_use = f"{format_bytes(card.used)}{of_total} in use"
-    if not card.used and UNRECORDED in card.parts and not card.ran_out:
-        return f"{_name(card)} has {format_bytes(card.parts[UNRECORDED])}; the evidence does not say how much is in use"
-    if not card.ran_out:
-        moment = f" {when(card.history, card.position)}" if card.history else ""
-        return f"{_name(card)} has {in_use}{moment}"
-    if card.budget is None:
-        return f"A request of unstated size fails on {_name(card)}" + (f", with {in_use}" if card.used else "")
+def _finding(gpu: GpuMemory) -> str:
+    of_total = f" of {format_bytes(gpu.total)}" if gpu.total else ""
+    in_use = f"{format_bytes(gpu.used)}{of_total} in use"
+    if not gpu.used and UNRECORDED in gpu.parts and not gpu.ran_out:
+        return f"{_name(gpu)} has {format_bytes(gpu.parts[UNRECORDED])}; the evidence does not say how much is in use"
+    if not gpu.ran_out:
+        moment = f" {when(gpu.history, gpu.position)}" if gpu.history else ""
+        return f"{_name(gpu)} has {in_use}{moment}"
+    if gpu.budget is None:
+        return f"A request of unstated size fails on {_name(gpu)}" + (f", with {in_use}" if gpu.used else "")
 
-    budget = card.budget
+    budget = gpu.budget
     request = f"A request for {format_bytes(budget.request)}"
-    if card.rule == "request_exceeds_device":
-        return f"{request} exceeds " + (f"the whole card's {format_bytes(card.total)}" if card.total else "any card")
-    if card.rule == "fragmentation" and budget.cached and budget.largest_cached and budget.cached > budget.set_aside:
+    if gpu.rule == "request_exceeds_device":
+        return f"{request} exceeds " + (f"the whole GPU's {format_bytes(gpu.total)}" if gpu.total else "any GPU")
+    if gpu.rule == "fragmentation" and budget.cached and budget.largest_cached and budget.cached > budget.set_aside:
         in_holes = f"in holes of at most {format_bytes(budget.largest_cached)}"
         return f"{request} fails: {format_bytes(budget.unused)} is cached, {in_holes}"
-    if card.rule == "fragmentation":
+    if gpu.rule == "fragmentation":
         return f"{request} fails, though {format_bytes(budget.unused)} is cached and unused"
-    if card.rule == "other_process":
+    if gpu.rule == "other_process":
         return f"{request} fails: {OTHERS} hold {format_bytes(budget.others or 0)}{of_total}"
-    return f"{request} fails with {in_use}" if card.used else f"{request} fails"
+    return f"{request} fails with {in_use}" if gpu.used else f"{request} fails"
 
 
-def _bars(case: Case, cards: list[CardMemory], part_colours: dict[str, str]) -> Any:
+def _bars(case: Case, gpus: list[GpuMemory], part_colours: dict[str, str]) -> Any:
     names = case.sources.set_index("source_id").name
-    has_several_sources = len({card.observation.source_id for card in cards}) > 1
+    has_several_sources = len({gpu.observation.source_id for gpu in gpus}) > 1
     bars = []
     captions = []
-    for row, card in enumerate(cards):
+    for row, gpu in enumerate(gpus):
         top = row * _ROW_HEIGHT + 16
         start = 0
-        for part, size in card.parts.items():
+        for part, size in gpu.parts.items():
             bars.append((part, start, start + size, top, top + 22, format_bytes(size)))
             start += size
-        sizes = [f"{format_bytes(size)} {part}" for part, size in card.parts.items()]
-        if card.request:
-            bars.append((REQUEST, card.used, card.used + card.request, top + 6, top + 16, format_bytes(card.request)))
-            sizes.append(f"{format_bytes(card.request)} requested")
-        capacity = f": {format_bytes(card.total)}" if card.total else ""
-        source = base_name(names.get(card.observation.source_id)) if has_several_sources else ""
-        label = ", ".join(filter(None, [_name(card), one_line(card.observation.name, 40), source])) + capacity
-        captions.append((label, " · ".join(sizes), top, top + 22, card.total or start))
+        sizes = [f"{format_bytes(size)} {part}" for part, size in gpu.parts.items()]
+        if gpu.request:
+            bars.append((REQUEST, gpu.used, gpu.used + gpu.request, top + 6, top + 16, format_bytes(gpu.request)))
+            sizes.append(f"{format_bytes(gpu.request)} requested")
+        capacity = f": {format_bytes(gpu.total)}" if gpu.total else ""
+        source = base_name(names.get(gpu.observation.source_id)) if has_several_sources else ""
+        label = ", ".join(filter(None, [_name(gpu), one_line(gpu.observation.name, 40), source])) + capacity
+        captions.append((label, " · ".join(sizes), top, top + 22, gpu.total or start))
     parts = pd.DataFrame(bars, columns=["part", "start", "stop", "top", "bottom", "size"])
-    outlines = chart_of(pd.DataFrame(captions, columns=["card", "sizes", "top", "bottom", "stop"]).assign(start=0))
+    outlines = chart_of(pd.DataFrame(captions, columns=["gpu", "sizes", "top", "bottom", "stop"]).assign(start=0))
 
     box = {
         "x": alt.X("start:Q", **byte_axis(0, parts.stop.max())),
@@ -171,11 +171,11 @@ def _bars(case: Case, cards: list[CardMemory], part_colours: dict[str, str]) -> 
     layers = [
         chart_of(parts).mark_rect().encode(**box, color=palette, tooltip=["part:N", "size:N"]),
         outlines.mark_rect(filled=False, stroke=GREY, strokeWidth=1).encode(**box),
-        outlines.mark_text(align="left", x=0, dy=-8, fontWeight="bold").encode(y=box["y"], text="card:N"),
+        outlines.mark_text(align="left", x=0, dy=-8, fontWeight="bold").encode(y=box["y"], text="gpu:N"),
         outlines.mark_text(align="left", x=0, dy=32, color=MUTED).encode(y=box["y"], text="sizes:N"),
     ]
     # The limits of 32-bit sizes matter where a single buffer comes near them.
-    near = [row * _ROW_HEIGHT + 16 for row, card in enumerate(cards) if card.largest_buffer >= GIB]
+    near = [row * _ROW_HEIGHT + 16 for row, gpu in enumerate(gpus) if gpu.largest_buffer >= GIB]
     limits = pd.DataFrame(
         {"start": [2 * GIB, 4 * GIB], "limit": ["2 GiB, where int32 ends", "4 GiB, where uint32 ends"]}
     )
@@ -186,4 +186,4 @@ def _bars(case: Case, cards: list[CardMemory], part_colours: dict[str, str]) -> 
         )
         rules = chart_of(lines).mark_rule(color=INK, strokeWidth=1.5)
         layers.append(rules.encode(x="start:Q", y=box["y"], y2="bottom:Q", strokeDash=dashes, tooltip="limit:N"))
-    return alt.layer(*layers).properties(width=WIDTH, height=len(cards) * _ROW_HEIGHT)
+    return alt.layer(*layers).properties(width=WIDTH, height=len(gpus) * _ROW_HEIGHT)

@@ -1,4 +1,4 @@
-"""What fills each card, at the moment that matters."""
+"""What fills each GPU, at the moment that matters."""
 
 from dataclasses import dataclass, replace
 
@@ -21,15 +21,15 @@ IN_USE = "in use"
 FREE = "free"
 UNRECORDED = "not recorded"
 
-_MOST_CARDS = 16
+_MOST_GPUS = 16
 _KEYS = ["source_id", "device"]
 _OBSERVED = ["source_id", "numbering", "device"]
 _LASTING = [*_OBSERVED, "name", "total_bytes"]
 
 
 @dataclass(frozen=True)
-class CardMemory:
-    """One source's last word on one card."""
+class GpuMemory:
+    """One source's last word on one GPU."""
 
     observation: RowValues
     """Its row of `devices`, or as much of one as is known."""
@@ -63,20 +63,20 @@ class CardMemory:
 
 
 @dataclass(frozen=True)
-class MemoryOfCards:
-    cards: list[CardMemory]
+class MemoryOfGpus:
+    gpus: list[GpuMemory]
     """Those with a failed request come first."""
     left_out: int
     log_goes_on: bool
     """Whether allocations that follow a log's first crash were left out."""
 
     @property
-    def worst(self) -> CardMemory:
-        """The card that matters most."""
-        return max(self.cards, key=lambda card: (card.request is not None, card.ran_out, len(card.held), card.used))
+    def worst(self) -> GpuMemory:
+        """The GPU that matters most."""
+        return max(self.gpus, key=lambda gpu: (gpu.request is not None, gpu.ran_out, len(gpu.held), gpu.used))
 
 
-def memory_of_cards(case: Case, causes: pd.DataFrame, at: Moment | None = None) -> MemoryOfCards:
+def memory_of_gpus(case: Case, causes: pd.DataFrame, at: Moment | None = None) -> MemoryOfGpus:
     """A log is taken at its crash, and a history at its first failed request or else at its peak, unless `at`."""
     shown = _until_the_crash(case)
     moments = _moments(case, at)
@@ -85,17 +85,17 @@ def memory_of_cards(case: Case, causes: pd.DataFrame, at: Moment | None = None) 
     used = [failed[_KEYS], held[_KEYS], pd.DataFrame(list(moments), columns=_KEYS, dtype="Int64")]
     own, others = _observations(shown.devices, pd.concat(used).drop_duplicates())
 
-    cards = []
-    for card in records(own.head(_MOST_CARDS)):
-        place = {"source_id": card.source_id, "device": card.device}
-        if moment := moments.get((card.source_id, card.device)):
-            cards.append(_card_in_history(case, card, *moment, causes))
+    gpus = []
+    for gpu in records(own.head(_MOST_GPUS)):
+        place = {"source_id": gpu.source_id, "device": gpu.device}
+        if moment := moments.get((gpu.source_id, gpu.device)):
+            gpus.append(_gpu_in_history(case, gpu, *moment, causes))
         else:
-            cards.append(_card(case, card, latest(matching(held, **place)), matching(failed, **place), causes))
-    cards += [_card(case, card, held[:0], failed[:0], causes) for card in records(others[: _MOST_CARDS - len(cards)])]
-    return MemoryOfCards(
-        cards=[card for card in cards if card.parts or card.request or card.history is not None],
-        left_out=len(own) + len(others) - len(cards),
+            gpus.append(_gpu(case, gpu, latest(matching(held, **place)), matching(failed, **place), causes))
+    gpus += [_gpu(case, gpu, held[:0], failed[:0], causes) for gpu in records(others[: _MOST_GPUS - len(gpus)])]
+    return MemoryOfGpus(
+        gpus=[gpu for gpu in gpus if gpu.parts or gpu.request or gpu.history is not None],
+        left_out=len(own) + len(others) - len(gpus),
         log_goes_on=len(shown.allocations) < len(case.allocations),
     )
 
@@ -105,23 +105,24 @@ def _moments(case: Case, at: Moment | None) -> dict[tuple[int, int], tuple[Histo
     asked = foremost(case, moment=at)
     if asked is None and at is not None:
         raise KitlibError("the case has no allocations, so it has no moments to choose from")
+    if asked is not None and at is not None:
+        asked.position(at)  # It refuses a moment that is not there.
     moments = {}
     for history in histories(case):
-        is_asked = at in ("peak", "end") or (history is asked and at is not None)
-        if not history.damage:
-            position = history.position(at if at is not None and is_asked else history.telling_moment)
-            if len(history) or history.is_snapshot:
-                moments[history.source.source_id, history.device] = history, position
+        if (len(history) or history.is_snapshot) and not history.damage:
+            is_asked = history is asked or at in ("peak", "end")
+            moment = at if at is not None and is_asked else history.telling_moment
+            moments[history.source.source_id, history.device] = history, history.position(moment)
     return moments
 
 
-def _card_in_history(case: Case, card: RowValues, history: History, position: int, causes: pd.DataFrame) -> CardMemory:
+def _gpu_in_history(case: Case, gpu: RowValues, history: History, position: int, causes: pd.DataFrame) -> GpuMemory:
     labels = [label for label, failure in history.failure_of.items() if failure.position == position]
     failures = history.findings.loc[labels[:1]]
     # What was free is known only at a failure.
     if history.failures and not labels:
-        card = first(conform("devices", {name: [card[name]] for name in _LASTING}))
-    shown = _card(case, card, layout.allocations_at(history, position), failures, causes)
+        gpu = first(conform("devices", {name: [gpu[name]] for name in _LASTING}))
+    shown = _gpu(case, gpu, layout.allocations_at(history, position), failures, causes)
     parts = dict(shown.parts)
     if history.reserved is not None and history.segments.empty and UNRECORDED in parts:
         cached = max(int(history.reserved[position]) - parts.get(ACTIVE, 0), 0)
@@ -129,25 +130,25 @@ def _card_in_history(case: Case, card: RowValues, history: History, position: in
     return replace(shown, parts=parts, history=history, position=position)
 
 
-def _card(case: Case, card: RowValues, held: pd.DataFrame, failures: pd.DataFrame, causes: pd.DataFrame) -> CardMemory:
+def _gpu(case: Case, gpu: RowValues, held: pd.DataFrame, failures: pd.DataFrame, causes: pd.DataFrame) -> GpuMemory:
     sized = failures.dropna(subset="bytes").tail(1)
     budget = budget_of(case, case.findings.loc[sized.index]) if len(sized) else None
     explaining = [cause.rule for cause in records(causes) if sized.index.isin(cause.rows.get("findings", [])).any()]
-    total = card.total_bytes or _capacity(case, card)
-    parts = _parts(card, total, held, budget)
-    return CardMemory(card, total, parts, held, bool(len(failures)), budget, next(iter(explaining), None))
+    total = gpu.total_bytes or _capacity(case, gpu)
+    parts = _parts(gpu, total, held, budget)
+    return GpuMemory(gpu, total, parts, held, bool(len(failures)), budget, next(iter(explaining), None))
 
 
-def _capacity(case: Case, card: RowValues) -> int | None:
-    """The size of the cards that the program may have used, if they are all about the same."""
-    totals = candidates(case, card.source_id, card.device, "total_bytes")["total_bytes"]
+def _capacity(case: Case, gpu: RowValues) -> int | None:
+    """The size of the GPUs that the program may have used, if they are all about the same."""
+    totals = candidates(case, gpu.source_id, gpu.device, "total_bytes")["total_bytes"]
     return int(totals.max()) if len(totals) and totals.max() <= 1.05 * totals.min() else None
 
 
 def _until_the_crash(case: Case) -> Case:
     """Each log's memory up to the first error that follows an allocation, and its first table from nvidia-smi.
 
-    A thread holds many runs, often of several machines, and the last word on each card would mix them.
+    A thread holds many runs, often of several machines, and the last word on each GPU would mix them.
     A failed request is left alone, since its figures may follow it.
     """
     errors = case.findings.loc[case.findings["severity"] == "error", ["source_id", "kind", "log_line"]]
@@ -166,28 +167,28 @@ def _until_the_crash(case: Case) -> Case:
 
 
 def _observations(devices: pd.DataFrame, used: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The last observations of the cards that programs `used`, and those of any others."""
+    """The last observations of the GPUs that programs `used`, and those of any others."""
     seen = devices.fillna({"device": 0}).groupby(_OBSERVED, dropna=False).last().reset_index()
     is_measured = seen["total_bytes"].notna()
     seen["total_bytes"] = observed_or_nominal(seen, "total_bytes")
 
-    # A program counts cards as CUDA does, so its allocations go with nvidia-smi's rows only where it has no others.
+    # A program counts GPUs as CUDA does, so its allocations go with nvidia-smi's rows only where it has no others.
     matches = seen.sort_values("numbering", key=lambda numbering: numbering == "nvml").drop_duplicates(_KEYS)
     own = used.merge(matches.reset_index(), on=_KEYS, how="left")
     others = seen[is_measured if is_measured.any() else seen["total_bytes"].notna()]
     return own, others.drop(own["index"].dropna(), errors="ignore")
 
 
-def _parts(card: RowValues, total: int | None, held: pd.DataFrame, budget: Budget | None) -> dict[str, int]:
+def _parts(gpu: RowValues, total: int | None, held: pd.DataFrame, budget: Budget | None) -> dict[str, int]:
     is_cached = held["state"].isin(["cached"])
     private = (budget and budget.failure.private_pool_bytes) or 0
     parts = {ACTIVE: held["bytes"][~is_cached].sum() - private, CACHED: held["bytes"][is_cached].sum() + private}
-    used = card.used_bytes
-    free = budget.free if budget and budget.room else card.free_bytes
+    used = gpu.used_bytes
+    free = budget.free if budget and budget.room else gpu.free_bytes
     if used is None and total and free is not None:
         used = total - free
     if used is not None:
-        is_later = (held["log_line"] > (card.log_line or float("inf"))).fillna(False)
+        is_later = (held["log_line"] > (gpu.log_line or float("inf"))).fillna(False)
         own = held["bytes"][~is_later].sum()
         if budget and budget.whole_process and own < budget.whole_process <= used:
             parts[OUTSIDE_POOL] = budget.whole_process - own
