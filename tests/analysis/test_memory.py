@@ -344,6 +344,21 @@ def test_a_leak_must_matter_and_be_net_of_older_blocks():
     assert kitlib.diagnose(steps_that_keep(8 * MIB, freeing_older=True)).empty
 
 
+@pytest.mark.parametrize(("kept_layers", "words"), [(1, "job.py:9 keeps growing"), (2, "autograd graphs"), (0, None)])
+def test_what_a_small_model_s_passes_leave_behind(kept_layers, words):
+    def frames(line):
+        module = {"name": "forward", "filename": "/env/site-packages/torch/nn/modules/linear.py", "line": line}
+        return [module] * bool(line) + [{"name": "validate", "filename": "job.py", "line": 9}]
+
+    trace = []
+    for step in range(8):
+        blocks = [{"addr": (step * 3 + n + 1) * GIB, "size": 4 * MIB, "frames": frames(n)} for n in range(3)]
+        trace += [block | {"action": "alloc"} for block in blocks]
+        trace += [block | {"action": "free_completed"} for block in blocks[: 3 - kept_layers]]
+    found = kitlib.diagnose(kitlib.loads(json.dumps({"segments": [], "device_traces": [trace]})))["summary"]
+    assert [words in summary for summary in found] == [True] * bool(words)
+
+
 def test_compare_memory_puts_the_largest_change_first():
     table = kitlib.compare_memory(recorded("evaluate.default.room815"), recorded("evaluate_fixed.default"), "failure")
     assert table.loc[0, ["file", "function", "role"]].tolist() == ["jobs.py", "attend", "activations"]

@@ -68,7 +68,7 @@ def _kept_graphs(history: History, until: int) -> Growth | None:
     steps = history.blocks["born"][(phases.born == Phase.BACKWARD) & history.blocks["born"].between(0, until)]
     has_outlived_a_step = kept["born"].min() < steps.max()
     is_many = passes >= (2 if has_outlived_a_step else _LEAST_PASSES)
-    is_a_graph = kept["stack"].nunique() > 1 and len(kept) >= 3 * passes
+    is_a_graph = kept["stack"].nunique() > 1 and len(kept) >= 2 * passes
     newer = kept[kept["born"] != BEFORE]
     is_net = history.live[until] - history.live[newer["born"].min() if len(newer) else 0] >= newer["size"].sum() / 2
     return Growth(kept, [], passes) if is_many and is_a_graph and is_net else None
@@ -95,6 +95,10 @@ def _growing_site(history: History, blocks: pd.DataFrame, until: int) -> Growth 
 
 def _is_amid_work(history: History, made: pd.DataFrame, span: slice, edges: np.ndarray) -> bool:
     """A leak climbs while the work around it comes and goes."""
+    phases = history.phases
+    is_forward = (phases.born == Phase.FORWARD) & history.blocks["born"].between(span.start, span.stop - 1)
+    if len(np.unique(phases.run[is_forward])) >= _LEAST_PASSES:
+        return True
     change = np.diff(history.live[span], prepend=history.live[span.start])
     freed = np.maximum(-change, 0)
     if (made["died"] < span.stop).any():
