@@ -325,6 +325,17 @@ def test_requests_of_one_size_are_each_judged_at_their_own_failure():
     assert [text.split(" in use")[0] for text in evidence] == ["0 bytes", "64 MiB"]
 
 
+def test_a_compiled_function_s_request_is_not_counted_twice():
+    case = kitlib.load(TESTS / "samples" / "more" / "allocator_dump_xla.log")
+    (cause,) = kitlib.diagnose(case).itertuples()
+    assert (
+        cause.evidence == "Its buffers come to 15.5 GiB. The largest is f32[8192,8192,32] from pairs.py:41, of 8 GiB."
+    )
+    assert kitlib.plot.memory(case).title == "A request for 14 GiB fails with 1.5 GiB in use"
+    roomy = kitlib.Case.from_rows(sources=[{"source_id": 0}], devices=[{"source_id": 0, "total_bytes": 80 * GIB}])
+    assert kitlib.diagnose(case + roomy).empty
+
+
 def steps_that_keep(kept, freeing_older=False):
     steps = []
     for step in range(1, 20):

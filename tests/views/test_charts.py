@@ -331,7 +331,7 @@ def test_memory_does_not_mix_a_crash_with_a_later_post_s_machine():
     crash = (DATA / "made_up_rig.log").read_text()
     later = crash.replace("GTX 1070", "GT 1030 ").replace("1073741824", "536870912").replace("8113MiB", "2000MiB")
     alone, thread = (plot.memory(kitlib.loads(text)) for text in (crash, crash + later))
-    assert drawn(thread, "card").equals(drawn(alone, "card"))
+    assert drawn(thread, "gpu").equals(drawn(alone, "gpu"))
     assert "first crash" in repr(thread)
     assert thread.title == "The program reads the memory of another card than the one it names"
 

@@ -87,7 +87,7 @@ class Budget:
 def budgets(case: Case) -> list[Budget]:
     """One for each distinct failed request for device memory."""
     failures = having(reported(case, "out_of_memory"), "bytes")
-    on_host = failures["api"].str.contains("Host", na=False)
+    on_host = is_on_host(failures)
     failures = where(failures, (failures["severity"] == "error") & (failures["space"] != "shared") & ~on_host)
     found = [budget_of(case, run) for run in groups(failures, "source_id", "device", "bytes")]
     in_snapshots, others = [each for each in found if each.room], [each for each in found if not each.room]
@@ -96,6 +96,18 @@ def budgets(case: Case) -> list[Budget]:
         others = [other for other in others if other not in messages]
         in_snapshots[place] = reduce(_with_message, messages, budget)
     return in_snapshots + others
+
+
+def is_on_host(failures: pd.DataFrame) -> pd.Series:
+    """For each failed request, whether it was for pinned memory. An older case file tells that only by the call."""
+    return failures["reason"].isin([Reason.PINNED_MEMORY]) | failures["api"].str.contains("Host", na=False)
+
+
+def listed_but_not_live(failure: RowValues) -> int:
+    """The part of what a failure lists as allocated that is in fact its request, or idle in private pools."""
+    if failure.reason == Reason.COMPILED_FUNCTION:
+        return failure.bytes or 0
+    return failure.private_pool_bytes or 0
 
 
 def _is_message_of(message: Budget, snapshot: Budget) -> bool:
@@ -132,9 +144,8 @@ def budget_of(case: Case, run: pd.DataFrame) -> Budget:
         blocks, free = layout.allocations_at(recorded.history, recorded.failure.position), recorded.failure.free
     unused = matching(blocks, state="cached")
     usable = _usable(unused, failure.bytes, recorded.failure.stream if recorded else None)["bytes"]
-    # PyTorch's message counts the free blocks of private pools as allocated.
     private = failure.private_pool_bytes or 0
-    allocated = max(int(matching(blocks, state="active")["bytes"].sum()) - private, 0)
+    allocated = max(int(matching(blocks, state="active")["bytes"].sum()) - listed_but_not_live(failure), 0)
     cached = int(usable.sum()) if len(usable) else None
     if recorded and not recorded.room:
         allocated, cached = _from_levels(recorded, allocated, cached)

@@ -7,7 +7,7 @@ import pandas as pd
 from kitlib.analysis.frame_rows import RowValues, first, matching, records
 from kitlib.analysis.machines import candidates, observed_or_nominal
 from kitlib.analysis.memory import layout
-from kitlib.analysis.memory.budget import Budget, budget_of
+from kitlib.analysis.memory.budget import Budget, budget_of, is_on_host, listed_but_not_live
 from kitlib.analysis.memory.history import History, Moment, foremost, histories, latest
 from kitlib.case import Case
 from kitlib.case.schema import conform
@@ -82,6 +82,7 @@ def memory_of_gpus(case: Case, causes: pd.DataFrame, at: Moment | None = None) -
     moments = _moments(case, at)
     held = shown.allocations[shown.allocations["state"] != "freed"].dropna(subset="bytes").fillna({"device": 0})
     failed = matching(case.findings, kind="out_of_memory").fillna({"device": 0})
+    failed = failed[~is_on_host(failed)]
     used = [failed[_KEYS], held[_KEYS], pd.DataFrame(list(moments), columns=_KEYS, dtype="Int64")]
     own, others = _observations(shown.devices, pd.concat(used).drop_duplicates())
 
@@ -182,7 +183,8 @@ def _observations(devices: pd.DataFrame, used: pd.DataFrame) -> tuple[pd.DataFra
 def _parts(gpu: RowValues, total: int | None, held: pd.DataFrame, budget: Budget | None) -> dict[str, int]:
     is_cached = held["state"].isin(["cached"])
     private = (budget and budget.failure.private_pool_bytes) or 0
-    parts = {ACTIVE: held["bytes"][~is_cached].sum() - private, CACHED: held["bytes"][is_cached].sum() + private}
+    not_live = listed_but_not_live(budget.failure) if budget else 0
+    parts = {ACTIVE: held["bytes"][~is_cached].sum() - not_live, CACHED: held["bytes"][is_cached].sum() + private}
     used = gpu.used_bytes
     free = budget.free if budget and budget.room else gpu.free_bytes
     if used is None and total and free is not None:

@@ -2,11 +2,16 @@
 
 from collections.abc import Iterator
 
+import pandas as pd
+
+from kitlib.analysis.frame_rows import first, having, matching, records
+from kitlib.analysis.machines import candidates
 from kitlib.analysis.memory import advice
 from kitlib.analysis.memory.advice import sentences
 from kitlib.analysis.memory.budget import Budget, budgets
 from kitlib.analysis.memory.room import CONTEXT_BYTES, Room
 from kitlib.analysis.rule import Diagnosis
+from kitlib.analysis.selection import groups, line_of, reported
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import GIB, format_bytes
@@ -171,6 +176,7 @@ def process_limit(case: Case) -> Iterator[Diagnosis]:
 
 def working_set_too_large(case: Case) -> Iterator[Diagnosis]:
     """The program's own live data, with the request, fills the GPU."""
+    yield from _compiled_functions(case)
     for budget in budgets(case):
         limit = budget.room.granted if budget.room else budget.allowed or budget.total
         if limit is None or budget.allocated is None or budget.failure.reason == Reason.RESERVED_AT_START:
@@ -190,6 +196,32 @@ def working_set_too_large(case: Case) -> Iterator[Diagnosis]:
             sentences(f"{advice.needs(budget, outside)}, against {against}{rest}.", advice.by_role(budget)),
             sentences(advice.to_need_less(case, budget), advice.setting(case, budget)),
             budget.rows,
+        )
+
+
+def _compiled_functions(case: Case) -> Iterator[Diagnosis]:
+    """XLA lists all that a function needs at once."""
+    for run in groups(reported(case, reasons=(Reason.COMPILED_FUNCTION,)), "source_id", "log_line"):
+        failure = first(run)
+        buffers = matching(case.allocations, source_id=failure.source_id, log_line=failure.log_line)
+        needed = int(buffers["bytes"].sum())
+        total = candidates(case, failure.source_id, failure.device, "total_bytes")["total_bytes"].max()
+        # With half of the GPU to spare, something else holds it.
+        if not needed or (pd.notna(total) and needed < total / 2):
+            continue
+        evidence = f"Its buffers come to {format_bytes(needed)}"
+        evidence += "." if pd.isna(total) else f", against the GPU's {format_bytes(total)}."
+        for largest in records(having(buffers, "requested_bytes").nlargest(1, "bytes")):
+            frames = records(matching(case.backtraces, stack_id=largest.stack_id), 1)
+            place = "".join(f" from {line}" for frame in frames if (line := line_of(frame.file, frame.line)))
+            evidence += f" The largest is {largest.name or 'one'}{place}, of {format_bytes(largest.bytes)}."
+        yield Diagnosis(
+            "medium" if pd.isna(total) else "high",
+            "A compiled function needs more memory at once than the GPU has for it.",
+            evidence,
+            "Check the largest buffer's shape for an unintended broadcast. Else use a smaller batch, work through it "
+            "in pieces, or recompute intermediate results, as jax.checkpoint does.",
+            {"findings": run, "allocations": buffers},
         )
 
 
