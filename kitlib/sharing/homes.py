@@ -10,7 +10,8 @@ _DRIVE = rf"(?:[A-Za-z]:|(?<=/[a-z])){_SLASH}"
 _SPACE = r"(?:\\? |%20)"
 _WORD = r"[\w.'-]{1,30}"
 _SCRATCH = (
-    r"(?:(?:/(?!home|[Uu]sers/)[\w.-]{1,30}){0,2}?/(?:\w?scratch\w{0,8}|nobackup\w{0,4}|user)|/global/u\d|/(?:work\d?|u|fsx|raid|checkpoint))"
+    r"(?:(?:/(?!home|[Uu]sers/)[\w.-]{1,30}){0,2}?/(?:\w?scratch\w{0,8}|nobackup\w{0,4}|user)"
+    r"|/global/u\d|/(?:work\d?|u|fsx|raid|checkpoint))"
     r"(?:/(?:sd|gpfs|lustre))?"
 )
 HOME = re.compile(

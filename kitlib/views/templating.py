@@ -31,8 +31,8 @@ def _markdown_prose(text: str) -> str:
     return "`".join(pieces)
 
 
-def _markdown_cell(text: str) -> str:
-    code = words.one_line(text, 200).replace("`", "'").replace("|", "¦").strip()
+def _markdown_cell(text: str, most: int = 200) -> str:
+    code = words.one_line(text, most).replace("`", "'").replace("|", "¦").strip()
     return f"`{code}`" if code else ""
 
 

@@ -144,9 +144,10 @@ def test_a_verdict_says_that_the_case_holds_a_recording():
     )
 
 
-def test_a_refusals_remedy_is_never_cut_short():
+def test_a_refusals_remedy_is_never_cut_short(tmp_path):
     message = f"{'long_name_' * 30} cannot be checked. Build it afresh."
     finding = {"source_id": 0, "finding_id": 0, "kind": "tool_error", "severity": "error", "message": message}
     case = kitlib.Case.from_rows(sources=[{"source_id": 0, "name": "app"}], findings=[finding])
     assert message in repr(case)
     assert message in case._repr_html_()
+    assert message in kitlib.report(case, tmp_path / "a.md").read_text()

@@ -57,6 +57,7 @@ class CpuBackend:
 
     def _run(self, program: Program, launch: Launch, detail: int) -> Result:
         (saver,) = program.symbols.probes
+        assert isinstance(saver, PageSaver)
         with self._progress.bar(launch.kernel.name, launch.blocks_to_run, "block") as show_progress, saver.saving():
 
             def advance(blocks: int) -> None:
