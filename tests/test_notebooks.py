@@ -20,6 +20,7 @@ STORIES = {
     "out_of_memory": ["[fragmentation", "of it activations", "in holes of", "expandable_segments:True", "fixed"],
     "old_tools": ["CUDA_ERROR_LAUNCH_FAILED", "missing_bounds_guard", "faults in block 3", "Clean"],
     "whole_program": ["illegal memory access", "stream_race", "[leak", "nothing orders", "Clean", "fixed"],
+    "nan_loss": ["loss: nan", "made a NaN", "weight = inf", "math.exp", "180.0", "The debugger", "loss: 0.85", "Clean"],
     "real_gpu": ["missing_bounds_guard", "Clean"],
     "triton_product": ["Clean", "Program 6 loads a[200, 0]", "Accesses of program 6", "Clean", "fixed"],
     "template": ["there is no evidence", "The workbench"],

@@ -121,6 +121,8 @@ def next_steps(case: Case, unexplained: list[RowValues]) -> list[Step]:
 def _for_a_run(finding: RowValues, known: _Known) -> Iterator[Step]:
     if finding.reason == Reason.ENDED_EARLY:
         yield Step(None, "The program's own output says why it stopped. Mend that, and run it again.")
+    elif finding.reason in (Reason.INTERRUPTED, Reason.TIME_LIMIT):
+        yield Step(None, "Run it to its end, with a smaller input if it takes too long.")
     elif finding.kind == "tool_error":
         yield from known.sanitize("memcheck", "On a card, this checks what could not be checked here.")
     elif finding.kind == "out_of_memory":

@@ -104,7 +104,7 @@ def verdict_on(case: Case, hints: Hints = ON_A_PAGE, most_problems: int = 10) ->
         left_out=[
             _left_out(count, noun, hints.call(f"kitlib.{name}(case)")) for count, noun, name in hidden if count > 0
         ],
-        evidence=" ".join(filter(None, [_evidence(case), _recorded(case, hints)])),
+        evidence=" ".join(filter(None, [_evidence(case), _recorded(case, hints), _debuggable(case, hints)])),
         frames=_frames(case) if hints.in_python else "",
     )
 
@@ -122,6 +122,12 @@ def _recorded(case: Case, hints: Hints) -> str:
         return ""
     call = "kitlib replay" if hints.in_a_shell else hints.call("kitlib.replay(case)")
     return f"Holds {plural(len(case.recordings), 'recorded launch')}{call and f', for {call}'}."
+
+
+def _debuggable(case: Case, hints: Hints) -> str:
+    call = hints.call("kitlib.debug(case)")
+    is_kept = case.findings.launch_id[case.findings.block_x.notna()].isin([*case.inputs, *case.recordings]).any()
+    return f"{call} steps through the threads." if call and is_kept else ""
 
 
 def _summaries(analysis: Analysis, problems: list[RowValues], hints: Hints) -> list[ProblemSummary]:

@@ -87,13 +87,14 @@ def test_a_fault_with_no_cause_shows_its_distance_and_first_thread():
     for shown in (repr(case), case._repr_html_()):
         assert "24 bytes past the end of the nearest buffer" in shown
         assert "thread (0,0,0) of block (0,0,0)" in shown
-        assert "kitlib.plot.blocks(case)" in shown
+        assert "kitlib.plot.blocks" in shown
         assert "--tool initcheck" in shown
 
 
 @pytest.mark.parametrize("name", ["memcheck_freed.log", "memcheck_wrapped.log"])
 def test_the_markdown_report_has_none_of_kitlib_s_internals(name, tmp_path):
     text = kitlib.report(SAMPLES / name, tmp_path / "reply.md").read_text(encoding="utf-8")
+    text = re.sub(r"<!--.*?-->", "", text)  # by which kitlib knows its own report, and a reader sees nothing
     assert not [word for word in ("kitlib", "Frames", "size_wrapped", "confidence", "case") if word in text]
     assert ("<ol>" in MarkdownIt().render(text)) == (name == "memcheck_freed.log")
 

@@ -131,6 +131,24 @@ def test_it_opens_at_a_fault_and_a_button_goes_to_each_other_one():
     assert "fault at b[2] came from" in text(debugger)
 
 
+def test_a_history_is_of_the_buffer_on_show_and_not_of_its_namesakes():
+    with kitlib.sanitize() as run:
+        first, second = cuda.device_array(2), cuda.device_array(4)
+        square[1, 2](cuda.to_device(np.full(2, 2.0)), first)
+        square[1, 4](cuda.to_device(np.full(4, 3.0)), second)
+        square[1, 4](second, cuda.device_array(4))
+    debugger = kitlib.debug(run, launch=1)
+    click(debugger, "values[1]:")
+    assert re.findall(r"\w+\[1\] [=←] [\d.]+", debugger._screen.maps) == ["values[1] ← 9.0", "source[1] = 9.0"]
+
+
+def test_of_many_origins_the_unusual_one_is_listed():
+    source = "__global__ void k(float* x) {\nfloat sum = 0;\nfor (int i = 1; i < 99; i++) sum += x[i];\nx[0] = sum;\n}"
+    debugger = kitlib.debug(kitlib.run(kitlib.Kernel.from_cuda(source), 1, 1, np.float32([1] * 70 + [-500] + [1] * 28)))
+    click(debugger, "All the way back")
+    assert "x[70] = -500.0" in text(debugger)
+
+
 def test_a_case_without_inputs_says_how_to_get_them(case, tmp_path):
     with pytest.raises(kitlib.KitlibError, match="record=True"):
         kitlib.debug(kitlib.save(case, tmp_path / "a.kitcase"))

@@ -76,7 +76,7 @@ def _with_warning(found: Trace) -> Trace:
     return found
 
 
-def history(case: CaseLike, buffer: str, element: Index) -> pd.DataFrame:
+def history(case: CaseLike, buffer: str, element: Index, *, launch: int | None = None) -> pd.DataFrame:
     """Every access of a kernel to one element, in the order in which the engine ran them.
 
     Parameters
@@ -87,6 +87,8 @@ def history(case: CaseLike, buffer: str, element: Index) -> pd.DataFrame:
         The name of a parameter that points into it, in any launch, or of a `__device__` variable.
     element
         A flat index or, if the array's shape is known, one for each axis.
+    launch
+        Where launches use the name for different buffers, the `launch_id` of one whose buffer is meant.
 
     Returns
     -------
@@ -101,7 +103,7 @@ def history(case: CaseLike, buffer: str, element: Index) -> pd.DataFrame:
     launches = launches_of(as_case(case))
     launches.require_any()
     found: list[tuple[Rerun, Any, int, int]] = []
-    for rerun, address, size in reversed(list(stops.uses_of(launches, None, buffer, element, only_writers=False))):
+    for rerun, address, size in reversed(list(stops.uses_of(launches, launch, buffer, element, only_writers=False))):
         accesses, is_all = buffers.accesses_to(rerun, address, size)
         found += [(rerun, access, address, size) for access in accesses[: MAX_STEPS + 1]]
         if len(found) > MAX_STEPS or not is_all:

@@ -104,10 +104,11 @@ def uses_of(
     launches: Launches, launch: int | None, name: str, index: Any, *, only_writers: bool
 ) -> Iterator[tuple[Rerun, int, int]]:
     """The launches that have the buffer, under any name, the latest first; each with the element's address and size."""
-    launch_ids = list(reversed(launches.kept)) if launch is None else [launches[launch].launch_id]
-    naming = {key: each for each in reversed(launch_ids) for key in launches.buffers_named(each, name)}
+    namers = list(launches.kept) if launch is None else [launches[launch].launch_id]
+    launch_ids = list(reversed(namers if only_writers else launches.kept))
+    naming = {key: each for each in namers for key in launches.buffers_named(each, name)}
     if not naming:
-        known = dict.fromkeys(name for each in launch_ids for name, _ in launches.kept[each].names)
+        known = dict.fromkeys(name for each in reversed(namers) for name, _ in launches.kept[each].names)
         raise KitlibError(f"There is no buffer {name!r}. There are {', '.join(known) or 'none'}.")
     for launch_id in launch_ids:
         kept = launches.kept[launch_id]
@@ -120,7 +121,7 @@ def uses_of(
             warnings.warn("Some launches are left out, since their inputs were not kept.", KitlibWarning, stacklevel=3)
             continue
         key = next((each for each in keys if each in own), keys[0])
-        holder = launches[launch_id if key in own else naming[key]]
+        holder = launches[launch_id if key in own and launch is None else naming[key]]
         yield launches[launch_id], *buffers.extent_of(holder, array_named(holder, name), index)
     if only_writers:  # to tell an element that does not exist from one that was not written
         holder = launches[max(naming.values())]

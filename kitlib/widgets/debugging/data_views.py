@@ -16,9 +16,8 @@ from kitlib.views.words import one_line
 from kitlib.widgets.debugging import maps
 from kitlib.widgets.debugging.labels import Entry, Labels, sizes_of
 from kitlib.widgets.debugging.pane import Pane
-from kitlib.widgets.debugging.timeline import rows_of
 
-_MOST_ACCESSES = 200
+_MOST_ACCESSES = 100
 _KEY = ["file", "line", "name"]
 
 
@@ -66,11 +65,11 @@ class Buffers:
 
     def history(self, view: BufferView) -> History:
         assert view.element is not None
-        accesses = api.history(self._case, view.name, view.element)
-        rows = rows_of(accesses.tail(_MOST_ACCESSES))
+        accesses = api.history(self._case, view.name, view.element, launch=view.launch_id)
+        earlier = max(len(accesses) - _MOST_ACCESSES, 0)
         index = maps.subscript(view.element, self._contents(view.launch_id, view.name).values.shape)
-        entries = [self._labels.entry([row], 1) for row in rows]
-        return History(f"{one_line(view.name, 40)}[{index}]", entries, len(accesses) - len(rows))
+        entries = [self._labels.entry(accesses.iloc[[at]]) for at in range(earlier, len(accesses))]
+        return History(f"{one_line(view.name, 40)}[{index}]", entries, earlier)
 
 
 class Across:

@@ -1,9 +1,11 @@
 """Steps, values and threads in a few words, each with the action that a click on it asks for."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, matching, row_at
 from kitlib.case import Case
@@ -14,9 +16,10 @@ from kitlib.views.charts.grid_indices import name_index
 from kitlib.views.listing import listing
 from kitlib.views.words import kernel_name, one_line, place
 from kitlib.widgets.debugging.maps import short_number, subscript
-from kitlib.widgets.debugging.timeline import Row
+from kitlib.widgets.debugging.timeline import Row, rows_of
 
 _MOST_CHARACTERS = 80
+_MOST_CHIPS = 16
 _VERBS = {"load": "loaded", "store": "stored", "atomic": "left by an atomic", "fault": "faulted"}
 _SIGNS = {"store": "←", "atomic": "←"}
 
@@ -104,23 +107,39 @@ class Labels:
         marks = [marks_of(*(row.value for row in rows)), "fault" * (rows[0].event == "fault"), "now" * is_now]
         return Chip(text, action, " ".join(filter(None, marks)), "Show them in the buffer")
 
-    def entry(self, rows: Sequence[Row], most: int, seen_from: Row | None = None) -> Entry:
-        """The thread and the launch are named where they are not those of the step that it is `seen_from`."""
+    def entry(self, steps: pd.DataFrame, seen_from: Row | None = None) -> Entry:
+        """For steps of one line. The thread and the launch are named where they are not those of `seen_from`."""
+        rows = rows_of(steps.iloc[_most_telling(steps.value.tolist())])
         first = rows[0]
         launch = self.launch(first.launch_id)
-        owners = {who(launch, row.block, row.thread) for row in rows}
+        is_tiled = launch.language == "triton"
+        owners = len(steps.drop_duplicates(steps.filter(regex="^block_" if is_tiled else "^(block|thread)_").columns))
+        owner = (
+            who(launch, first.block, first.thread)
+            if owners == 1
+            else plural(owners, "program" if is_tiled else "thread")
+        )
+        is_same_launch = seen_from is not None and seen_from.launch_id == first.launch_id
         where = [place(None, first.line) or first.event]
-        is_elsewhere = seen_from is None or first.launch_id != seen_from.launch_id
-        if not seen_from or is_elsewhere or owners != {who(launch, seen_from.block, seen_from.thread)}:
-            where.append(owners.pop() if len(owners) == 1 else plural(len(owners), "thread"))
-        if is_elsewhere and len(self._case.launches) > 1:
+        if not (seen_from and is_same_launch and owner == who(launch, seen_from.block, seen_from.thread)):
+            where.append(owner)
+        if not is_same_launch and len(self._case.launches) > 1:
             where.append(f"launch {first.launch_id}, {kernel_name(launch.kernel)}")
-        # What is not finite is never among those left out.
-        shown = sorted(sorted(range(len(rows)), key=lambda at: values.is_finite(rows[at].value))[:most])
-        chips = [self.chip(rows[at], _action(rows[at], seen_from is not None)) for at in shown]
-        code = one_line(self.listing(first.launch_id, first.file).get(first.line or 0, "").strip(), 120)
-        has_store = any(row.event in ("store", "atomic") for row in rows)
-        return Entry(chips, len(rows) - len(chips), " · ".join(where), code, has_store)
+        return Entry(
+            chips=[self.chip(row, _action(row, seen_from is not None)) for row in rows],
+            more=len(steps) - len(rows),
+            where=" · ".join(where),
+            code=one_line(self.listing(first.launch_id, first.file).get(first.line or 0, "").strip(), 120),
+            has_store=bool(steps.event.isin(["store", "atomic"]).any()),
+        )
+
+
+def _most_telling(found: list[Any]) -> list[int]:
+    """The positions of a few values, in order: those that are not finite, then those furthest from the median."""
+    numbers = np.array([value if isinstance(value, Real) else 0 for value in found], float)
+    finite = numbers[np.isfinite(numbers)]
+    distances = np.nan_to_num(np.abs(numbers - (np.median(finite) if finite.size else 0)), nan=np.inf)
+    return sorted(np.argsort(-distances, kind="stable")[:_MOST_CHIPS].tolist())
 
 
 def _action(row: Row, to_origin: bool) -> list[Any]:

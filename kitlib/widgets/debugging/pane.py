@@ -8,7 +8,6 @@ from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 import pygments
 from markupsafe import Markup
 from pygments.formatters import HtmlFormatter
@@ -24,8 +23,6 @@ _CONTEXT = (1, 2, 3)
 _LONGEST_GAP = 10
 _MOST_LINES = 300
 _MOST_CHIPS = 4
-_MOST_ENTRIES = 40
-_MOST_CHIPS_AN_ENTRY = 16
 
 
 class Line(NamedTuple):
@@ -133,7 +130,9 @@ class Pane:
         if self.element is not None:
             trace = api.trace_of_element(trace, self.step, self.element)
         steps = trace.why(self.step) if self.depth == "all" else trace.inputs(self.step)
-        return [self.labels.entry(rows, _MOST_CHIPS_AN_ENTRY, self.row) for rows in _by_line(steps)]
+        lines = [rows for _, rows in steps.groupby(["launch_id", "file", "line"], dropna=False, sort=False)]
+        lines.sort(key=lambda rows: (rows.launch_id.iloc[0], rows.step.max()), reverse=True)
+        return [self.labels.entry(rows, self.row) for rows in lines]
 
     @property
     def remark(self) -> str:
@@ -145,12 +144,6 @@ class Pane:
         if self.origins:
             return ""
         return "The launch gave it this value." if self.row.event == "argument" else "It depends only on constants."
-
-
-def _by_line(steps: pd.DataFrame) -> Iterator[list[Row]]:
-    groups = steps.groupby(["launch_id", "file", "line"], dropna=False, sort=False)
-    latest = sorted((rows for _, rows in groups), key=lambda rows: (rows.launch_id.iloc[0], rows.step.max()))
-    return map(rows_of, itertools.islice(reversed(latest), _MOST_ENTRIES))
 
 
 def _lines_to_show(path: set[int], known: set[int], current: int) -> list[int]:
