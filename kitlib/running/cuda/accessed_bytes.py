@@ -1,7 +1,7 @@
 """Which bytes a launch has depended on or changed, and cheap copies of them."""
 
 import ctypes
-from weakref import WeakValueDictionary
+import weakref
 
 import numpy as np
 
@@ -12,13 +12,15 @@ from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
 from kitlib.running.cuda.results import PAGE, Counts
 from kitlib.running.ptx.syntax import round_up
-from kitlib.units import KIB
+from kitlib.units import KIB, MIB
 
 SMALL_BYTES = 32 * KIB
 """A buffer of this size is kept whole. A page of the bitmap of written bytes stands for as many."""
 _WIDEST_ACCESS = 32
+_MOST_SPARE_BYTES = 64 * MIB
 
-_recent_copies: WeakValueDictionary[tuple[int, int], np.ndarray] = WeakValueDictionary()
+_recent_copies: weakref.WeakValueDictionary[tuple[int, int], np.ndarray] = weakref.WeakValueDictionary()
+_spare: dict[int, list[np.ndarray]] = {}
 _compare = ctypes.CDLL(None).memcmp
 _compare.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
@@ -59,8 +61,29 @@ def shared_copy(array: np.ndarray) -> np.ndarray:
     key = array.ctypes.data, len(array)
     copy = _recent_copies.get(key)
     if copy is None or not are_equal(copy, array):
-        copy = _recent_copies[key] = array.copy()
+        copy = _recent_copies[key] = _recycled(len(array))
+        copy[:] = array
     return copy
+
+
+def _recycled(size: int) -> np.ndarray:
+    """Memory that a dropped copy has left, if there is any. To fill fresh pages takes several times as long."""
+    try:
+        memory = _spare[size].pop()
+    except (KeyError, IndexError):
+        memory = np.empty(size, np.uint8)
+    # Through a memoryview, so that a slice of the array keeps it alive, and not only its memory.
+    array = np.frombuffer(memory.data, np.uint8)
+    weakref.finalize(array, _keep_spare, memory).atexit = False
+    return array
+
+
+def _keep_spare(memory: np.ndarray) -> None:
+    """The garbage collector may call this at any moment, from any thread."""
+    if sum(size * len(arrays) for size, arrays in list(_spare.items())) + len(memory) > _MOST_SPARE_BYTES:
+        _spare.clear()
+    if len(memory) <= _MOST_SPARE_BYTES:
+        _spare.setdefault(len(memory), []).append(memory)
 
 
 def are_equal(one: np.ndarray, other: np.ndarray) -> bool:

@@ -18,6 +18,7 @@ from kitlib.units import MIB
 MAX_SAVED_BYTES = 256 * MIB
 _MOST_BYTES_REUSED = 32 * MIB
 _RECENT_PAGES = 64
+_LAUNCH, _COUNT, _SIZE = (PageLog.offset_of(name) // 8 for name in ("launch", "count", "size"))
 
 
 class _Pool:
@@ -30,6 +31,7 @@ class _Pool:
         self.log = PageLog.filled({name: getattr(self, name).ctypes.data for name in ("index", "pages", "data")})
         self.log["capacity"] = MAX_SAVED_BYTES
         self.address = self.log.ctypes.data
+        self.words = self.log.reshape(1).view(np.int64).data  # which is quicker than NumPy's fields
 
 
 _pools = threading.local()
@@ -54,17 +56,17 @@ class PageSaver(Probe):
     def saving(self) -> Iterator[None]:
         """Around a launch."""
         self._pool = pool = vars(_pools).pop("spare", None) or _Pool()
-        pool.log["launch"] += 1
-        pool.log["count"] = pool.log["size"] = 0
-        self._words[:] = 0
+        pool.words[_LAUNCH] += 1
+        pool.words[_COUNT] = pool.words[_SIZE] = 0
+        self._words.fill(0)
         self._words[0] = pool.address
         yield
-        if pool.log["size"] <= _MOST_BYTES_REUSED:
+        if pool.words[_SIZE] <= _MOST_BYTES_REUSED:
             _pools.spare = pool
 
     def take(self) -> Overwritten | None:
         """What the last launch overwrote, or None if that was too much. It is good until this thread's next launch."""
         pool, self._pool = self._pool, None
-        if pool is None or (count := int(pool.log["count"])) > MAX_SAVED_PAGES:
+        if pool is None or (count := pool.words[_COUNT]) > MAX_SAVED_PAGES:
             return None
-        return Overwritten(pool.pages[:count], pool.data[: int(pool.log["size"])])
+        return Overwritten(pool.pages[:count], pool.data[: pool.words[_SIZE]])
