@@ -2,11 +2,12 @@
 
 async function showMemory(container, packed) {
   const history = await unpackHistory(packed);
-  const state = { position: history.start, block: null, calls: [], by: "site" };
+  const hasSites = history.palettes.site.length > 1;
+  const state = { position: history.start, block: null, calls: [], by: hasSites ? "site" : "role" };
   const timeline = new Timeline(history, state, update);
   const goTo = (position) => timeline.goTo(position);
-  const [heading, key, table, detail, flames] = ["moment", "legend", "allocations", "detail", "stacks"].map((className) =>
-    element("div", { className }),
+  const [heading, key, table, detail, flames] = ["moment", "legend", "allocations", "detail", "stacks"].map(
+    (className) => element("div", { className }),
   );
   heading.role = "status";
   const segmentHeading = element("h4");
@@ -41,17 +42,24 @@ async function showMemory(container, packed) {
   segmentMap.onclick = (event) => update({ block: boxUnder(segmentBoxes, event)?.block ?? null });
   segmentMap.onpointermove = (event) => {
     const { block, segment } = boxUnder(segmentBoxes, event) ?? {};
-    const unused = segment ? `${formatBytes(segment.size - segment.used)} unused in the segment at 0x${segment.address.toString(16)}` : "";
+    const unused = segment
+      ? `${formatBytes(segment.size - segment.used)} unused in the segment at 0x${segment.address.toString(16)}`
+      : "";
     segmentMap.title = block === undefined ? unused : describeBlock(history, block);
   };
 
   const button = (text, onclick) => element("button", { onclick }, text);
-  const nextFailure = () => (history.failures.find(({ position }) => position > state.position) ?? history.failures[0]).position;
-  const colourings = ["site", "role"].map((by) => element("option", { value: by }, `Colour by ${by}`));
+  const nextFailure = () =>
+    (history.failures.find(({ position }) => position > state.position) ?? history.failures[0]).position;
+  const colourings = ["site", "role"].map((by) =>
+    element("option", { value: by, selected: by === state.by }, `Colour by ${by}`),
+  );
   const controls = element(
     "div",
     { className: "controls" },
-    history.failures.length ? button(history.failures.length > 1 ? "Next failure" : "Failure", () => goTo(nextFailure())) : "",
+    history.failures.length
+      ? button(history.failures.length > 1 ? "Next failure" : "Failure", () => goTo(nextFailure()))
+      : "",
     button("Peak", () => goTo(history.peak)),
     button("End", () => goTo(history.length - 1)),
     button("Zoom in", () => timeline.zoom(1 / 3)),
@@ -69,7 +77,12 @@ async function showMemory(container, packed) {
     timeline.pointed,
     heading,
     key,
-    element("div", { className: "pair" }, section(element("h4", {}, "Allocations"), table), section(element("h4", {}, "The chosen allocation"), detail)),
+    element(
+      "div",
+      { className: "pair" },
+      section(element("h4", {}, "Allocations"), table),
+      section(element("h4", {}, "The chosen allocation"), detail),
+    ),
     section(element("h4", {}, "Stacks"), flames),
     history.segments.size.length ? section(segmentHeading, element("div", { className: "segments" }, segmentMap)) : "",
   );

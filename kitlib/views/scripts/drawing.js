@@ -35,5 +35,7 @@ function write(pen, text, x, y, align = "left", colour = pen.ink) {
 }
 
 function boxUnder(boxes, { offsetX, offsetY }) {
-  return boxes.findLast(({ x, y, width, height }) => x <= offsetX && offsetX < x + width && y <= offsetY && offsetY < y + height);
+  return boxes.findLast(
+    ({ x, y, width, height }) => x <= offsetX && offsetX < x + width && y <= offsetY && offsetY < y + height,
+  );
 }

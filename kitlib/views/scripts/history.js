@@ -46,7 +46,14 @@ function segmentsAt({ segments, blocks, isExpandable }, position, live) {
     if (isExpandable && last && last.address + last.size === segments.address[row]) last.size += segments.size[row];
     else {
       const { address, size, stream, isPrivate } = segments;
-      joined.push({ address: address[row], size: size[row], stream: stream[row], isPrivate: isPrivate[row], used: 0, blocks: [] });
+      joined.push({
+        address: address[row],
+        size: size[row],
+        stream: stream[row],
+        isPrivate: isPrivate[row],
+        used: 0,
+        blocks: [],
+      });
     }
   }
   let at = 0;

@@ -11,8 +11,14 @@ function colourOf(history, state, block) {
 
 function momentHeading(history, { position }, live) {
   const failure = history.failures.find((each) => each.position === position);
-  const landmark = failure ? `A request for ${formatBytes(failure.size)} fails at ` : position === history.peak ? "The peak, at " : "At ";
-  const reserved = history.events.reserved.length ? `, of ${formatBytes(history.events.reserved[position])} reserved` : "";
+  const landmark = failure
+    ? `A request for ${formatBytes(failure.size)} fails at `
+    : position === history.peak
+      ? "The peak, at "
+      : "At ";
+  const reserved = history.events.reserved.length
+    ? `, of ${formatBytes(history.events.reserved[position])} reserved`
+    : "";
   const held = `${formatBytes(history.live[position])} is live in ${plural(live.length, "allocation")}`;
   return `${landmark}${describeEvent(history, position)}: ${held}${reserved}`;
 }
@@ -35,10 +41,17 @@ function isUnder(history, block, calls) {
 function allocationTable(history, state, live, update) {
   const { born, died, size } = history.blocks;
   const chosen = live.filter((block) => isUnder(history, block, state.calls)).sort((a, b) => size[b] - size[a]);
-  const eventAt = (position, otherwise) => (position in history.events.sequence ? formatCount(history.events.sequence[position]) : otherwise);
+  const eventAt = (position, otherwise) =>
+    position in history.events.sequence ? formatCount(history.events.sequence[position]) : otherwise;
   const rows = chosen.slice(0, MOST_ROWS).map((block) => {
     const site = [swatch(colourOf(history, state, block)), siteOf(history, block)];
-    const cells = [[formatBytes(size[block])], [roleOf(history, block)], site, [eventAt(born[block], "earlier")], [eventAt(died[block], "not yet")]];
+    const cells = [
+      [formatBytes(size[block])],
+      [roleOf(history, block)],
+      site,
+      [eventAt(born[block], "earlier")],
+      [eventAt(died[block], "not yet")],
+    ];
     const choose = () => update({ block });
     const row = element("tr", { tabIndex: 0, onclick: choose, onkeydown: ({ key }) => key === "Enter" && choose() });
     row.dataset.block = block;
@@ -58,13 +71,18 @@ function allocationDetail(history, block, goTo) {
   if (block === null) return [element("p", {}, "Click an allocation to see its stack and lifetime.")];
   const { born, died, address, path, freedBy } = history.blocks;
   const { microseconds } = history.events;
-  const link = (position) => element("button", { className: "link", onclick: () => goTo(position) }, describeEvent(history, position));
+  const link = (position) =>
+    element("button", { className: "link", onclick: () => goTo(position) }, describeEvent(history, position));
   const [isOlder, isKept] = [born[block] < 0, died[block] === history.length];
-  const duration = microseconds.length ? `, ${formatDuration(microseconds[died[block]] - microseconds[born[block]])}` : "";
+  const duration = microseconds.length
+    ? `, ${formatDuration(microseconds[died[block]] - microseconds[born[block]])}`
+    : "";
   const lifetime = isOlder || isKept ? "" : ` It lives for ${plural(died[block] - born[block], "event")}${duration}.`;
   const stack = (heading, number) => {
     const frames = framesOf(history, number).reverse();
-    const items = frames.map((frame) => element("li", { title: frame.file, className: frame.isOwn ? "own" : "" }, frame.name));
+    const items = frames.map((frame) =>
+      element("li", { title: frame.file, className: frame.isOwn ? "own" : "" }, frame.name),
+    );
     return frames.length ? [element("p", {}, heading), element("ol", {}, ...items)] : [];
   };
   const place = address[block] < 0 ? "" : `, at 0x${address[block].toString(16)}`;
@@ -100,7 +118,9 @@ function flameGraph(history, state, live, update) {
     const frame = history.frames[calls.at(-1)] ?? all;
     const label = node === root && state.calls.length ? frame.name : `${frame.name}: ${formatBytes(node.size)}`;
     const box = element("button", { title: label, onclick: () => update({ calls }) }, label);
-    const [left, width] = [start / root.size || 0, node === root ? 1 : node.size / root.size].map((share) => `${100 * share}%`);
+    const [left, width] = [start / root.size || 0, node === root ? 1 : node.size / root.size].map(
+      (share) => `${100 * share}%`,
+    );
     Object.assign(box.style, { left, width, top: `${calls.length * FLAME_ROW}px` });
     if (frame.isOwn) Object.assign(box.style, { background: frame.colour, color: frame.ink });
     graph.append(box);
@@ -130,11 +150,23 @@ function drawSegments(canvas, history, state, segments) {
   const { address, size } = history.blocks;
   return rows.flatMap((row, nth) => {
     const whole = { x: left, y: nth * SEGMENT_ROW + 1, width: Math.max(row.size * scale, 1), height: SEGMENT_ROW - 2 };
-    write(pen, labelOf(row), left - 5, whole.y + whole.height / 2, "right", row.isRequest ? history.failureColour : pen.ink);
+    write(
+      pen,
+      labelOf(row),
+      left - 5,
+      whole.y + whole.height / 2,
+      "right",
+      row.isRequest ? history.failureColour : pen.ink,
+    );
     fillBox(pen, whole, row.isRequest ? history.failureColour : pen.ink, row.isRequest ? 1 : 0.12);
     const boxes = row.blocks.map((block) => {
       const width = size[block] * scale;
-      const box = { ...whole, x: left + (address[block] - row.address) * scale, width: width > 3 ? width - 1 : width, block };
+      const box = {
+        ...whole,
+        x: left + (address[block] - row.address) * scale,
+        width: width > 3 ? width - 1 : width,
+        block,
+      };
       fillBox(pen, box, block === state.block ? pen.ink : colourOf(history, state, block));
       return box;
     });

@@ -66,7 +66,8 @@ class Timeline {
     // With nothing left to zoom out to, the page scrolls.
     if (event.deltaY > 0 && span === this.history.length) return;
     event.preventDefault();
-    if (Math.abs(event.deltaX) > Math.abs(event.deltaY)) this.show(this.start + (event.deltaX / this.width) * span, span);
+    if (Math.abs(event.deltaX) > Math.abs(event.deltaY))
+      this.show(this.start + (event.deltaX / this.width) * span, span);
     else this.zoom(Math.exp(event.deltaY / 300), this.positionOf(event.offsetX));
   }
 
@@ -99,7 +100,9 @@ class Timeline {
   // It stands for all those of a group that are too thin to tell apart.
   largestThinBlock(number, position) {
     const { size, [this.state.by]: group } = this.history.blocks;
-    const thin = aliveAt(this.history.blocks, position).filter((block) => group[block] === number && size[block] < this.thinnest);
+    const thin = aliveAt(this.history.blocks, position).filter(
+      (block) => group[block] === number && size[block] < this.thinnest,
+    );
     return thin.sort((a, b) => size[b] - size[a])[0] ?? null;
   }
 
@@ -170,12 +173,14 @@ class Timeline {
     this.boxes = [];
     for (const number of this.stackingOrder()) {
       const colour = palette[number][1];
-      runningTotals(changes[number]).subarray(0, columns).forEach((bytes, column) => {
-        if (!bytes) return;
-        this.boxes.push({ ...this.boxAt(column, column + 1, floors[column], bytes), group: number });
-        fillBox(pen, this.boxes.at(-1), colour);
-        floors[column] += bytes;
-      });
+      runningTotals(changes[number])
+        .subarray(0, columns)
+        .forEach((bytes, column) => {
+          if (!bytes) return;
+          this.boxes.push({ ...this.boxAt(column, column + 1, floors[column], bytes), group: number });
+          fillBox(pen, this.boxes.at(-1), colour);
+          floors[column] += bytes;
+        });
       bands[number].forEach(([block, from, to], nth) => {
         for (let start = from, stop = from + 1; start < to; stop++) {
           if (stop < to && floors[stop] === floors[start]) continue;
@@ -196,7 +201,9 @@ class Timeline {
   columnFinder() {
     const { first, moments } = this;
     const table = new Uint16Array(moments.at(-1) + 2 - first);
-    moments.forEach((moment, column) => table.fill(column + 1, moment + 1 - first, (moments[column + 1] ?? Infinity) + 1 - first));
+    moments.forEach((moment, column) =>
+      table.fill(column + 1, moment + 1 - first, (moments[column + 1] ?? Infinity) + 1 - first),
+    );
     return (position) => table[Math.min(Math.max(position - first, 0), table.length - 1)];
   }
 
@@ -242,8 +249,13 @@ class Timeline {
     const apart = [1, 2, 5, 10].map((times) => times * 10 ** Math.floor(Math.log10(least))).find((gap) => gap >= least);
     const y = PLOT.top + PLOT.height + 12;
     write(pen, "event", PLOT.left - 20, y, "right");
-    for (let position = Math.ceil(this.start / apart) * apart; this.xOf(position + 0.5) < PLOT.left + this.width - 16; position += apart) {
-      if (position < this.history.length) write(pen, formatCount(this.history.events.sequence[position]), this.xOf(position + 0.5), y, "center");
+    for (
+      let position = Math.ceil(this.start / apart) * apart;
+      this.xOf(position + 0.5) < PLOT.left + this.width - 16;
+      position += apart
+    ) {
+      if (position < this.history.length)
+        write(pen, formatCount(this.history.events.sequence[position]), this.xOf(position + 0.5), y, "center");
     }
   }
 
@@ -251,13 +263,24 @@ class Timeline {
     const { failures, failureColour } = this.history;
     const isShown = (position) => this.start < position + 0.5 && position + 0.5 < this.stop;
     const line = (position, width, colour) =>
-      fillBox(pen, { x: this.xOf(position + 0.5) - width / 2, y: PLOT.top - 6, width, height: PLOT.height + 6 }, colour);
+      fillBox(
+        pen,
+        { x: this.xOf(position + 0.5) - width / 2, y: PLOT.top - 6, width, height: PLOT.height + 6 },
+        colour,
+      );
     if (isShown(this.state.position)) line(this.state.position, 1.5, pen.ink);
     const shown = failures.filter(({ position }) => isShown(position));
     shown.forEach(({ position }) => line(position, 3, failureColour));
     for (const { position, size } of shown.slice(0, 1)) {
       const x = this.xOf(position + 0.5);
-      write(pen, `a request for ${formatBytes(size)} fails`, x, 8, x > PLOT.left + this.width / 2 ? "right" : "left", failureColour);
+      write(
+        pen,
+        `a request for ${formatBytes(size)} fails`,
+        x,
+        8,
+        x > PLOT.left + this.width / 2 ? "right" : "left",
+        failureColour,
+      );
     }
   }
 }
