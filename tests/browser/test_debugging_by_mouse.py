@@ -82,7 +82,7 @@ def click(debugger, part, words):
 
 
 def stands_at(debugger, who, code):
-    expect(debugger.locator(".wide h4")).to_contain_text(who)
+    expect(debugger.locator(".wide h4").first).to_contain_text(who)
     expect(debugger.locator(".line.current")).to_contain_text(code)
 
 
