@@ -370,6 +370,41 @@ def test_what_a_small_model_s_passes_leave_behind(kept_layers, words):
     assert [words in summary for summary in found] == [True] * bool(words)
 
 
+@pytest.mark.parametrize("kept_events", [10, 40, 120])
+def test_one_long_forward_pass_is_no_leak_when_its_start_is_cut(kept_events):
+    snapshot = unpickled("deep.default.room2355")
+    trace = snapshot["device_traces"][0]
+    failed_at = next(at for at, event in enumerate(trace) if event["action"] == "oom")
+    live = {event["addr"]: event for event in trace[:failed_at] if event["action"] in ("alloc", "free_completed")}
+    blocks = [
+        {"address": at, "size": event["size"], "state": "active_allocated", "frames": event["frames"]}
+        for at, event in sorted(live.items())
+        if event["action"] == "alloc"
+    ]
+    window = [event for event in trace[failed_at - kept_events : failed_at + 1] if "segment" not in event["action"]]
+    at_the_failure = {"segments": [{"address": each["address"], "blocks": [each]} for each in blocks]}
+    rules = kitlib.diagnose(kitlib.loads(pickle.dumps(at_the_failure | {"device_traces": [window]})))["rule"]
+    assert rules.tolist() == ["working_set_too_large"]
+
+
+@pytest.mark.parametrize(("function", "rules"), [("forward", []), ("collect", ["memory_growth"])])
+def test_a_buffer_that_is_joined_again_and_again_is_a_leak_unless_it_is_a_model_s_cache(function, rules):
+    def block(step, name):
+        return {
+            "addr": step * GIB,
+            "size": step * MIB,
+            "frames": [{"name": name, "filename": "a.py", "line": len(name)}],
+        }
+
+    trace = [block(1, function) | {"action": "alloc"}]
+    for step in range(2, 30):
+        token = block(1, "draw") | {"addr": 99 * GIB}
+        trace += [token | {"action": "alloc"}, block(step, function) | {"action": "alloc"}]
+        trace += [block(step - 1, function) | {"action": "free_completed"}, token | {"action": "free_completed"}]
+    case = kitlib.loads(json.dumps({"segments": [], "device_traces": [trace]}))
+    assert kitlib.diagnose(case)["rule"].tolist() == rules
+
+
 def test_compare_memory_puts_the_largest_change_first():
     table = kitlib.compare_memory(recorded("evaluate.default.room815"), recorded("evaluate_fixed.default"), "failure")
     assert table.loc[0, ["file", "function", "role"]].tolist() == ["jobs.py", "attend", "activations"]

@@ -125,6 +125,14 @@ def test_a_cards_memory_applies_by_name_or_by_row():
     assert allocate(None).findings.empty
 
 
+def test_a_run_s_memory_at_its_failure_has_the_user_s_lines():
+    with kitlib.sanitize(device="GeForce GTX 1060 6GB") as run:
+        arrays = [cuda.device_array(size << 30, np.uint8) for size in (4, 3)]
+    live = kitlib.memory_at(run, "failure")
+    assert live[["bytes", "file"]].to_numpy().tolist() == [[arrays[0].nbytes, __file__]]
+    assert kitlib.diagnose(run)["evidence"][0].startswith("4 GiB in use + 3 GiB asked for = 7 GiB")
+
+
 def test_a_kernel_of_numba_cuda_mlir():
     from numba_cuda_mlir import cuda
 

@@ -55,10 +55,8 @@ def _kept_graphs(history: History, until: int) -> Growth | None:
     blocks = blocks[(phases.born == Phase.FORWARD) & (blocks["born"] <= until)]
     is_live = blocks["died"] > until
     is_freed_late = ~is_live & (blocks["died"] > blocks["run_end"])
-    of_stack = blocks.assign(
-        balance=is_live.astype(int) - is_freed_late, used=~is_live & (blocks["freed"] == Phase.BACKWARD)
-    )
-    of_stack = of_stack.groupby("stack").agg({"balance": "sum", "used": "any"})
+    ends = {"balance": is_live.astype(int) - is_freed_late, "used": ~is_live & (blocks["freed"] == Phase.BACKWARD)}
+    of_stack = pd.DataFrame(ends).groupby(blocks["stack"]).agg({"balance": "sum", "used": "any"})
     kept = blocks[is_live & blocks["stack"].isin(of_stack.index[(of_stack["balance"] >= 0) & ~of_stack["used"]])]
     passes_of_stack = kept.groupby("stack")["run"].transform("nunique")
     kept = kept[passes_of_stack > 1]
@@ -90,7 +88,10 @@ def _growing_site(history: History, blocks: pd.DataFrame, until: int) -> Growth 
     if is_one_pass or not _is_amid_work(history, made, span, edges):
         return None
     kept = alive(blocks, until)
-    return Growth(kept, floors.tolist(), is_replaced=bool(kept["born"].min() > (start + until) / 2))
+    is_replaced = bool(kept["born"].min() > (start + until) / 2)
+    # A model's cache of keys grows by design, which matters only if it fills the GPU.
+    is_a_cache = is_replaced and (phases.born[kept.index] == Phase.FORWARD).all()
+    return None if is_a_cache and not history.failures else Growth(kept, floors.tolist(), is_replaced=is_replaced)
 
 
 def _is_amid_work(history: History, made: pd.DataFrame, span: slice, edges: np.ndarray) -> bool:

@@ -67,7 +67,8 @@ def phases_of(blocks: pd.DataFrame, backtraces: pd.DataFrame, length: int, is_sn
     born = of(blocks["stack"], blocks["born"] != BEFORE)
     freed = of(blocks["freed_by"], blocks["died"] < length)
     stage = np.where(born == Phase.NEW_STATE, Phase.STEP, born)
-    run = _runs(stage)
+    # The order of the blocks from before the history is not known, so they are one run.
+    run = _runs(np.where(blocks["born"] == BEFORE, UNKNOWN, stage))
     return Phases(born, freed, run, _next_run(blocks, run, length))
 
 
