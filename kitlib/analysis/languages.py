@@ -36,7 +36,9 @@ def _by_file(case: Case, finding: RowValues, file: str | None) -> Vocabulary:
         return vocabulary_of(launched.iloc[-1])
     source = source_of(case, finding)
     is_python = source.format == "run" and source.framework is None and file is not None
-    return NUMBA if is_python or source.framework == "numba" else CUDA
+    # A log has threads and bytes, whatever made it.
+    of_framework = vocabulary_of(source.framework)
+    return NUMBA if is_python else of_framework if of_framework.has_threads else CUDA
 
 
 @once_per_case

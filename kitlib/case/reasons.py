@@ -119,7 +119,7 @@ class Reason(StrEnum):
     REACHES_BRANCH = auto()
     """It decided which way a thread went."""
     REACHES_CALL = auto()
-    """It was given to `printf`, `malloc` or `free`."""
+    """It was given to `printf`, `malloc` or `free`, or to a tensor-core instruction."""
     NEVER_USED = auto()
     """A note: it came to none of these."""
 

@@ -85,6 +85,9 @@ def _hazard_side(side: str) -> dict[str, Column]:
     }
 
 
+ABSENT_LANE = "an absent lane"
+RETURNED_LANE = "a lane that has returned"
+"""The `subject` of a shuffle that reads one."""
 HOST_STREAM = "the host"
 """Stands in `hazards` for the stream of host code."""
 

@@ -16,7 +16,9 @@ from kitlib.running.debugger.faults import FaultExplainer
 from kitlib.running.debugger.nans import NanWatch
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.findings.suppressions import Policy
-from kitlib.running.replay.recorder import Recorder
+from kitlib.running.replay.recorder import Examiner, Recorder
+from kitlib.running.reruns.reverse_order import run_in_reverse
+from kitlib.running.reruns.undefined_values import follow_undefined_values
 
 
 @dataclass(frozen=True)
@@ -72,9 +74,8 @@ def new_context(settings: Settings) -> Context:
 
 def new_recorder(settings: Settings) -> Recorder:
     is_engine = settings.backend == "cpu"
-    return Recorder(
-        settings.record, saves_pages=is_engine, examiners=[NanWatch(), FaultExplainer()] if is_engine else []
-    )
+    examiners: list[Examiner] = [follow_undefined_values, run_in_reverse, NanWatch(), FaultExplainer()]
+    return Recorder(settings.record, saves_pages=is_engine, examiners=examiners if is_engine else [])
 
 
 def part_of(outer: Context, settings: Settings) -> Context:

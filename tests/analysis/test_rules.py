@@ -291,6 +291,7 @@ EXAMPLES = [
     ("needs_atomic", race("shared", ("read", 3), ("write", 3)), "the read at a.cu:3", race("shared", ("write", 3))),
     ("global_race", race("global", ("write", 3)), "Nothing orders", race("shared", ("write", 3))),
     ("early_return", after_a_return(1), "4 threads left", after_a_return(2)),
+    ("absent_lane", case_of(fault(0, 0, kind="barrier", subject="an absent lane", related_file="a.cu", related_line=7)), "matter at a.cu:7", case_of(fault(0, 0, kind="barrier"))),
     ("grid_too_small", filled_by_blocks(2, 600), "128 threads, which write 4 bytes each, and the buffer has room for 150", filled_by_blocks(2, 800)),
     ("missing_shared_size", case_of(fault(124, 0, reason="dynamic_shared")), "reaches 128", case_of(fault(124, 64, reason="dynamic_shared"))),
     ("read_before_write", case_of(fault(8, 64, kind="uninitialized_read")), "offset 8", case_of(error("cudaErrorInvalidValue"), {"kind": "uninitialized_read"}, source={"format": "run"})),

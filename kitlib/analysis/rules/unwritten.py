@@ -1,4 +1,4 @@
-"""Reads of what nothing has written."""
+"""Undefined values: reads of what nothing has written, and shuffles from lanes that are not there."""
 
 import math
 from collections.abc import Iterator
@@ -9,9 +9,10 @@ from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matchin
 from kitlib.analysis.languages import host_vocabulary, kernel_vocabulary
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, line_of, once_per_case, place, reported, split_by
-from kitlib.analysis.strides import BLOCK, LaunchShape, launch_with_id
+from kitlib.analysis.strides import BLOCK, LaunchShape, launch_of, launch_with_id
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
+from kitlib.case.schema import ABSENT_LANE, RETURNED_LANE
 from kitlib.units import format_bytes, plural
 
 _BAD_ADDRESSES = ["invalid_access", "misaligned_access"]
@@ -19,7 +20,14 @@ _LAUNCHES_SEARCHED = 20
 
 
 def early_return(case: Case) -> Iterator[Diagnosis]:
-    """Threads return before a barrier, and the rest of their block reads shared memory that nothing has written."""
+    """Threads return early, and others read the shared memory that they would have filled, or shuffle from them."""
+    for run in split_by(matching(reported(case, "barrier"), subject=RETURNED_LANE), "source_id", "kernel"):
+        yield _shuffle_diagnosis(
+            run,
+            "lanes that have returned",
+            "Do not return before the shuffle. Keep every lane, and give those with no input a neutral value, as 0 is "
+            "for a sum.",
+        )
     returns = matching(case.findings, reason=Reason.LEFT_BEFORE_BARRIER)
     reads = matching(_reads(case), space="shared")
     for run in split_by(where(reads, reads["launch_id"].isin(returns["launch_id"].dropna())), "source_id", "kernel"):
@@ -37,6 +45,30 @@ def early_return(case: Case) -> Iterator[Diagnosis]:
                 "no input, and guard only the loads and stores of global memory.",
                 {"findings": run},
             )
+
+
+def absent_lane(case: Case) -> Iterator[Diagnosis]:
+    """A shuffle reads a lane that its block or its mask lacks."""
+    for run in split_by(matching(reported(case, "barrier"), subject=ABSENT_LANE), "source_id", "kernel"):
+        launch = launch_of(case, run)
+        if launch and launch.threads % 32:
+            lanes = f"lanes that a block of {launch.threads:,} threads lacks"
+            advice = "Launch a multiple of 32 threads, and give those with no input a neutral value, as 0 is for a sum."
+        else:
+            lanes = "lanes that take no part"
+            advice = "Have all the lanes that are read take part, or use the result only where its lane is in the mask."
+        yield _shuffle_diagnosis(run, lanes, advice)
+
+
+def _shuffle_diagnosis(run: pd.DataFrame, lanes: str, advice: str) -> Diagnosis:
+    shuffle = first(run)
+    evidence = f"{plural(count(run), 'shuffle').capitalize()} gave an undefined value{_where_it_matters(shuffle)}."
+    return Diagnosis("high", f"{place(shuffle)} shuffles from {lanes}.", evidence, advice, {"findings": run})
+
+
+def _where_it_matters(finding: RowValues) -> str:
+    line = line_of(finding.related_file, finding.related_line)
+    return line and f". The value comes to matter at {line}"
 
 
 def grid_too_small(case: Case) -> Iterator[Diagnosis]:
@@ -113,12 +145,10 @@ def read_before_write(case: Case) -> Iterator[Diagnosis]:
             evidence += f"; the lowest is at offset {run['offset'].min():,} of {format_bytes(read.alloc_bytes)}"
         elif read.address is not None:
             evidence += f"; the first is at {read.address:#x}"
-        if read.related_line is not None:
-            evidence += f". The value comes to matter at {line_of(read.related_file, read.related_line)}"
         yield Diagnosis(
             "medium" if _is_by_host(read) else "high",
             f"{_reader(read)} reads {read.alloc_name or 'memory'} before it is written.",
-            f"{evidence}.",
+            f"{evidence}{_where_it_matters(read)}.",
             kernel_vocabulary(case, read).initialise,
             {"findings": run},
         )
@@ -130,6 +160,7 @@ def _reads(case: Case) -> pd.DataFrame:
     bad address after such a read may have come from it."""
     reads = reported(case, "uninitialized_read")
     failures = reported(case, *_BAD_ADDRESSES, "race", "api_error", "barrier", "device_assert")
+    failures = where(failures, ~failures["subject"].isin([ABSENT_LANE, RETURNED_LANE]))
     failures = where(failures, failures["source_id"].isin(matching(case.sources, format="run")["source_id"]))
     only_later = failures["finding_id"].where(failures["kind"].isin(_BAD_ADDRESSES), -1)
     first_failure = reads["source_id"].map(only_later.groupby(failures["source_id"]).min())

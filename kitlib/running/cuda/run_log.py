@@ -1,6 +1,6 @@
 """The record of a checked run: what happened, in order."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -63,6 +63,8 @@ class Log:
     name: str | None = None
     """What was run, if that is more than its kernels."""
     is_replay: bool = False
+    host_source: Callable[[str], str | None] = lambda file: None
+    """Gives the text of a file of the host's code, if that is to be listed."""
     policy: Policy = field(default_factory=Policy)
     entries: list[Entry] = field(default_factory=list)
     is_complete: bool = True

@@ -6,7 +6,7 @@ import numpy as np
 
 from kitlib.running.cuda.regions import Space
 from kitlib.running.engine.access import full_path, page_saving, quick_paths
-from kitlib.running.engine.checks import axis_bounds, hangs
+from kitlib.running.engine.checks import axis_bounds, hangs, tag_memory
 from kitlib.running.engine.native import small_floats
 from kitlib.running.engine.native.intrinsics import (
     Words,
@@ -24,6 +24,7 @@ from kitlib.running.engine.state import counts, reporting
 from kitlib.running.engine.state.saved_pages import PAGE_SHIFT, PageLog
 from kitlib.running.engine.state.shadow import Shadow
 from kitlib.running.engine.state.sites import ACCESS_SIZES, SiteCache, Trait
+from kitlib.running.engine.state.tags import Tags
 from kitlib.running.engine.state.threads import Thread
 from kitlib.running.engine.state.views import (
     cache_of,
@@ -154,6 +155,36 @@ def save_page(worker: Worker, thread: Thread, log: PageLog, address: int) -> int
 @exported
 def report(worker: Worker, thread: Thread, violation: int, site: int, slot: int, address: int) -> int:
     reporting.report(worker, thread, violation, site, slot, address, 0)
+    return 0
+
+
+@exported
+def load_tags(tags: Tags, pointer: int, size: int, unwritten: int, origin: int) -> int:
+    tag_memory.load_tags(tags, pointer, size, unwritten, origin)
+    return 0
+
+
+@exported
+def store_tags(tags: Tags, pointer: int, size: int) -> int:
+    tag_memory.store_tags(tags, pointer, size)
+    return 0
+
+
+@exported
+def store_or_use_tags(worker: Worker, tags: Tags, address: int, pointer: int, size: int, use: int) -> int:
+    tag_memory.store_or_use_tags(worker, tags, address, pointer, size, use)
+    return 0
+
+
+@exported
+def copy_tags(tags: Tags, target: int, source: int, size: int) -> int:
+    tag_memory.copy_tags(tags, target, source, size)
+    return 0
+
+
+@exported
+def note_use(tags: Tags, tag: int, use: int) -> int:
+    tag_memory.note_use(tags, tag, use)
     return 0
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from functools import cache
 from types import SimpleNamespace
 from typing import Any
 
@@ -63,7 +63,6 @@ _WITH_DETAIL: dict[int, Callable[..., Fact]] = {
     Violation.BAD_BARRIER_COUNT: facts.BadBarrierCount,
     Violation.UNEQUAL_BARRIER_COUNTS: facts.UnequalBarrierCounts,
     Violation.OUTSIDE_MASK: facts.OutsideMask,
-    Violation.ABSENT_LANE: partial(facts.AbsentLane, severity="info"),
     Violation.PARTIAL_WARP: facts.PartialWarp,
 }
 """Their detection has a number in place of an address."""
@@ -173,6 +172,7 @@ class _Reader:
         common = self._common(detection)
         detail = detection.address
         instruction = self.sites[detection.site].instruction
+        identity = self.sites[detection.site].function.name, instruction.line
         match detection.violation:
             case Violation.OUT_OF_BOUNDS:
                 return self._invalid_access(self.sites[detection.site], common)
@@ -182,7 +182,11 @@ class _Reader:
                 return facts.NegativeIndex(subscript=self._subscript(detection), **common)
             case Violation.UNWRITTEN:
                 buffer = common["access"].buffer
-                return facts.UnwrittenRead(filled_bytes=buffer.filled_bytes if buffer else 0, **common)
+                return facts.UnwrittenRead(
+                    instruction=identity, filled_bytes=buffer.filled_bytes if buffer else 0, **common
+                )
+            case Violation.ABSENT_LANE:
+                return facts.AbsentLane(instruction=identity, lane=detail % 32, has_left=detail >= 32, **common)
             case Violation.BAD_TEXTURE:
                 return bad_texture(self.launch, instruction, detail, common)
             case Violation.OUTSIDE_SURFACE:

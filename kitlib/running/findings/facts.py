@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from kitlib.running.cuda.tensors import Layout
     from kitlib.running.ptx.index_checks import Subscript
 
+InstructionId = tuple[str, int]
+"""Its function's symbol, and its line of PTX."""
+
 _NOWHERE = Trace()
 
 
@@ -216,9 +219,25 @@ class NegativeIndex(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnwrittenRead(Fact):
-    """A kernel's."""
+class UndefinedValue(Fact):
+    """A thread gets one. Once it has been followed, `reason` and `related` say what became of it."""
 
+    instruction: InstructionId
+
+
+@dataclass(frozen=True, kw_only=True)
+class AbsentLane(UndefinedValue):
+    """A shuffle reads it."""
+
+    lane: int
+    has_left: bool
+    """Whether it is in the mask, and has returned."""
+    kind: str = "barrier"
+    severity: str = "warning"
+
+
+@dataclass(frozen=True, kw_only=True)
+class UnwrittenRead(UndefinedValue):
     kind: str = "uninitialized_read"
     filled_bytes: int = 0
     """How far into the buffer the host's copies and memsets had reached."""
@@ -286,6 +305,8 @@ class UnusedGridAxis(Fact):
 class Race(Fact):
     """Inside a launch, between two lines. It has a hazard for each pair of threads."""
 
+    is_reversed: bool = False
+    """Whether it shows only if the last block and warp go first."""
     kind: str = "race"
 
 
@@ -350,13 +371,6 @@ class UnequalBarrierCounts(BarrierFault):
 @dataclass(frozen=True)
 class OutsideMask(BarrierFault):
     mask: int
-
-
-@dataclass(frozen=True)
-class AbsentLane(BarrierFault):
-    """A shuffle reads it."""
-
-    lane: int
 
 
 @dataclass(frozen=True)

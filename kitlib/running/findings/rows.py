@@ -100,6 +100,8 @@ class _Rows:
         details = {"origin": self.log.origin, "checks": self.log.checks, "complete": self.is_complete}
         details["replayed"] = self.log.is_replay
         self._add("sources", name=name, format="run", **details)
+        for file in {frame["file"] for frame in self.frames["backtraces"]} - self.files.listing.keys():
+            self.files.listing[file] = dict(enumerate((self.log.host_source(file) or "").splitlines(), 1))
         for file, lines in sorted(self.files.listing.items()):
             for line, text in sorted(lines.items()):
                 self._add("listings", file=file, line=line, text=text)

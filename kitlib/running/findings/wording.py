@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kitlib.case.reasons import Reason
-from kitlib.case.schema import HOST_STREAM
+from kitlib.case.schema import ABSENT_LANE, HOST_STREAM, RETURNED_LANE
 from kitlib.readers.interpretation import of_condition
 from kitlib.reference.vocabularies import CUDA, Vocabulary
 from kitlib.running.cuda.launch import Dimensions, Launch
@@ -63,7 +63,6 @@ _SENTENCES: dict[type[Fact], str] = {
     facts.BadBarrierCount: "A barrier's count must be a positive multiple of 32 threads, not {count}",
     facts.UnequalBarrierCounts: "This barrier counts {count} threads, but other warps gave it another count",
     facts.OutsideMask: "The calling thread is not in its own mask, {mask:#010x}",
-    facts.AbsentLane: "A shuffle reads lane {lane}, which takes no part, so the value is undefined",
     facts.PartialWarp: "A tensor-core instruction needs its whole warp, but only the lanes {lanes:#010x} run it",
     facts.FailedAssertion: "Assertion `{condition}` failed",
     facts.BadCall: "Call or jump through a pointer that leads to no such code",
@@ -79,6 +78,13 @@ _SENTENCES: dict[type[Fact], str] = {
 }
 """Of the facts whose fields need no more than filling in."""
 
+_FATES: dict[Reason | None, str] = {
+    Reason.REACHES_MEMORY: ". It reaches global memory on line {}",
+    Reason.REACHES_ADDRESS: ". It reaches an address on line {}",
+    Reason.REACHES_BRANCH: ". It decides a branch on line {}",
+    Reason.REACHES_CALL: ". It reaches a call on line {}",
+    Reason.NEVER_USED: ". It is never used",
+}
 _HARMLESS_GAPS: dict[Reason | None, str] = {
     Reason.SCATTERED: ". It is filled where an atomic or the data says, so only a part may be meant for use",
     Reason.PADDING: ". Each element has the same gap, as a struct's padding is",
@@ -148,7 +154,10 @@ def _sentence(fact: Fact, launch: Launch | None) -> str:
         case facts.MisalignedAccess():
             return f"Misaligned {_access(fact)}"
         case facts.UnwrittenRead():
-            return f"Uninitialised {_access(fact)}: nothing has written it"
+            return f"Uninitialised {_access(fact)}: nothing has written it{_fate(fact)}"
+        case facts.AbsentLane(lane=lane, has_left=has_left):
+            absence = "has returned" if has_left else "takes no part"
+            return f"A shuffle reads lane {lane}, which {absence}, so the value is undefined{_fate(fact)}"
         case facts.UnwrittenCopy():
             return _unwritten_copy(fact)
         case facts.NegativeIndex(subscript=subscript):
@@ -204,6 +213,8 @@ def _particulars(fact: Fact) -> Columns:
             return {"alloc_name": target.name, "alloc_bytes": target.size}
         case facts.StalledTransaction(barrier=barrier, expected_bytes=expected):
             return {"subject": barrier and barrier.name, "bytes": expected}
+        case facts.AbsentLane(has_left=has_left):
+            return {"subject": RETURNED_LANE if has_left else ABSENT_LANE}
         case facts.EndlessLoop(polled=polled):
             return {"subject": polled and polled.name}
         case facts.FailedAssertion(condition=text) | facts.RaisedException(text=str() as text):
@@ -224,6 +235,10 @@ def _access(fact: Fact) -> str:
         return f"{words} at offset {offset:,} of {target.name}"
     is_null = abs(offset) < _NEAR_NULL and space != "shared"
     return f"{words} at {offset % 2**64:#x}, {'through a null pointer' if is_null else 'which is in no buffer'}"
+
+
+def _fate(fact: facts.UndefinedValue) -> str:
+    return _FATES.get(fact.reason, "").format(fact.related and fact.related.line)
 
 
 def _invalid_access(fact: facts.InvalidAccess) -> str:
@@ -342,6 +357,8 @@ def _race(
     template = _RACES[fact.reason]
     if fact.related:
         template = f"{_UNORDERED}{_PASSES} the fence on line {fact.related.line} reaches only its own {{block}}"
+    if isinstance(fact, facts.Race) and fact.is_reversed:
+        template += ". It shows if the last {block} and warp go first"
     return template.format(memory=element or memory, block=vocabulary.block, fence=vocabulary.fence, **words)
 
 
@@ -391,7 +408,7 @@ def _of_element(fact: Fact, element: _Element, launch: Launch) -> str:
         return _race(fact, launch.vocabulary, name, who)
     act = f"{_program(fact.block, launch).capitalize()} {_VERBS[fact.access.kind or 'read']} {name}"
     if isinstance(fact, facts.UnwrittenRead):
-        return f"{act}, which nothing has written"
+        return f"{act}, which nothing has written{_fate(fact)}"
     if fact.reason == Reason.FREED:
         return f"{act}, which was freed"
     layout = element.tensor.layout

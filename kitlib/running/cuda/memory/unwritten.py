@@ -82,8 +82,8 @@ def check_array(
     is_padded = False
     if dtype.fields and flags.size > 1:
         of_bytes = written_elements(buffer, start, (*shape, dtype.itemsize), (*strides, 1), np.dtype(np.uint8))
-        is_padded = of_bytes is not None and of_bytes.any() and _repeats(of_bytes.ravel(), dtype.itemsize)
-    _report(context, buffer, start, strides, flags, dtype.itemsize, bool(is_padded), reader)
+        is_padded = of_bytes is not None and bool(of_bytes.any()) and _repeats(of_bytes.ravel(), dtype.itemsize)
+    _report(context, buffer, start, strides, flags, dtype.itemsize, is_padded, reader)
 
 
 def check_bytes(context: "Context", buffer: Buffer, start: int, shape: Sizes, strides: Sizes) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 
 from kitlib.reference.ownership import is_own_code
+from kitlib.reference.vocabularies import vocabulary_of
 from kitlib.running.compilers.diagnostics import Diagnostic, diagnostics_in
 from kitlib.running.compilers.signatures import Parameter, parameters_of
 from kitlib.running.places import python_file, python_file_name
@@ -43,7 +44,7 @@ class Source(ABC):
     @property
     def works_on_tiles(self) -> bool:
         """Whether its author writes for a whole block, and leaves threads and shared memory to the compiler."""
-        return self.language == "triton"
+        return not vocabulary_of(self.language).has_threads
 
     @abstractmethod
     def file_name(self, file: str) -> str:

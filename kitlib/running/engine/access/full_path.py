@@ -66,7 +66,7 @@ def _local_access(worker: Worker, thread: Thread, site: SiteRecord, slot: int, f
     region = region_of(worker, slot)
     start = thread.stack + 16 * frame
     bitmap = start + region.bitmap_position if region.bitmap_position else 0
-    if reads_unwritten(site, bitmap, region.position + offset) and not site.flags & Trait.MAY_MOVE_JUNK:
+    if not site.flags & Trait.MAY_MOVE_JUNK and reads_unwritten(worker, site, bitmap, region.position + offset):
         report(worker, thread, Violation.UNWRITTEN, site.number, slot, region.base + offset, 0)
     if WRITES >> site.kind & 1:
         mark_written(bitmap, region.position + offset, site.size)
@@ -128,7 +128,7 @@ def _common_access(worker: Worker, thread: Thread, site: SiteRecord, slot: int, 
     if is_plain_shared_read and try_to_read_as_input(worker, cache, offset // size, size):
         return shadow.data + offset
 
-    if reads_unwritten(site, shadow.written, offset):
+    if reads_unwritten(worker, site, shadow.written, offset):
         report(worker, thread, Violation.UNWRITTEN, site.number, slot, address, 0)
     changes = False
     if STORES >> site.kind & 1:

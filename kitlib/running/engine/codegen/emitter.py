@@ -185,6 +185,8 @@ class Emitter:
         """Hands `fields` to the scheduler, and goes on with the `result` and `members` that it gives back."""
         for name, value in (fields | {"site": self.site(operation=operation, flags=flags)}).items():
             self.thread[name] = value
+        for probe in self.probes:
+            probe.waiting(self, operation)
         self.yield_to(label := self.code.new_label(), state)
         self.code.fall_into(label)
         for probe in self.probes:

@@ -36,7 +36,7 @@ class Probe:
     """
 
     has_shadows = False
-    """Whether each register gets a twin of its type, `emitter.frame.shadows[register]`, to read and write."""
+    """Whether each register gets a twin of its size, `emitter.frame.shadows[register]`, to read and write."""
 
     def enter(self, emitter: "Emitter") -> None:
         """Where a function starts or resumes. Values from here are good throughout it."""
@@ -64,6 +64,9 @@ class Probe:
 
     def copied(self, emitter: "Emitter", target: Value, source: Value, size: int) -> None:
         """After a call has copied an argument or a result from one stack frame to another. These are host addresses."""
+
+    def waiting(self, emitter: "Emitter", operation: int) -> None:
+        """Before a wait, once the thread's fields hold what it hands over."""
 
     def resumed(self, emitter: "Emitter", state: int, operation: int) -> None:
         """After a wait, with its State and Wait. The thread's `members` and `argument` say who took part."""

@@ -34,6 +34,8 @@ class Program:
         self.sites = _site_records(symbols)
         has_actors = any(site.actor for site in symbols.sites)
         has_waits = any(site.flags & Trait.IS_COMPARED for site in symbols.sites)
+        self.has_contests = any(symbols.roles.is_contest(site.instruction, site.flags) for site in symbols.sites)
+        """Whether it takes locks or draws tickets."""
         self.fields = {
             "run_slices": self._engine.get_function_address("run_slices"),
             "access": library("checks").address("access"),

@@ -101,6 +101,14 @@ class Roles:
             return Role(AccessKind.BLOCK_WAITING_ATOMIC if is_waiting else AccessKind.BLOCK_ATOMIC, traits)
         return Role(AccessKind.WAITING_ATOMIC if is_waiting else AccessKind.ATOMIC, traits)
 
+    def is_contest(self, access: Instruction, traits: int) -> bool:
+        """Whether it takes a lock or draws a ticket. A loop that swaps in an update of what it read does neither."""
+        if access.opcode != "atom" or not traits & Trait.IS_USED:
+            return False
+        if "cas" in access.modifiers and not self._flow.is_uniform(access.operands[2]):
+            return False
+        return bool(traits & Trait.IS_COMPARED) or self.has_release_nodes
+
     def narrow_fence(self, access: Instruction, is_release: bool) -> Instruction | None:
         """The nearest release after an access, or acquire before it, if that has the scope of a block."""
         function = self._function_of[access]

@@ -7,7 +7,7 @@ from kitlib.running.engine.codegen.semantics import Semantics, look_up
 from kitlib.running.ptx.analysis.control_flow import branch_targets
 from kitlib.running.ptx.analysis.def_use import DefUse
 from kitlib.running.ptx.local_arrays import local_arrays
-from kitlib.running.ptx.syntax import PRED, U64, Function, Variable, pack, round_up
+from kitlib.running.ptx.syntax import PRED, U64, Function, Type, Variable, pack, round_up
 
 CARRY = Variable("the carry flag", "reg", PRED, 1)
 _UNKNOWN = Semantics(lambda *_: None)  # the translator refuses the instruction when it comes to it
@@ -49,7 +49,7 @@ class StackFrame:
         others = [v for v in kept if v.space in ("reg", "param", "local") and v not in formals]
         written = {register for instruction in body for register in def_use.results[instruction]}
         registers = [v for v in (*formals, *kept, *born_in) if v.space == "reg"] if has_shadows else []
-        self.shadows = {register: replace(register) for register in registers}
+        self.shadows = {register: replace(register, type=Type("u", 8 * register.size)) for register in registers}
         """For a probe that asks: each register's twin, which lives as long."""
         others += [shadow for register, shadow in self.shadows.items() if register in kept or register in formals]
         others.sort(key=lambda variable: variable.space == "local")

@@ -73,6 +73,7 @@ class Worker(Record):
     grid_barrier: int  # the time of the last one
     scratch: int  # 256 bytes for any one function's use
     # The checks.
+    unwritten_bytes: int  # a bit for each that the last read of unwritten memory needed
     trapped: int  # whether a fault has ended a thread
     quiet_rounds: int  # how many rounds have passed with no progress
     has_read_global: int  # whether global memory was accessed since the last snapshot of the threads

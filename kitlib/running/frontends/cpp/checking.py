@@ -5,11 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
-
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
-from kitlib.case.schema import conform
 from kitlib.errors import NotCheckedError
 from kitlib.reference.ownership import is_own_code
 from kitlib.running import session
@@ -138,17 +135,6 @@ def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:
 def _case_of(logs: list[Log], tables: LineTables) -> Case:
     """A process that launched nothing and did nothing wrong, as one that only lists its tests, is left out."""
     busy = [log for log in logs if any(isinstance(entry, Launched | Found) for entry in log.entries)]
-    return Case.concat(_with_host_source(case_of(log), tables) for log in busy or logs[-1:])
-
-
-def _with_host_source(case: Case, tables: LineTables) -> Case:
-    """The files of kernels are listed already, but a host's line may be in another."""
-    files = set(case.backtraces["file"].dropna()) - set(case.listings["file"])
-    rows = [
-        {"source_id": 0, "file": file, "line": number, "text": line}
-        for file in sorted(files)
-        for number, line in enumerate((source_text(tables.paths.get(file, file)) or "").splitlines(), 1)
-    ]
-    if not rows:
-        return case
-    return replace(case, listings=pd.concat([case.listings, conform("listings", rows)], ignore_index=True))
+    for log in logs:
+        log.host_source = lambda file: source_text(tables.paths.get(file, file))
+    return Case.concat(map(case_of, busy or logs[-1:]))

@@ -1,0 +1,1 @@
+"""Runs a launch again from its kept inputs, where one run cannot give the verdict."""
