@@ -162,6 +162,14 @@ def test_a_fault_that_the_dump_does_not_show_is_no_finding(argument, says):
     assert says in messages(case)
 
 
+def test_a_block_is_replayed_with_its_whole_cluster():
+    dump = Dump.named("gather")
+    dump.of_kind(Kind.GRIDS)[0].put(104, "<3I", 2, 1, 1)
+    case = replayed(dump)
+    assert index(errors(case).iloc[0], "block") == (3, 0, 0)
+    assert set(case.accesses["block_x"]) == {2, 3}
+
+
 def test_the_block_of_a_warp_that_left_is_searched_for():
     dump = Dump.named("gather")
     for section in dump.of_kind(Kind.BLOCKS):

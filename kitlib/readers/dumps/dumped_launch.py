@@ -30,6 +30,7 @@ class DumpedLaunch:
     language: str | None
     grid: Index
     block: Index
+    cluster: Index | None
     registers: int
     shared_bytes: int | None
     parameters: bytes

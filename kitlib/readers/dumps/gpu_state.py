@@ -62,6 +62,7 @@ class Grid:
     cubin: Cubin
     size: Index
     block_size: Index
+    cluster_size: Index | None
     registers: int
     parameters: bytes | None
     shared_bytes: int | None = None
@@ -162,7 +163,8 @@ class _DeviceReader:
         section = self._sections.child(Kind.PARAMETERS, *place)
         parameters = None if section is None else self._sections.data(section)
         symbol = cubin.function_at(int(record["entry"]))
-        sizes = _index(record["grid"]), _index(record["block"])
+        cluster = _index(record["cluster"]) if record["cluster"].all() else None
+        sizes = _index(record["grid"]), _index(record["block"]), cluster
         grid = Grid(self._id, symbol, cubin, *sizes, int(record["registers"]), parameters)
         self._grids[int(record["id"])] = grid
         self._state.grids.append(grid)

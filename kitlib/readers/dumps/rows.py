@@ -148,6 +148,7 @@ class _Rows:
             language=_language(grid),
             grid=grid.size,
             block=grid.block_size,
+            cluster=grid.cluster_size,
             registers=grid.registers,
             shared_bytes=grid.shared_bytes,
             parameters=grid.parameters or b"",

@@ -72,7 +72,8 @@ _RECORDS = {
     Kind.GRIDS: (
         104,
         _layout(
-            id=(0, _U64), entry=(24, _U64), module=(32, _U64), registers=(68, _U32), grid=(72, _XYZ), block=(84, _XYZ)
+            id=(0, _U64), entry=(24, _U64), module=(32, _U64), registers=(68, _U32), grid=(72, _XYZ), block=(84, _XYZ),
+            cluster=(104, _XYZ),
         ),
     ),
     Kind.SMS: (8, _layout(id=(0, _U32), exception=(8, _U32), has_error_pc=(12, _U32), error_pc=(16, _U64))),

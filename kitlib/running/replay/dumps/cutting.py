@@ -125,6 +125,7 @@ class _Cutter:
             code=code,
             grid=launch.grid,
             block=launch.block,
+            cluster=launch.cluster,
             dynamic_shared=self._dynamic_shared(),
             shared_limit=None,
             is_cooperative=self._reach.uses_grid_barrier(),

@@ -8,6 +8,7 @@ import bisect
 import math
 import mmap
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from kitlib.errors import NotCheckedError
 from kitlib.readers.dumps.gpu_state import linear
@@ -132,7 +133,8 @@ class Survey:
         recording = self._recording
         context = Context(self._device, CpuBackend(None), Log("cpu"), host=_SilentHost(), blocks=self.blocks)
         sizes = recording.grid, recording.block
-        return context.launch(self._kernel, *sizes, parameters, {}, shared=recording.dynamic_shared).result
+        options: dict[str, Any] = {"shared": recording.dynamic_shared, "cluster": recording.cluster}
+        return context.launch(self._kernel, *sizes, parameters, {}, **options).result
 
 
 def _inside(ranges: Iterator[AccessRange]) -> Iterator[Span]:
