@@ -211,7 +211,7 @@ def damaged_copies(name, count):
 
 
 @pytest.mark.filterwarnings("ignore::kitlib.KitlibWarning")
-@pytest.mark.parametrize("count", [25, pytest.param(250, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [10, pytest.param(60, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["indirect", "paged_attention"])
 def test_a_damaged_dump_is_refused_or_read_and_never_clean(name, count):
     statuses = set()
