@@ -29,6 +29,11 @@ CALLS = {
         ": cudaMemcpyAsync(pinned, device, sizeof host, cudaMemcpyDeviceToHost, stream)"
     ),
 }
+LAUNCHES = {
+    "launch": "fill<<<1, 256>>>(device)",
+    "one stream": "fill<<<1, 128, 0, stream>>>(device + i % 2 * 128)",
+    "two streams": "fill<<<1, 128, 0, i % 2 ? stream : second>>>(device + i % 2 * 128)",
+}
 PROGRAM = """
 #include <cstdlib>
 #include <string>
@@ -41,8 +46,9 @@ int main(int argc, char **argv) {
     int *device, *other, *pinned = nullptr, host[256] = {};
     cudaEvent_t event;
     cudaEventCreate(&event);
-    cudaStream_t stream;
+    cudaStream_t stream, second;
     cudaStreamCreate(&stream);
+    cudaStreamCreate(&second);
     cudaMalloc(&device, sizeof host);
     if (call.find("pinned") != call.npos) cudaMallocHost(&pinned, sizeof host);
     fill<<<1, 256>>>(device);
@@ -54,8 +60,7 @@ int main(int argc, char **argv) {
 """.replace(
     "LOOPS",
     "\n".join(
-        f'if (call == "{name}") for (int i = 0; i < count; ++i) {code};'
-        for name, code in (CALLS | {"launch": "fill<<<1, 256>>>(device)"}).items()
+        f'if (call == "{name}") for (int i = 0; i < count; ++i) {code};' for name, code in (CALLS | LAUNCHES).items()
     ),
 )
 SCRIPT = """
@@ -100,6 +105,8 @@ def main() -> None:
         print(f"kitlib run small.cu, cached: {of_program:.2f} s, {of_program / of_script:.2f} times a Numba script's")
         launch = call_seconds(program, "launch", 500)
         print(f"A launch of 256 threads: {launch * 1e6:.0f} µs")
+        on_two = call_seconds(program, "two streams", 3000) / call_seconds(program, "one stream", 3000)
+        print(f"3,000 launches on two streams: {on_two:.1f} times as long as on one")
         for call in CALLS:
             seconds = call_seconds(program, call, 4000)
             print(f"{call}: {seconds * 1e6:.0f} µs a call, {seconds / launch:.3f} of a launch")

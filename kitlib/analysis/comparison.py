@@ -15,7 +15,7 @@ from kitlib.reference.short_names import base_name, identifier, short_name
 _DESCRIPTION = ["kind", "kernel", "file", "line", "message"]
 _DETAILS = ["error_name", "xid", "tool", "space", "reason", "source_id", "launch_id"]
 _FATAL = ["invalid_access", "misaligned_access", "device_assert", "hardware_exception"]
-_NOTES_ON_THE_RUN = [Reason.RAN_ON_HOST, Reason.REMOVED_FEATURE, Reason.REPLAY_AGREES]
+_NOTES_ON_THE_RUN = [Reason.RAN_ON_HOST, Reason.ONLY_CUBLAS, Reason.REMOVED_FEATURE, Reason.REPLAY_AGREES]
 """These say how kitlib ran the code, and no change to the code mends them."""
 _NOT_REPLAYED = [Reason.UNORDERED_STREAMS, Reason.WRONG_ELEMENT_TYPE]
 """Findings about a launch that come of the host code around it."""

@@ -250,3 +250,5 @@ class Reason(StrEnum):
     """A note: the kernel uses block pointers, which the installed Triton has removed."""
     RAN_ON_HOST = auto()
     """A note: PyTorch's own operations ran on the CPU."""
+    ONLY_CUBLAS = auto()
+    """A note: the program launched no kernel, so what was checked is its calls of cuBLAS."""

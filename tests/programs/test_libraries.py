@@ -44,6 +44,11 @@ def test_a_routine_that_kitlib_lacks_stops_the_run_only_when_it_is_called():
     assert "calls cublasStrsm," in stopped.findings["message"].iloc[0]
 
 
+@pytest.mark.parametrize(("count", "status"), [(["64"], "clean"), (["65"], "findings"), ([], "not checked")])
+def test_a_routine_is_checked_work_where_no_kernel_is_launched(count, status):
+    assert kitlib.status(scenario("_no_kernel", *count)) == status
+
+
 @pytest.mark.parametrize("form", ["-ptx", "-fatbin"])
 def test_a_loaded_modules_fault_is_on_its_own_line(form, tmp_path):
     source = tmp_path / "number.cu"

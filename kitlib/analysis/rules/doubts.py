@@ -109,8 +109,9 @@ def checker_did_not_run(case: Case) -> Iterator[Diagnosis]:
             {"findings": failed},
         )
     sources = case.sources
-    faults = where(case.findings, ~is_among(case.findings["severity"], ["info"]))
-    busy = distinct_values(case.launches["source_id"]) + distinct_values(faults["source_id"])
+    is_fault = ~is_among(case.findings["severity"], ["info"])
+    signs_of_work = where(case.findings, is_fault | is_among(case.findings["reason"], [Reason.ONLY_CUBLAS]))
+    busy = distinct_values(case.launches["source_id"]) + distinct_values(signs_of_work["source_id"])
     idle = where(sources, is_among(sources["format"], ["run"]) & ~is_among(sources["source_id"], busy))
     # A run that was stopped may not have got as far as its first launch.
     if len(idle) and not is_among(failures["reason"], [Reason.TIME_LIMIT, Reason.INTERRUPTED]).any():

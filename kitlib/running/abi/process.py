@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kitlib.case.reasons import Reason
 from kitlib.errors import KitlibError
 from kitlib.running.abi import refusals, stream_names
 from kitlib.running.abi.call_table import CALLS, Needs
@@ -32,6 +33,7 @@ from kitlib.running.places import Stack
 
 _STDOUT = 1
 _STDERR = 2
+_ONLY_CUBLAS = "The program launched no kernel of its own. Its calls of cuBLAS were checked, and computed by kitlib."
 
 
 class Fault(NamedTuple):
@@ -57,6 +59,8 @@ class Process(Host):
         self.number = len(others) + 1
         self.return_addresses: tuple[int, ...] = ()
         self.scratch_address = 0
+        self.has_called_routine = False
+        """One of cuBLAS's."""
         self.device_code = DeviceCode(self)
         self.host_memory = HostMemory(self)
         self.guards = Guards(self)
@@ -94,6 +98,8 @@ class Process(Host):
     def end(self) -> None:
         """Gives its memory back at once: a test suite starts many processes, and its findings keep each one alive."""
         self.channel.close()
+        if self.has_called_routine and not self.context.log.launch_count():
+            self.context.note_once(Reason.ONLY_CUBLAS, _ONLY_CUBLAS)
         memory = self.context.device.memory
         memory.on_free.clear()  # these frees are not the program's
         memory.free_all(memory.buffers.values())

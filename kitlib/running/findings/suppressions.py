@@ -25,7 +25,7 @@ Patterns = str | list[str] | None
 
 NOT_CHECKED = "tool_error"
 """The kind that cannot be suppressed, since that would call clean what was not checked."""
-_ABOUT_THE_RUN = (Reason.NOT_RECORDED, Reason.RAN_ON_HOST)
+_ABOUT_THE_RUN = (Reason.NOT_RECORDED, Reason.RAN_ON_HOST, Reason.ONLY_CUBLAS)
 """Notes that say nothing against the code."""
 
 

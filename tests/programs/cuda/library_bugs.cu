@@ -123,6 +123,17 @@ SCENARIO(driver_and_runtime_streams, stream_race) {
     cuMemsetD32Async((CUdeviceptr)p.a, 0, 4, stream);  // FINDS(driver_and_runtime_streams, race)
 }
 
+SCENARIO(_no_kernel) {
+    cublasHandle_t handle;
+    float *values;
+    cublasCreate(&handle);
+    cudaMalloc(&values, sizeof host);
+    cublasSetVector(64, sizeof(float), host, 1, values, 1);
+    if (arguments[0]) cublasSscal(handle, atoi(arguments[0]), &one, values, 1);
+    cudaFree(values);
+    cublasDestroy(handle);
+}
+
 SCENARIO(_module) {
     CUcontext context;
     CUmodule module;

@@ -35,6 +35,7 @@ def _add(routine: Routine) -> None:
                 arguments[parameter.name] = _argument(process, handle, parameter, given)
             elif parameter.type not in ("cudaDataType", "cublasComputeType_t", "cublasGemmAlgo_t"):
                 arguments[parameter.name] = given[parameter.name]
+        process.has_called_routine = True
         operands.submit(process.context, handle, compute, arguments)
 
     add_call(routine.name, call, [BlasHandle, *[int] * len(routine.parameters)])
