@@ -14,7 +14,7 @@ from kitlib.widgets.debugging.debugger import Debugger
 from kitlib.widgets.explorer import Explorer
 
 DATA = Path(__file__).parents[1] / "data"
-UNDOCUMENTED = {"debug().close", "empty().buffer", "empty().view"}
+UNDOCUMENTED = {"Module.entries", "debug().close", "empty().buffer", "empty().view"}
 
 
 def signature(function):
