@@ -8,6 +8,7 @@ from kitlib.running.cuda.regions import Space
 from kitlib.running.debugger import values
 from kitlib.running.debugger.steps import Step
 from kitlib.running.ptx.notes import SIZES
+from kitlib.running.replay.sandbox import OWN_ADDRESSES
 
 _ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
 """By the size of a float: how far two builds may differ, as a share of the largest number that the thread moves."""
@@ -53,7 +54,8 @@ def merge(own: list[Step], named: list[Step], is_cut_short: bool, compares_atomi
 def _with_the_rest(merged: Merged, own: list[Step], twin_of: dict[Step, Step], is_cut_short: bool) -> Merged:
     """Adds what only the launch's own build did."""
     placed = set(merged.steps)
-    missed = next((step for step in own if step.is_access and step.event != "load" and step not in twin_of), None)
+    made = {_key(step) for step in twin_of}
+    missed = next((step for step in own if step.is_access and step.event != "load" and _key(step) not in made), None)
     if missed and not is_cut_short and not merged.has_diverged:
         _diverge(merged, f"it lacks {_told(missed)}")
         # Nothing is known of where it went another way, but that it was after its last access before that one.
@@ -80,7 +82,10 @@ def _with_the_rest(merged: Merged, own: list[Step], twin_of: dict[Step, Step], i
 
 
 def _pairs(own: list[Step], named: list[Step], is_cut_short: bool) -> dict[Step, Step]:
-    """For each access of `named`, that of `own`. An optimiser keeps the first of repeated loads, and the last store."""
+    """For each access of `named`, that of `own`.
+
+    An optimiser keeps the first of repeated loads, and the last store. A loop that waits ends with its last attempt.
+    """
     alike: dict[Any, tuple[list[Step], list[Step]]] = defaultdict(lambda: ([], []))
     for side, steps in enumerate((named, own)):
         for step in steps:
@@ -90,10 +95,14 @@ def _pairs(own: list[Step], named: list[Step], is_cut_short: bool) -> dict[Step,
     for (event, *_), (theirs, mine) in alike.items():
         if len(theirs) > len(mine) and event in ("load", "store") and (by_value := _same_values(theirs, mine)):
             theirs = by_value
-        elif event == "store" and not is_cut_short:
+        elif len(theirs) != len(mine) and not is_cut_short and (event != "load" or _values_differ(theirs, mine)):
             theirs, mine = theirs[::-1], mine[::-1]
         pairs |= zip(theirs, mine, strict=False)
     return pairs
+
+
+def _values_differ(theirs: list[Step], mine: list[Step]) -> bool:
+    return any(one.value != other.value for one, other in zip(theirs, mine, strict=False))
 
 
 def _same_values(theirs: list[Step], mine: list[Step]) -> list[Step] | None:
@@ -137,7 +146,8 @@ def _agree(own: Step, named: Step, scale: float, compares_atomics: bool, merged:
         return True
     if own.event == "atomic" and not compares_atomics:
         return True
-    if own.code != named.code:  # the two builds move it as different types
+    # The two builds may move it as different types, and each has a heap and a stack of its own.
+    if own.code != named.code or all(isinstance(each, int) and int(each) in OWN_ADDRESSES for each in (first, second)):
         return True
     said = f"{_told(own)} has {values.as_text(second)} there, and {values.as_text(first)} in the launch"
     if not (_is_number(first) and _is_number(second) and abs(first - second) <= scale * _ROUNDING[SIZES[own.code]]):

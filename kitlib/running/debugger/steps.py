@@ -176,7 +176,8 @@ class _Reader:
         place = thread.places[position]
         if place >= 0 and point.kind == Kind.WRITE and thread.execution.has_names:
             yield from self._write_to_stack(position)
-        if point.site is None or (point.is_atomic and point.kind == Kind.READ):
+        is_barrier = point.instruction.opcode == "mbarrier" and place != FAULTED
+        if point.site is None or is_barrier or (point.is_atomic and point.kind == Kind.READ):
             return
         address, origin, _ = unmarked(thread, position)
         array = self._array_at(origin)

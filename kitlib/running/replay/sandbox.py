@@ -13,7 +13,7 @@ from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.launch import Launch, block_numbers
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
 from kitlib.running.cuda.modules.module import Kernel, Module
-from kitlib.running.cuda.regions import SLOTS
+from kitlib.running.cuda.regions import SLOT_SHIFT, SLOTS
 from kitlib.running.cuda.results import Overwritten
 from kitlib.running.engine import launcher
 from kitlib.running.engine.codegen.page_saver import PageSaver
@@ -29,6 +29,7 @@ P = TypeVar("P", bound=Probe)
 _KERNELS_KEPT = 8
 _OWN_SLOTS = SLOTS // 8
 """The last, which its own buffers take, since a recording's have the first."""
+OWN_ADDRESSES = range(SLOTS - _OWN_SLOTS << SLOT_SHIFT, SLOTS << SLOT_SHIFT)
 
 
 @dataclass
