@@ -164,3 +164,15 @@ def test_a_whole_program_after_it_has_ended(tmp_path):
     assert kitlib.trace(case).variables()["id"] == 64
     why = kitlib.trace(case, element=("out", 0)).why()
     assert why.query("launch_id == 0 and name in ('by', 'i')")["value"].tolist() == [0.5, 3]
+
+
+def test_a_functions_variables_end_when_it_returns():
+    kernel = kitlib.Kernel.from_cuda("""struct Point { float x, y; };
+    __device__ float length(Point p) { return sqrtf(p.x * p.x + p.y * p.y); }
+    __global__ void k(const Point* points, float* total) {
+        float own = length(points[threadIdx.x]);
+        atomicAdd(total, __shfl_xor_sync(3, own, 1));
+    }""")
+    trace = kitlib.trace(kitlib.run(kernel, 1, 2, np.float32([3, 4, 5, 12]), np.zeros(1, np.float32)))
+    assert assigned(trace, "p")[-1] == {"x": 3, "y": 4} and set(trace.steps.query("name == 'p'")["line"]) == {2}
+    assert stop(trace).value == 13 and elements(trace.why(), "points") == {2, 3}

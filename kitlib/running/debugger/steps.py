@@ -13,6 +13,7 @@ from kitlib.running.debugger.arrays import Array
 from kitlib.running.debugger.builds import Build
 from kitlib.running.debugger.executions import Execution
 from kitlib.running.debugger.logs import Node, Thread
+from kitlib.running.debugger.stack_variables import StackVariables
 from kitlib.running.debugger.tracer import FAULTED, Kind, Point
 from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.engine.state.sites import AccessKind
@@ -136,10 +137,7 @@ class _Reader:
         self._unknown = unknowns.unknown_entries(thread)
         self._exceptions = thread.execution.recording.code.exceptions
         self._parts: list[tuple[Any, Node]] = []
-        self._stack: dict[int, int | None] = {}
-        """Its bytes, for the variables that live there."""
-        self._residents: dict[int, Note] = {}
-        """Those variables, by their places."""
+        self._stack = StackVariables(thread)
         self._array_at = cache(self._arrays.at)
 
     def steps_at(self, position: int) -> Iterator[Step]:
@@ -150,8 +148,7 @@ class _Reader:
             case Kind.NOTE:
                 yield from self._note(position)
             case Kind.COPY:
-                source, size = thread.addresses[position], thread.point(position).size
-                self._stack.update({thread.places[position] + at: self._stack.get(source + at) for at in range(size)})
+                self._stack.copy(position)
             case Kind.RESULT:
                 yield (
                     result_step(thread.whole(position))
@@ -175,7 +172,8 @@ class _Reader:
         point = thread.point(position)
         place = thread.places[position]
         if place >= 0 and point.kind == Kind.WRITE and thread.execution.has_names:
-            yield from self._write_to_stack(position)
+            for note, value in self._stack.write(position, position not in self._unknown):
+                yield self._step("assign", note.name, value, position, [thread.whole(position)], note=note)
         is_barrier = point.instruction.opcode == "mbarrier" and place != FAULTED
         if point.site is None or is_barrier or (point.is_atomic and point.kind == Kind.READ):
             return
@@ -217,19 +215,10 @@ class _Reader:
         thread = self._thread
         note = thread.execution.build.note(thread.point(position).instruction)
         if note.form == "memory":
-            place = thread.places[position]
-            self._residents = {
-                at: other
-                for at, other in self._residents.items()
-                if at + size_of(other.type) <= place or at >= place + size_of(note.type)
-            }
-            self._residents[place] = note
+            value = self._stack.declare(position, note)
             if thread.point(position).instruction.operands[1].base.space == "param":
-                yield self._resident(
-                    place, position, thread.private_writers(place, (1 << size_of(note.type)) - 1, position)
-                )
-            else:
-                self._stack.update(dict.fromkeys(range(place, place + size_of(note.type))))
+                nodes = thread.private_writers(thread.places[position], (1 << size_of(note.type)) - 1, position)
+                yield self._step("assign", note.name, value, position, nodes, note=note)
             return
         data = thread.values[position].to_bytes(8, "little")
         operand = thread.point(position).instruction.operands[1]
@@ -245,19 +234,3 @@ class _Reader:
             yield self._step(
                 "assign", note.name, parts if note.form == "tuple" else value, position, list(nodes), note=note
             )
-
-    def _write_to_stack(self, position: int) -> Iterator[Step]:
-        thread = self._thread
-        place, size = thread.places[position], thread.point(position).size
-        data = [None] * size if position in self._unknown else thread.values[position].to_bytes(8, "little")[:size]
-        self._stack.update(zip(range(place, place + size), data, strict=True))
-        for start, note in self._residents.items():
-            if start <= place < start + size_of(note.type):
-                yield self._resident(start, position, [thread.whole(position)])
-
-    def _resident(self, place: int, position: int, nodes: list[Node]) -> Step:
-        note = self._residents[place]
-        data = [self._stack.get(at) for at in range(place, place + size_of(note.type))]
-        return self._step(
-            "assign", note.name, values.unpack(data, note.type, self._arrays.scalar), position, nodes, note=note
-        )

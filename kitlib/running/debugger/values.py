@@ -108,6 +108,11 @@ def as_text(value: Any) -> str | None:
     """A float has the fewest digits that tell it from others of its type, and a long array only its ends."""
     if isinstance(value, np.ndarray):
         return " ".join(np.array2string(value, threshold=8, edgeitems=2, separator=", ").split())
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{name}: {as_text(member) or 'unknown'}" for name, member in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        members = ", ".join(as_text(member) or "unknown" for member in value)
+        return f"[{members}]" if isinstance(value, list) else f"({members})"
     if isinstance(value, float):
         with np.errstate(over="ignore"):
             return str(np.float32(value)) if float(np.float32(value)) == value else repr(value)
