@@ -94,8 +94,8 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--redact", action="store_true", help="take out user names, hosts, addresses and serials")
 
     run = command(_run)
-    run.add_argument("--gpu", action="store_true", help="run on a real card, under compute-sanitizer")
-    run.add_argument("--device", help="without --gpu: the card whose limits apply, such as 'Tesla T4'")
+    run.add_argument("--gpu", action="store_true", help="run on a real GPU, under compute-sanitizer")
+    run.add_argument("--device", help="without --gpu: the GPU whose limits apply, such as 'Tesla T4'")
     run.add_argument("--tools", help="with --gpu: some of memcheck,racecheck,initcheck,synccheck")
     run.add_argument(
         "--timeout", type=float, metavar="SECONDS", help="how long it may run; for a script with --gpu, a launch"
@@ -162,7 +162,7 @@ def _report(options: argparse.Namespace) -> int:
 
 
 def _run(options: argparse.Namespace) -> int:
-    """Check a CUDA C++ program, a Python script or a command, on the CPU or on a card."""
+    """Check a CUDA C++ program, a Python script or a command, on the CPU or on a GPU."""
     is_command = options.program[:1] == ["--"]
     words = options.program[1:] if is_command else options.program
     if not words:

@@ -29,7 +29,7 @@ def _options_of_a_run(timeout: str) -> Callable[[Any], Any]:
     """Declares what `%%sanitize` and `%%cuda_program` both take. `timeout` is the help for that option."""
     options = [
         argument("--gpu", action="store_true", help="run on the real GPU, under compute-sanitizer"),
-        argument("--device", help="a card's name, or a variable that holds a row of case.devices"),
+        argument("--device", help="a GPU's name, or a variable that holds a row of case.devices"),
         argument("--tools", type=lambda text: text.split(","), help="with --gpu: some of its tools, comma-separated"),
         argument("--timeout", type=float, help=timeout),
         argument("--max-steps", type=whole_number, help="how long a kernel may run on the CPU"),

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("kitlib")
     group.addoption("--kitlib", action="store_true", help="run the tests' kernels on kitlib's checking CPU engine")
-    group.addoption("--kitlib-device", metavar="CARD", help="with --kitlib: apply this card's memory and limits")
+    group.addoption("--kitlib-device", metavar="CARD", help="with --kitlib: apply this GPU's memory and limits")
     group.addoption("--kitlib-strict", action="store_true", help="with --kitlib: fail on notes too")
     group.addoption("--kitlib-suppress", metavar="FILE.toml", help="with --kitlib: findings that are accepted")
     group.addoption("--kitlib-sample", type=int, metavar="N", help="with --kitlib: run only N blocks of each launch")

@@ -128,7 +128,7 @@ class Analysis:
         return steps.next_steps(self.placed, unexplained)
 
     def _sources_with_a_cause(self) -> set[int]:
-        """A mix-up of cards, which rests on `devices` alone, explains no crash."""
+        """A mix-up of GPUs, which rests on `devices` alone, explains no crash."""
         findings = self.findings
         sources = set(distinct_values(findings["source_id"][is_among(findings["problem_id"], self.explained)]))
         for rows in self.causes["rows"]:
@@ -151,7 +151,7 @@ class Analysis:
 
     @cached_property
     def configurations(self) -> pd.DataFrame:
-        """Each distinct launch, with the compute capability of its card."""
+        """Each distinct launch, with the compute capability of its GPU."""
         return configurations.on_their_cards(self.placed)
 
     @cached_property

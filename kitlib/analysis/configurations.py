@@ -1,4 +1,4 @@
-"""What launches ask for, and whether their cards allow it."""
+"""What launches ask for, and whether their GPUs allow it."""
 
 import re
 
@@ -42,7 +42,7 @@ def distinct(case: Case) -> pd.DataFrame:
     kernels = launches["kernel"].map(short_name, na_action="ignore")
     registers = launches["registers"]
     is_launch = launches["block_dim_x"].notna()
-    # What a profiler measured did run, even if its rounded sizes or another card in the evidence say that it cannot.
+    # What a profiler measured did run, even if its rounded sizes or another GPU in the evidence say that it cannot.
     profiles = [source.source_id for source in records(case.sources) if _PROFILERS.search(source.format or "")]
     did_run = launches["source_id"].isin(profiles) & is_launch & registers.notna()
     if not is_launch.all():
@@ -53,7 +53,7 @@ def distinct(case: Case) -> pd.DataFrame:
 
 
 def on_their_cards(case: Case) -> pd.DataFrame:
-    """The distinct launches, each with its card's `compute_capability` if that is known."""
+    """The distinct launches, each with its GPU's `compute_capability` if that is known."""
     launches = distinct(case)
     capabilities = pd.Series(None, launches.index, "string")
     if len(case.devices):
@@ -64,7 +64,7 @@ def on_their_cards(case: Case) -> pd.DataFrame:
 
 
 def broken_limits(launch: RowValues, compute_capability: str | None) -> list[str]:
-    """A sentence for each limit that one of the distinct launches breaks on such a card or, for None, on any."""
+    """A sentence for each limit that one of the distinct launches breaks on such a GPU or, for None, on any."""
     if launch.did_run or launch.block_dim_x is None:
         return []
     grid = [1 if launch[size] is None else launch[size] for size in GRID_DIM]

@@ -27,17 +27,17 @@ def _arithmetic(budget: Budget) -> str:
     known = [f"{format_bytes(size)} {part}" for part, size in parts.items() if size is not None]
     sentences = [f"The request is for {format_bytes(budget.request)}."]
     if budget.total and known:
-        sentences.append(f"Of the card's {format_bytes(budget.total)}: {', '.join(known)}.")
+        sentences.append(f"Of the GPU's {format_bytes(budget.total)}: {', '.join(known)}.")
     elif budget.total:
-        sentences.append(f"The card has {format_bytes(budget.total)}; how much of it was free is not known.")
+        sentences.append(f"The GPU has {format_bytes(budget.total)}; how much of it was free is not known.")
     elif known:
-        sentences.append(f"At that moment: {', '.join(known)}. The card's size is not known.")
+        sentences.append(f"At that moment: {', '.join(known)}. The GPU's size is not known.")
     else:
-        sentences.append("The card's size and use are not known.")
+        sentences.append("The GPU's size and use are not known.")
     if budget.allowed:
         sentences.append(f"The process is allowed {format_bytes(budget.allowed)}.")
     elif budget.had_room:
-        sentences.append("The card had room for it, so look for a cap on the process, or a lack of the host's memory.")
+        sentences.append("The GPU had room for it, so look for a cap on the process, or a lack of the host's memory.")
     elif budget.free is not None and budget.request > budget.free:
         sentences.append(f"It is {format_bytes(budget.request - budget.free)} more than was free.")
     return " ".join(sentences)

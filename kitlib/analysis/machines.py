@@ -1,4 +1,4 @@
-"""Which of the cards in the evidence a finding or a launch may have run on."""
+"""Which of the GPUs in the evidence a finding or a launch may have run on."""
 
 import pandas as pd
 
@@ -33,7 +33,7 @@ def candidates(case: Case, source_id: int, device: int | None, column: str) -> p
 
 
 def capability(case: Case, source_id: int, device: int | None) -> tuple[str | None, pd.DataFrame]:
-    """A CUDA device's compute capability and a row that tells it, if the cards that it may be all agree."""
+    """A CUDA device's compute capability and a row that tells it, if the GPUs that it may be all agree."""
     cards = candidates(case, source_id, device, "compute_capability")
     if cards["compute_capability"].nunique() != 1:
         return None, cards[:0]
@@ -41,7 +41,7 @@ def capability(case: Case, source_id: int, device: int | None) -> tuple[str | No
 
 
 def observed_or_nominal(cards: pd.DataFrame, column: str) -> pd.Series:
-    """The column, with what a card's model is known to have where the evidence does not say."""
+    """The column, with what a GPU's model is known to have where the evidence does not say."""
     unstated = distinct_values(cards["name"][cards[column].array.isna()])
     if not unstated:
         return cards[column]

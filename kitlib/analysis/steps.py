@@ -26,7 +26,7 @@ _WITHOUT_A_POOL = {
     "jax": "XLA_PYTHON_CLIENT_ALLOCATOR=platform",
     "tensorflow": "TF_GPU_ALLOCATOR=cuda_malloc",
 }
-# These take most of the card at their start, which leaves none for a library or another process.
+# These take most of the GPU at their start, which leaves none for a library or another process.
 _WITHOUT_PREALLOCATION = {
     "jax": "XLA_PYTHON_CLIENT_PREALLOCATE=false",
     "tensorflow": "TF_FORCE_GPU_ALLOW_GROWTH=true",
@@ -120,11 +120,11 @@ def next_steps(case: Case, unexplained: list[RowValues]) -> list[Step]:
 
 def _for_a_run(finding: RowValues, known: _Known) -> Iterator[Step]:
     if finding.reason == Reason.ENDED_EARLY:
-        yield Step(None, "The program's own output says why it stopped. Mend that, and run it again.")
+        yield Step(None, "The program's own output says why it stopped. Fix that, and run it again.")
     elif finding.reason in (Reason.INTERRUPTED, Reason.TIME_LIMIT):
         yield Step(None, "Run it to its end, with a smaller input if it takes too long.")
     elif finding.kind == "tool_error":
-        yield from known.sanitize("memcheck", "On a card, this checks what could not be checked here.")
+        yield from known.sanitize("memcheck", "On a GPU, this checks what could not be checked here.")
     elif finding.kind == "out_of_memory":
         yield Step("kitlib.plot.timeline(case)", "See which lines hold the memory at the failure.", is_kitlibs=True)
     elif finding.kind == "invalid_access" and finding.launch_id is not None:
@@ -141,7 +141,7 @@ def _for_a_report(finding: RowValues, known: _Known) -> Iterator[Step]:
     elif finding.kind == "tool_error":
         yield from _whole_report(known)
     elif finding.reason in (Reason.RANK_FAILED, Reason.COLLECTIVE_TIMEOUT):
-        yield Step(None, "Mend the first error. The ranks that timed out were waiting for the one that it stopped.")
+        yield Step(None, "Fix the first error. The ranks that timed out were waiting for the one that it stopped.")
     elif finding.kind == "out_of_memory":
         yield from _for_memory(finding, known)
     elif finding.kind == "xid":
@@ -153,7 +153,7 @@ def _for_a_report(finding: RowValues, known: _Known) -> Iterator[Step]:
     elif finding.kind in _FAULTS or is_sticky(name) or name == "cudaErrorUnknown":
         yield from _for_a_fault(finding, known)
     elif name in _NO_SUCH_CARD:
-        yield Step("echo $CUDA_VISIBLE_DEVICES", "A program sees only these cards, and counts them from 0.")
+        yield Step("echo $CUDA_VISIBLE_DEVICES", "A program sees only these GPUs, and counts them from 0.")
         yield from _cards(known)
     else:
         yield from _blocking(known)
@@ -230,10 +230,10 @@ def _for_a_library(library: str, name: str, known: _Known) -> Iterator[Step]:
     if library == "NCCL":
         yield from known.rerun(_LIBRARY_LOGS[library], "NCCL then prints which call failed, and on which rank.")
         if "topology" not in known.settings:
-            yield Step("nvidia-smi topo -m", "It shows the links between the cards, over which NCCL talks.")
+            yield Step("nvidia-smi topo -m", "It shows the links between the GPUs, over which NCCL talks.")
         return
     if name.endswith(_FAILS_TO_START):
-        yield from _cards(known, f"{library} fails like this when the card has no memory left for it.")
+        yield from _cards(known, f"{library} fails like this when the GPU has no memory left for it.")
         yield from _without_preallocation(known)
     if name.endswith(_FAILS_TO_START + _FAILS_IN_A_KERNEL):
         yield from _blocking(known, f"An earlier kernel's fault often surfaces in {library}; this shows it in place.")
@@ -285,12 +285,12 @@ def _blocking(known: _Known, why: str = "") -> Iterator[Step]:
 
 def _without_preallocation(known: _Known) -> Iterator[Step]:
     setting = _WITHOUT_PREALLOCATION.get(known.framework or "")
-    yield from known.rerun(setting, "The framework otherwise takes most of the card at its start.")
+    yield from known.rerun(setting, "The framework otherwise takes most of the GPU at its start.")
 
 
 def _cards(known: _Known, why: str = "") -> Iterator[Step]:
     if not known.has_cards:
-        yield Step("nvidia-smi", f"It shows the cards, the driver, and who holds their memory. {why}".strip())
+        yield Step("nvidia-smi", f"It shows the GPUs, the driver, and who holds their memory. {why}".strip())
 
 
 def _core_dump(known: _Known) -> Iterator[Step]:
@@ -305,7 +305,7 @@ def _core_dump(known: _Known) -> Iterator[Step]:
 
 def _kernel_log(known: _Known) -> Iterator[Step]:
     if not known.has_kernel_log:
-        yield Step("sudo dmesg -T | grep -i -E 'xid|nvrm'", "On Linux, an Xid tells a program's fault from the card's.")
+        yield Step("sudo dmesg -T | grep -i -E 'xid|nvrm'", "On Linux, an Xid tells a program's fault from the GPU's.")
 
 
 def _versions(known: _Known) -> Iterator[Step]:

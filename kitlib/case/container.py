@@ -29,7 +29,7 @@ class Case:
     launches, accesses
         Each launch's dimensions, and what its blocks touched.
     allocations, memory_events, devices
-        The blocks of device memory, their history, and the cards.
+        The blocks of device memory, their history, and the GPUs.
     listings
         The lines of the kernels' source.
     texts

@@ -58,7 +58,7 @@ _LOG_LINE = _integer("The line of that source's text, from 1")
 _ACCESS = _choice("read write atomic", "What the thread did with the memory")
 _SPACE = _choice("global shared local constant generic", "The memory space")
 _TIME = Column(pd.DatetimeTZDtype("us", "UTC"), "When it happened; a time printed with no zone is taken as UTC")
-_DEVICE = _integer("The card's index")
+_DEVICE = _integer("The GPU's index")
 _KERNEL = _text("The kernel: as printed in a log, or the user's own name for it in a run")
 _FILE = _text("The source file")
 _LINE = _integer("The line in `file`, from 1")
@@ -66,7 +66,7 @@ _PC = _address("The program counter, as printed")
 _LAUNCH_ID = _integer("The row of `launches`")
 _STACK_ID = _integer("The stack in `backtraces`")
 _STREAM = _address("The stream that the memory is kept for")
-_BUS_ID = _text("The card's PCI address, as `0000:4b:00`")
+_BUS_ID = _text("The GPU's PCI address, as `0000:4b:00`")
 ROLE = _choice(
     "parameters gradients optimizer activations temporary other",
     "What the memory is for, if the format says; `memory_at` works out the rest",
@@ -165,7 +165,7 @@ FRAMES: dict[str, FrameSpec] = {
         reason=_text("A code for why it was reported, where `kind` does not say"),
         subject=_text("What it is about, in the report's own words: an assertion's condition, a library's versions"),
         limit_bytes=_integer("The most that a failed request could have had: a process's cap, a block's shared memory"),
-        process_bytes=_integer("All that the process held on the card when its request failed"),
+        process_bytes=_integer("All that the process held on the GPU when its request failed"),
         private_pool_bytes=_integer("The part of PyTorch's allocated memory that lay idle in private pools"),
         shape=_text("The shape of the array or tensor that was accessed, as `(41, 50)`"),
         indices=_text("The element of it that was accessed, as `[41, 0]`; an axis that is sliced has None"),
@@ -261,11 +261,11 @@ FRAMES: dict[str, FrameSpec] = {
         reserved_bytes=_integer("All that the allocator holds after the event, if the format says"),
     ),
     "devices": _frame(
-        "observation of a card",
+        "observation of a GPU",
         device=_DEVICE,
         numbering=_choice("cuda nvml", "Whose index `device` is: CUDA's or nvidia-smi's"),
         time=_TIME,
-        name=_text("The card's model"),
+        name=_text("The GPU's model"),
         total_bytes=_integer("Its memory"),
         free_bytes=_integer("The memory free"),
         used_bytes=_integer("The memory in use, by all processes"),

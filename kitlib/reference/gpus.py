@@ -1,4 +1,4 @@
-"""Common cards, and the launch limits of each compute capability."""
+"""Common GPUs, and the launch limits of each compute capability."""
 
 import math
 import re
@@ -38,7 +38,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Gpu:
-    """A model of card. `total_bytes` is nominal: a driver reports a little less."""
+    """A model of GPU. `total_bytes` is nominal: a driver reports a little less."""
 
     name: str
     compute_capability: str | None = None
@@ -60,7 +60,7 @@ def _since_ampere(shared_kib: int, threads: int, blocks: int) -> Limits:
     return Limits(shared - KIB, threads, blocks, shared, reserved_shared_bytes=KIB, shared_granularity=128)
 
 
-# The toolkit's occupancy header starts at Kepler, so the registers of older cards are not rounded.
+# The toolkit's occupancy header starts at Kepler, so the registers of older GPUs are not rounded.
 _FERMI = Limits(
     shared_bytes=48 * KIB,
     threads_per_multiprocessor=1536,
@@ -216,7 +216,7 @@ _PACKAGING = re.compile(r"sxm\d*|pcie|hbm\d\w?|[ap]c|blackwell|workstation|serve
 
 
 def limits(compute_capability: str | None = None) -> Limits:
-    """The limits of a compute capability; for an unknown one, the widest of any card."""
+    """The limits of a compute capability; for an unknown one, the widest of any GPU."""
     return _LIMITS.get(compute_capability or "", _LIMITS["9.0"])
 
 
@@ -226,7 +226,7 @@ def first_toolkit(architecture: int) -> str | None:
 
 
 def find_gpu(name: str) -> Gpu | None:
-    """The card that a tool or a person calls `name`. A variant that is not listed, such as a laptop's, gives None."""
+    """The GPU that a tool or a person calls `name`. A variant that is not listed, such as a laptop's, gives None."""
     words = _words(name)
     size = stated_bytes(name)
     variants = [gpu for gpu in GPUS if _model(_words(gpu.name)) == _model(words) and size in (None, gpu.total_bytes)]
@@ -240,7 +240,7 @@ def stated_bytes(name: str) -> int | None:
 
 
 def comes_in_several_sizes(name: str) -> bool:
-    """Whether cards of this name were sold with up to twice, or half, the memory that is listed."""
+    """Whether GPUs of this name were sold with up to twice, or half, the memory that is listed."""
     return not stated_bytes(name) and bool(_SEVERAL_SIZES.search(name))
 
 
@@ -276,7 +276,7 @@ def resident_blocks(limits: Limits, threads: int, shared_bytes: int = 0, registe
 
 
 def block_registers(limits: Limits, threads: int, registers: int) -> int:
-    """The registers that a block takes, as the card rounds them."""
+    """The registers that a block takes, as the GPU rounds them."""
     warps = _round_up(math.ceil(threads / WARP_SIZE), limits.warp_granularity)
     return warps * _warp_registers(limits, registers)
 
@@ -309,7 +309,7 @@ def launch_violations(
         shape = " × ".join(map(str, block))
         broken.append(f"a block of {shape} = {threads:,} threads is over the limit of {limits.threads_per_block:,}")
     if (taken := block_registers(limits, threads, registers)) > limits.registers_per_block:
-        rounded = "" if taken == threads * registers else f", which the card rounds up to {taken:,},"
+        rounded = "" if taken == threads * registers else f", which the GPU rounds up to {taken:,},"
         broken.append(
             f"{threads:,} threads × {registers} registers = {threads * registers:,} registers{rounded} "
             f"is over a block's limit of {limits.registers_per_block:,}; "

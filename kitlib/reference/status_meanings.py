@@ -6,7 +6,7 @@ _LIBRARY_BY_NAME = {status.name: status.library for status in STATUSES}
 # The ends of names, with spaces between those that mean the same -> the meaning. The first that fits counts.
 _MEANINGS = {
     "NOT_INITIALIZED SETUP_FAILED INITIALIZATION_FAILED": (
-        "{} could not start. Usually the card has no memory left for it, or an earlier CUDA error ended the context."
+        "{} could not start. Usually the GPU has no memory left for it, or an earlier CUDA error ended the context."
     ),
     "HOST_ALLOCATION_FAILED": "{} could not allocate memory on the host.",
     "ALLOC_FAILED ALLOCATION_FAILED INSUFFICIENT_RESOURCES NO_WORKSPACE": "{} could not get the memory that it needs.",
@@ -14,7 +14,7 @@ _MEANINGS = {
     "UNALIGNED_DATA INCOMPLETE_PARAMETER_LIST INVALID_PLAN INVALID_DEVICE": (
         "{} refused an argument, such as a size, a stride, a pointer or a handle."
     ),
-    "ARCH_MISMATCH DOUBLE_PRECISION_REQUIRED": "This build of {} needs a feature that the card lacks.",
+    "ARCH_MISMATCH DOUBLE_PRECISION_REQUIRED": "This build of {} needs a feature that the GPU lacks.",
     "VERSION_MISMATCH INCOMPATIBLE_CUDA_DRIVER INCOMPATIBLE_CUDART": (
         "{} found a part of itself, the CUDA runtime or the driver to be of a version that does not suit it."
     ),
@@ -29,7 +29,7 @@ _MEANINGS = {
     ),
     "ZERO_PIVOT": "{} met a zero on the diagonal, so the matrix is singular.",
     "SystemError": "A call of {} to the system failed, such as one for a socket or for shared memory.",
-    "InvalidUsage": "{} was used wrongly, as when two ranks share one card or their calls do not match.",
+    "InvalidUsage": "{} was used wrongly, as when two ranks share one GPU or their calls do not match.",
     "RemoteError": "Another rank of {} has ended, or the network failed. Look for the rank that failed first.",
     "Timeout": "{} waited too long for another rank.",
 }

@@ -81,9 +81,9 @@ def sanitize(
     Parameters
     ----------
     backend
-        `"cpu"` for kitlib's engine, which needs no GPU, or `"gpu"` for a real card under compute-sanitizer.
+        `"cpu"` for kitlib's engine, which needs no GPU, or `"gpu"` for a real GPU under compute-sanitizer.
     device
-        A card's name, or a row of `case.devices`. Its memory size and launch limits apply.
+        A GPU's name, or a row of `case.devices`. Its memory size and launch limits apply.
     tools
         On the GPU, some of compute-sanitizer's tools. By default all four run.
     timeout

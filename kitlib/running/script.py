@@ -25,7 +25,7 @@ def run_script(path: str | os.PathLike[str], args: Sequence[str], settings: Sett
     """Runs it as `python path args` would. If it fails or is stopped, the Case is incomplete."""
     if not Path(path).is_file():
         raise ReadError(f"{path}: there is no such script")
-    # On a card the limit is each launch's, and the backend keeps it.
+    # On a GPU the limit is each launch's, and the backend keeps it.
     timeout = settings.timeout if settings.backend == "cpu" else None
     if timeout is not None:
         sanitizer.seconds(timeout)

@@ -89,7 +89,7 @@ _TELLING_PLACES = [
 _MOST_HOSTS_IN_A_RANGE = 1024
 _TELLING_COLUMNS = {"host name": "HOST", "serial": "SERIAL"}
 
-# These say nothing about anyone, and removing them would garble paths, messages and the names of cards.
+# These say nothing about anyone, and removing them would garble paths, messages and the names of GPUs.
 _COMMONPLACE = re.compile(
     r"(?i).{0,2}|\d{1,5}|root|user|admin|dev|test|main|host|node|local|localhost|ubuntu|runner|public|shared|default"
     r"|nvidia|torch|kernel|error|warn|warning|fatal|critical|notice|trace|info|debug|none|true|false|unknown|data|work|stdout|stderr|max|min|long"

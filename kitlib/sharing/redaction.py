@@ -1,4 +1,4 @@
-"""Takes user names, home paths, hosts, addresses and card serials out of evidence that is to be shared.
+"""Takes user names, home paths, hosts, addresses and GPU serials out of evidence that is to be shared.
 
 Some details are told by their shape. A name is learnt first, and then removed wherever it stands as a word.
 """

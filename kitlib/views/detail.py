@@ -58,7 +58,7 @@ def detail_of(case: Case, problem_id: int) -> Detail:
 
 
 def _is_loose_in(case: Case, cause: RowValues, source_id: int) -> bool:
-    """Whether it rests on that source's launches, cards or memory, and on no finding, so it may be any problem's."""
+    """Whether it rests on that source's launches, GPUs or memory, and on no finding, so it may be any problem's."""
     cited = (case.frames[name].source_id[labels] for name, labels in cause.rows.items())
     return not cause.problem_ids and any((sources == source_id).any() for sources in cited)
 

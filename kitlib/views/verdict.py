@@ -8,7 +8,7 @@ import pandas as pd
 from kitlib.analysis import Analysis, analyse
 from kitlib.analysis.frame_rows import RowValues, records
 from kitlib.analysis.languages import kernel_vocabulary
-from kitlib.analysis.rules.doubts import STOPS
+from kitlib.analysis.rules.caveats import STOPS
 from kitlib.analysis.steps import Step
 from kitlib.case import Case
 from kitlib.units import plural

@@ -63,7 +63,7 @@ def explore(
         name: _Slider(name, values, starts.get(name, inspect.Parameter.empty)) for name, values in sliders.items()
     }
     with sanitize(backend, device):
-        pass  # A wrong backend or card is refused here, and not again at every move.
+        pass  # A wrong backend or GPU is refused here, and not again at every move.
     return Explorer(run, controls)
 
 

@@ -26,7 +26,7 @@ def only_sources(case: Case, source_ids: Collection[int]) -> Case:
 
 
 def by_sources(case: Case, source_ids: Collection[int]) -> Case:
-    """Those sources, and the ones that only give context: source files, tables of cards, a compiler's output."""
+    """Those sources, and the ones that only give context: source files, tables of GPUs, a compiler's output."""
     sources = case.sources
     has_events = sources.complete.notna() | sources.ending.notna() | sources.format.isin(["unknown", "unreadable"])
     for frame in (case.findings, case.allocations, case.memory_events):

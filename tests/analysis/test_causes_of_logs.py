@@ -165,7 +165,7 @@ def test_a_timeout_is_not_the_cause_when_another_rank_died_first(death, words):
     case = kitlib.loads(death + timeout(1) + timeout(2))
     assert kitlib.diagnose(case).empty
     assert words in kitlib.problems(case).message[0]
-    assert kitlib.next_steps(case).why[0].startswith("Mend the first error")
+    assert kitlib.next_steps(case).why[0].startswith("Fix the first error")
 
 
 @pytest.mark.parametrize("text", [raised(1) + timeout(1), timeout(1) + raised(0)], ids=["caught", "later"])

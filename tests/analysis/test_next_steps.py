@@ -79,7 +79,7 @@ def test_a_named_cause_needs_no_step():
 def test_a_failed_request_with_no_cause_shows_its_arithmetic():
     shown = " ".join(repr(kitlib.loads(ROOM)).split())
     assert "3 GiB in use by the program, 1 GiB unused in its pool, 2 GiB held by other processes" in shown
-    assert "The card had room for it" in shown
+    assert "The GPU had room for it" in shown
 
 
 def test_a_fault_with_no_cause_shows_its_distance_and_first_thread():

@@ -173,7 +173,7 @@ def test_each_pinned_array_that_numpy_reads_is_seen(read):
         ((fill, 1.5, 1), {}, "one to three integers"),
         ((fill, 1, 1), {"backend": "tpu"}, '"cpu" or "gpu"'),
         ((fill, 1, 1), {"tools": ["memcheck"]}, 'for backend="gpu"'),
-        ((fill, 1, 1), {"device": "Voodoo 3"}, "No card called"),
+        ((fill, 1, 1), {"device": "Voodoo 3"}, "No GPU called"),
     ],
 )
 def test_a_wrong_call_says_what_is_wrong(arguments, options, message):

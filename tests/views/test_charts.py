@@ -333,7 +333,7 @@ def test_memory_does_not_mix_a_crash_with_a_later_post_s_machine():
     alone, thread = (plot.memory(kitlib.loads(text)) for text in (crash, crash + later))
     assert drawn(thread, "gpu").equals(drawn(alone, "gpu"))
     assert "first crash" in repr(thread)
-    assert thread.title == "The program reads the memory of another card than the one it names"
+    assert thread.title == "The program reads the memory of another GPU than the one it names"
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ from kitlib.analysis.rules import (
     assertions,
     bad_data,
     barriers_and_hangs,
+    caveats,
     devices,
-    doubts,
     hopper,
     host_bugs,
     indices,
@@ -98,5 +98,5 @@ The order is one of precedence: findings that one rule has explained are not exp
 whose findings are all explained no longer counts as there.
 """
 
-CAVEATS: list[Rule] = [doubts.checker_did_not_run, doubts.report_incomplete, memory_leaks.damaged_history]
+CAVEATS: list[Rule] = [caveats.checker_did_not_run, caveats.report_incomplete, memory_leaks.damaged_history]
 """Reasons not to trust the absence of findings."""

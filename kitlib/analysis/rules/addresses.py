@@ -20,7 +20,7 @@ from kitlib.reference.vocabularies import CUDA
 from kitlib.units import KIB, MIB, format_bytes, plural
 
 _ECC_XIDS = [48, 63, 64]
-"""Their addresses are places in the card's memory, and not pointers."""
+"""Their addresses are places in the GPU's memory, and not pointers."""
 
 
 def use_after_free(case: Case) -> Iterator[Diagnosis]:
@@ -48,7 +48,7 @@ def null_pointer(case: Case) -> Iterator[Diagnosis]:
     faults = where(faults, faults["address"] < 64 * MIB)
     if faults.empty:
         return
-    # Shared and local addresses are small by nature, and 32-bit cards put real buffers from 64 KiB up.
+    # Shared and local addresses are small by nature, and 32-bit GPUs put real buffers from 64 KiB up.
     faults = where(faults, ~faults["space"].isin(["shared", "local", "constant"]) & ~faults["xid"].isin(_ECC_XIDS))
     # A page fault of the copy, video or host engine is not a kernel's.
     faults = where(faults, ~faults["reason"].isin([Reason.OTHER_ENGINE]))

@@ -1,4 +1,4 @@
-"""Causes in the card, or in the way that cards are told apart."""
+"""Causes in the GPU, or in the way that GPUs are told apart."""
 
 import re
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from kitlib.units import format_bytes
 
 _HARDWARE_XIDS = [number for number, xid in XIDS.items() if xid.blames == "hardware"]
 _MAY_BE_HARMLESS = [63, 92, *range(144, 151)]
-"""Xids that the driver also logs for errors from which the card recovers."""
+"""Xids that the driver also logs for errors from which the GPU recovers."""
 _SAME_RUN_LINES = 20
 _SEVERAL_PROGRAMS = 3
 
@@ -39,7 +39,7 @@ def _hardware_xids(case: Case) -> Iterator[Diagnosis]:
             "medium" if (of_card["xid"].isin(_MAY_BE_HARMLESS) | may_be_old).all() else "high",
             f"{gpu} has a hardware fault.",
             f"The driver logged {_tallies(of_card)}. A program does not cause that.",
-            f"{XIDS[fault.xid].description} If it recurs at stock clocks, replace the card.",
+            f"{XIDS[fault.xid].description} If it recurs at stock clocks, replace the GPU.",
             {"findings": of_card, "devices": seen},
         )
 
@@ -94,7 +94,7 @@ def _lost_or_damaged(case: Case) -> Iterator[Diagnosis]:
     for run in groups(reported(case, reasons=(Reason.FALLEN_OFF_BUS,))):
         yield Diagnosis(
             "medium",
-            "A card has fallen off the bus.",
+            "A GPU has fallen off the bus.",
             "The driver says so, though with no Xid. A program does not cause that.",
             XIDS[79].description,
             {"findings": run},
@@ -103,15 +103,15 @@ def _lost_or_damaged(case: Case) -> Iterator[Diagnosis]:
     for run in groups(reported(case, errors=errors)):
         yield Diagnosis(
             "high",
-            "A card has a hardware fault.",
+            "A GPU has a hardware fault.",
             f"CUDA returned {first(run).error_name}: data was damaged beyond repair.",
-            "Look in the kernel log for the Xid, which names the card. Reset it; if this recurs, replace it.",
+            "Look in the kernel log for the Xid, which names the GPU. Reset it; if this recurs, replace it.",
             {"findings": run},
         )
 
 
 def memory_query_wrong_device(case: Case) -> Iterator[Diagnosis]:
-    """A program reports a total that the card which it names cannot have."""
+    """A program reports a total that the GPU which it names cannot have."""
     logged = having(matching(case.devices, numbering="cuda"), "device", "log_line")
     named = having(logged, "name")
     if named.empty:
@@ -125,14 +125,14 @@ def memory_query_wrong_device(case: Case) -> Iterator[Diagnosis]:
             continue
         card = first(cards)
         size, latitude = _size_of(card, machine(case, query.source_id))
-        # A data-centre card can be sliced, so only a GeForce can show too little.
+        # A data-centre GPU can be sliced, so only a GeForce can show too little.
         least = 0.8 * size / latitude if "GeForce" in card.name else 0
         if size and not least <= query.total_bytes <= 1.1 * size * latitude:
             yield Diagnosis(
                 "high",
-                "The program reads the memory of another card than the one it names.",
+                "The program reads the memory of another GPU than the one it names.",
                 f"It reports {format_bytes(query.total_bytes)} in all for device {query.device}, which it calls "
-                f"{card.name}: a card of {format_bytes(size)}.",
+                f"{card.name}: a GPU of {format_bytes(size)}.",
                 "cudaMemGetInfo answers for the current device: call cudaSetDevice before it. "
                 "Any size chosen from that answer is wrong too.",
                 {"devices": case.devices.loc[[query.label, card.label]]},
@@ -140,7 +140,7 @@ def memory_query_wrong_device(case: Case) -> Iterator[Diagnosis]:
 
 
 def _size_of(card: RowValues, observations: pd.DataFrame) -> tuple[int, int]:
-    """The card's memory, or 0 if it is unknown, and the factor by which the variants of its model differ."""
+    """The GPU's memory, or 0 if it is unknown, and the factor by which the variants of its model differ."""
     if stated := stated_bytes(card.name):
         return stated, 1
     measured = matching(observations, name=card.name)["total_bytes"].dropna()
@@ -151,7 +151,7 @@ def _size_of(card: RowValues, observations: pd.DataFrame) -> tuple[int, int]:
 
 
 def device_order_mismatch(case: Case) -> Iterator[Diagnosis]:
-    """A card has one index in CUDA and another in nvidia-smi."""
+    """A GPU has one index in CUDA and another in nvidia-smi."""
     numbered = having(case.devices, "device")
     if numbered["numbering"].nunique() < 2:
         return
@@ -159,14 +159,14 @@ def device_order_mismatch(case: Case) -> Iterator[Diagnosis]:
         seen = having(machine(case, source_id), "device")
         cuda = matching(seen, source_id=source_id, numbering="cuda")
         nvml = matching(seen, numbering="nvml")
-        # Names are better evidence than sizes, which a program can read from the wrong card.
+        # Names are better evidence than sizes, which a program can read from the wrong GPU.
         cuda = having(cuda, "name") if cuda["name"].notna().any() else cuda
         for table in _tables(nvml):
             yield from _renumbered(case, _nearest(cuda, table), table)
 
 
 def _tables(nvml: pd.DataFrame) -> list[list[RowValues]]:
-    """Each run of nvidia-smi that lists several cards."""
+    """Each run of nvidia-smi that lists several GPUs."""
     starts = (nvml["device"].diff() <= 0) | (nvml["source_id"].diff() != 0)
     number = starts.fillna(True).cumsum()
     return [records(table) for _, table in nvml[number <= MOST_GROUPS // 10].groupby(number) if len(table) > 1]
@@ -182,7 +182,7 @@ def _nearest(cuda: pd.DataFrame, table: list[RowValues]) -> list[RowValues]:
 def _renumbered(case: Case, cuda: list[RowValues], table: list[RowValues]) -> Iterator[Diagnosis]:
     places = [(card, [other.device for other in table if _may_be_same(card, other)]) for card in cuda]
     moved = [(card, indices) for card, indices in places if card.device not in indices]
-    # If CUDA sees a card that the table lacks, they are of different machines.
+    # If CUDA sees a GPU that the table lacks, they are of different machines.
     if moved and all(indices for _, indices in places):
         shifts = [
             f"CUDA's device {card.device} ({card.name or format_bytes(card.total_bytes or 0)}) is nvidia-smi's "
@@ -191,10 +191,10 @@ def _renumbered(case: Case, cuda: list[RowValues], table: list[RowValues]) -> It
         ]
         yield Diagnosis(
             "high" if len(cuda) == len(table) else "medium",
-            "CUDA and nvidia-smi number the cards differently.",
+            "CUDA and nvidia-smi number the GPUs differently.",
             "; ".join(shifts) + ".",
-            "CUDA puts the fastest card first and counts only CUDA_VISIBLE_DEVICES; nvidia-smi goes by PCI address. "
-            "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, and check which card each message means.",
+            "CUDA puts the fastest GPU first and counts only CUDA_VISIBLE_DEVICES; nvidia-smi goes by PCI address. "
+            "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, and check which GPU each message means.",
             {"devices": case.devices.loc[[card.label for card in cuda + table]]},
         )
 

@@ -45,14 +45,15 @@ _UNKNOWN_BAD_FREE = (
 
 def missing_shared_size(case: Case) -> Iterator[Diagnosis]:
     """A kernel uses dynamic shared memory, and its launch gives it none."""
-    for run in split_by(matching(reported(case, reasons=(Reason.DYNAMIC_SHARED,)), alloc_bytes=0), "kernel"):
+    faults = having(reported(case, reasons=(Reason.DYNAMIC_SHARED,)), "offset", "bytes")
+    for run in split_by(matching(faults, alloc_bytes=0), "kernel"):
         fault = first(run)
         counted = matching(case.accesses, launch_id=fault.launch_id, buffer=fault.alloc_name)
         reach = int(pd.concat([run["offset"], counted["max_offset"]]).max()) + fault.bytes
         yield Diagnosis(
             "high",
             f"{place(fault)} uses dynamic shared memory, but is launched with none.",
-            f"The launch sets the size of {fault.alloc_name}, and gives 0 bytes. The kernel reaches {reach:,}.",
+            f"The launch gives {fault.alloc_name or 'the array'} 0 bytes, and the kernel reaches {reach:,}.",
             f"Give the size in bytes, as {host_vocabulary(case, fault).dynamic_shared}.",
             {"findings": run},
         )

@@ -15,15 +15,15 @@ _RANKS_LISTED = 8
 def watchdog_timeout(case: Case) -> Iterator[Diagnosis]:
     """The driver stopped a kernel for running too long."""
     for run in groups(reported(case, errors=("cudaErrorLaunchTimeout",))):
-        # A framework's own kernels are seldom that slow, so there the card may have hung.
+        # A framework's own kernels are seldom that slow, so there the GPU may have hung.
         is_a_frameworks = source_of(case, first(run)).framework not in (None, "numba")
         yield Diagnosis(
             "medium" if is_a_frameworks else "high",
             "A kernel ran for longer than the driver's watchdog allows.",
-            "cudaErrorLaunchTimeout: the driver ended the kernel. On a card that drives a display, the limit is a few "
+            "cudaErrorLaunchTimeout: the driver ended the kernel. On a GPU that drives a display, the limit is a few "
             "seconds; on Windows it is 2 by default.",
-            "Split the work into shorter launches, use a card with no display, or raise the limit (TdrDelay on "
-            "Windows). If the kernel should be quick, look for a loop that never ends, and for a card "
+            "Split the work into shorter launches, use a GPU with no display, or raise the limit (TdrDelay on "
+            "Windows). If the kernel should be quick, look for a loop that never ends, and for a GPU "
             "that hangs: Xid 8 in the kernel log.",
             {"findings": run},
         )
@@ -51,7 +51,7 @@ def host_shared_memory(case: Case) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "high",
             "The host's shared memory, /dev/shm, is too small or full.",
-            f"{quoted(failures)} This is not the card's memory.",
+            f"{quoted(failures)} This is not the GPU's memory.",
             "Check it with `df -h /dev/shm`. A container has 64 MiB by default: start it with --shm-size=8g or "
             "--ipc=host, or in Kubernetes mount an emptyDir of medium Memory there.",
             {"findings": failures},
@@ -76,6 +76,6 @@ def collective_timeout(case: Case) -> Iterator[Diagnosis]:
             who + quoted(run),
             "Look at the ranks that report no timeout, or another operation: one may have crashed, be busy with a "
             "checkpoint or with data, or have taken another branch or number of batches. If all wait in the same "
-            "operation, suspect the links between the cards.",
+            "operation, suspect the links between the GPUs.",
             {"findings": run},
         )

@@ -1,4 +1,4 @@
-"""Launches that ask for nothing, or for more than a card allows."""
+"""Launches that ask for nothing, or for more than a GPU allows."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -72,7 +72,7 @@ def _refusals_of(case: Case, launches: pd.DataFrame) -> pd.DataFrame:
 
 
 def _suspects(case: Case) -> Iterator[RowValues]:
-    """The launches that some card in the evidence would refuse. To find a launch's own card takes longer."""
+    """The launches that some GPU in the evidence would refuse. To find a launch's own GPU takes longer."""
     if case.launches.empty:
         return
     possible = [None, *distinct_values(observed_or_nominal(case.devices, "compute_capability"))]
@@ -108,7 +108,7 @@ def _refusal(case: Case, run: pd.DataFrame) -> Diagnosis:
         threads = largest_block(allowed, kernel.registers)
         if threads < allowed.threads_per_block:
             evidence += (
-                f" {short_name(kernel.kernel or 'One kernel')} uses {kernel.registers}. As the card rounds them, a "
+                f" {short_name(kernel.kernel or 'One kernel')} uses {kernel.registers}. As the GPU rounds them, a "
                 f"block can have at most {threads} threads, which take "
                 f"{block_registers(allowed, threads, kernel.registers):,} of its {allowed.registers_per_block:,}."
             )

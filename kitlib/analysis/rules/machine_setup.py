@@ -16,7 +16,7 @@ _OLD_DRIVER = {
     "cudaErrorInsufficientDriver": "the runtime found an older driver than it needs, or none",
     "cudaErrorCallRequiresNewerDriver": "the driver does not have a call that the program made",
     "cudaErrorUnsupportedPtxVersion": "the PTX comes from a newer toolkit than the driver can compile",
-    "cudaErrorCompatNotSupportedOnDevice": "a newer libcuda was put over an old driver, which this card forbids",
+    "cudaErrorCompatNotSupportedOnDevice": "a newer libcuda was put over an old driver, which this GPU forbids",
     "CUDNN_STATUS_NOT_SUPPORTED_INCOMPATIBLE_CUDA_DRIVER": "cuDNN needs a newer driver",
 }
 _PARTS_DIFFER = (
@@ -29,7 +29,7 @@ _DRIVER_FAULTS = {
     Reason.DRIVER_MISMATCH: _PARTS_DIFFER,
     "cudaErrorSystemDriverMismatch": _PARTS_DIFFER,
     "cudaErrorSystemNotReady": (
-        "A service that the cards need is not running.",
+        "A service that the GPUs need is not running.",
         "On a machine with NVSwitch, start nvidia-fabricmanager; its version must be the driver's.",
     ),
     "cudaErrorStubLibrary": (
@@ -38,7 +38,7 @@ _DRIVER_FAULTS = {
     ),
     Reason.NO_DRIVER: (
         "The driver is not installed, not loaded, or not visible to the program.",
-        "Check that nvidia-smi works where the program runs. A container must be started with access to the cards "
+        "Check that nvidia-smi works where the program runs. A container must be started with access to the GPUs "
         "(--gpus all), and after an update of Linux the driver's module may need rebuilding.",
     ),
     Reason.NO_VIDEO_LIBRARY: (
@@ -47,8 +47,8 @@ _DRIVER_FAULTS = {
         "libraries for encoding and decoding, in the driver's version.",
     ),
     "cudaErrorNoDevice": (
-        "CUDA finds no card.",
-        "Check that nvidia-smi lists a card where the program runs, and that CUDA_VISIBLE_DEVICES does not hide it.",
+        "CUDA finds no GPU.",
+        "Check that nvidia-smi lists a GPU where the program runs, and that CUDA_VISIBLE_DEVICES does not hide it.",
     ),
 }
 _FAILED_STARTS = (
@@ -94,7 +94,7 @@ def library_mismatch(case: Case) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "high" if is_error else "medium",
             summary,
-            quoted(run) + ("" if is_error else " It is only a warning, and matters if the program should use a card."),
+            quoted(run) + ("" if is_error else " It is only a warning, and matters if the program should use a GPU."),
             "Install the version that the program was built for, in a fresh environment if need be. Check that "
             "LD_LIBRARY_PATH, or PATH on Windows, does not put another copy first.",
             {"findings": run},
@@ -102,7 +102,7 @@ def library_mismatch(case: Case) -> Iterator[Diagnosis]:
 
 
 def _unless_harmless(case: Case, findings: pd.DataFrame) -> pd.DataFrame:
-    """A program that only warned, or only found no card, and went on to fail in another way, could do without."""
+    """A program that only warned, or only found no GPU, and went on to fail in another way, could do without."""
     if findings.empty:
         return findings
     errors = matching(case.findings, severity="error")
@@ -126,13 +126,13 @@ def old_driver(case: Case) -> Iterator[Diagnosis]:
             # A program that made the check itself has its own words, and printed no error's name.
             quoted(failures) if failure.subject else meaning,
             'Update the driver, or use a build for a toolkit no newer than nvidia-smi\'s "CUDA Version". '
-            "In a container, check that it was started with access to the cards.",
+            "In a container, check that it was started with access to the GPUs.",
             {"findings": failures},
         )
 
 
 def wrong_architecture(case: Case) -> Iterator[Diagnosis]:
-    """The program has no code for the card's compute capability."""
+    """The program has no code for the GPU's compute capability."""
     yield from _unknown_to_the_compiler(case)
     failures = reported(case, errors=("cudaErrorNoKernelImageForDevice", "cudaErrorInvalidDeviceFunction"))
     for run in split_by(failures, "source_id"):
@@ -147,12 +147,12 @@ def wrong_architecture(case: Case) -> Iterator[Diagnosis]:
         is_ambiguous = run["error_name"].eq("cudaErrorInvalidDeviceFunction").fillna(False).all()
         if is_ambiguous and needed and set(needed) <= set(built):
             continue
-        facts = [f"{failure.error_name}: no build of the kernel suits the card."]
-        facts += [f"The card needs {_listed(needed)}."] if needed else []
+        facts = [f"{failure.error_name}: no build of the kernel suits the GPU."]
+        facts += [f"The GPU needs {_listed(needed)}."] if needed else []
         facts += [f"The build has {_listed(built)}."] if built else []
         yield Diagnosis(
             "medium" if is_ambiguous and not (built and len(cards)) else "high",
-            "The program was built for another architecture than this card's.",
+            "The program was built for another architecture than this GPU's.",
             " ".join(facts),
             _how_to_get_a_build(source, needed, built, is_stock_pytorch=bool(len(warned))),
             {"findings": run, "devices": cards[:1]},
@@ -166,7 +166,7 @@ def _unknown_to_the_compiler(case: Case) -> Iterator[Diagnosis]:
             "high",
             "CUDA's compiler does not know the architecture that it was asked to build for.",
             quoted(run),
-            "For a card that is newer than the toolkit, install a newer toolkit, or a build of the framework for one. "
+            "For a GPU that is newer than the toolkit, install a newer toolkit, or a build of the framework for one. "
             "If the build's flags name an architecture that is misspelt or that the toolkit has dropped, take it out.",
             {"findings": run},
         )
@@ -191,11 +191,11 @@ def _how_to_get_a_build(source: RowValues, needed: list[int], built: list[int], 
         return f"Install a newer build of PyTorch{for_toolkit}. Then rebuild any extensions against it."
     if source.framework in ("pytorch", "vllm", "triton"):
         return (
-            f"On a new card, install a newer build of PyTorch{for_toolkit}; torch.cuda.get_arch_list() shows what "
-            "this one has. If the kernel is an extension's, rebuild that with TORCH_CUDA_ARCH_LIST set to the card's."
+            f"On a new GPU, install a newer build of PyTorch{for_toolkit}; torch.cuda.get_arch_list() shows what "
+            "this one has. If the kernel is an extension's, rebuild that with TORCH_CUDA_ARCH_LIST set to the GPU's."
         )
     target = _listed(needed) if len(needed) == 1 else "native"
-    return f"Rebuild it with -arch={target}, or install a build that supports the card."
+    return f"Rebuild it with -arch={target}, or install a build that supports the GPU."
 
 
 def _only_probes(failures: pd.DataFrame) -> bool:

@@ -89,7 +89,7 @@ def _wrapped_by_another_run(case: Case) -> Iterator[Diagnosis]:
 
 
 def _logged_runs(case: Case) -> pd.DataFrame:
-    """Each logged allocation, with the launch logged last before it for the same card, or else first after it."""
+    """Each logged allocation, with the launch logged last before it for the same GPU, or else first after it."""
     keys = ["source_id", "device", "log_line"]
     allocations = having(case.allocations[[*keys, "name", "bytes"]], "log_line", "bytes")
     launches = having(case.launches[[*keys, "grid_dim_x", "block_dim_x"]], "log_line", "grid_dim_x")

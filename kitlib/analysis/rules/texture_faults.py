@@ -32,7 +32,7 @@ def bad_texture(case: Case) -> Iterator[Diagnosis]:
         yield Diagnosis(
             "high",
             f"{place(first(run))} uses a texture or surface object that cannot serve it.",
-            f"{quoted(run)} A card gives no error for this, and usually reads zeros.",
+            f"{quoted(run)} A GPU gives no error for this, and usually reads zeros.",
             "Check what the call that makes the object returns, and destroy the object only after its last launch. "
             "Read linear memory with tex1Dfetch, and any other with the function for its number of dimensions.",
             {"findings": run},

@@ -35,11 +35,13 @@ def early_return(case: Case) -> Iterator[Diagnosis]:
         # If the blocks before have no such read, the return is what sets this one apart.
         left = matching(returns, launch_id=read.launch_id, **{axis: read[axis] for axis in BLOCK})
         if len(left):
-            barrier = line_of(first(left).file, first(left).line)
+            line = line_of(first(left).file, first(left).line)
+            barrier = f"the barrier at {line}" if line else "a barrier"
+            tile = read.alloc_name or "shared memory"
             yield Diagnosis(
                 "high",
-                f"{place(read)} reads parts of {read.alloc_name} that threads which returned early did not fill.",
-                f"{plural(count(left), 'thread').capitalize()} left before the barrier at {barrier}, and "
+                f"{place(read)} reads parts of {tile} that threads which returned early did not fill.",
+                f"{plural(count(left), 'thread').capitalize()} left before {barrier}, and "
                 f"{plural(count(run), 'read')} in their blocks found no earlier write.",
                 "Do not return before the barrier. Let every thread fill its part, with a neutral value where it has "
                 "no input, and guard only the loads and stores of global memory.",
@@ -78,9 +80,10 @@ def grid_too_small(case: Case) -> Iterator[Diagnosis]:
         for launch, size in _even_writers(case, read):
             if shape := _shape_rounded_down(launch, read.alloc_bytes / size, read.offset / size):
                 covered = _times([launch.sizes[f"block_{axis}"] * launch.sizes[f"thread_{axis}"] for axis in "xyz"])
+                kernel = first(launch.row).kernel or "a launch"
                 yield Diagnosis(
                     "high",
-                    f"The grid of {first(launch.row).kernel} is too small to fill {read.alloc_name or 'a buffer'}.",
+                    f"The grid of {kernel} is too small to fill {read.alloc_name or 'a buffer'}.",
                     f"It has {covered} threads, which write {format_bytes(size)} each, and the buffer has room for "
                     f"{shape}. {_reader(read)} reads the rest, from offset {read.offset:,}.",
                     f"Round the number of blocks up, as {host_vocabulary(case, read).rounded_up}, and guard the index.",
@@ -92,6 +95,7 @@ def grid_too_small(case: Case) -> Iterator[Diagnosis]:
 def _even_writers(case: Case, read: RowValues) -> Iterator[tuple[LaunchShape, int]]:
     """The launches, latest first, that write a buffer from its start and equally in every thread; and how much."""
     writes = matching(case.accesses, source_id=read.source_id, access="write", space="global")
+    writes = having(writes, "bytes", "min_offset", "max_offset")
     if read.launch_id is not None:
         writes = where(writes, writes["launch_id"] < read.launch_id)
     # Each launch calls a buffer by its own parameter's name, so it is known by what was written of it.
@@ -133,7 +137,7 @@ def _times(sizes: list[int]) -> str:
 
 def read_before_write(case: Case) -> Iterator[Diagnosis]:
     """Memory is read that nothing has written."""
-    for run in split_by(reported(case, reasons=(Reason.USED_BEFORE_SET,)), "problem_id"):
+    for run in split_by(having(reported(case, reasons=(Reason.USED_BEFORE_SET,)), "subject"), "problem_id"):
         use = first(run)
         summary = f"The variable {use.subject} is used at {line_of(use.file, use.line)} before it is set."
         evidence = "The compiler warns of it, and may give it any value."

@@ -29,7 +29,7 @@ def _report(reader: LineReader, fields: Fields) -> None:
 
 
 def _reported_card(reader: LineReader, fields: Fields) -> None:
-    """A report has no indices. They follow from the order, but only if every card is listed."""
+    """A report has no indices. They follow from the order, but only if every GPU is listed."""
     _card(reader, fields)
     cards = reader.memory.setdefault("numbered", [])
     cards.append(reader.latest["devices"])
@@ -39,7 +39,7 @@ def _reported_card(reader: LineReader, fields: Fields) -> None:
 
 
 def _reported_memory(reader: LineReader, fields: Fields) -> None:
-    """MIG slices come before the whole card, so the last figures stand."""
+    """MIG slices come before the whole GPU, so the last figures stand."""
     if reader.memory.get("section") in ("FB Memory", "Memory", "fb_memory", "memory"):
         reader.latest.get("devices", {}).update(fields)
 
@@ -47,7 +47,7 @@ def _reported_memory(reader: LineReader, fields: Fields) -> None:
 _PATTERNS = [
     LinePattern(rf"(?:^|^Timestamp +: |<timestamp>)(?P<time>{CTIME})(?:$|<)", _time),
     LinePattern(r"(?:NVIDIA-SMI |^Driver Version +: |<driver_version>)(?P<version>\d+\.[\d.]+)", _version),
-    # The table. Each card has two lines; the rows of MIG slices, further down, look like the second.
+    # The table. Each GPU has two lines; the rows of MIG slices, further down, look like the second.
     # A Jetson has no bus.
     LinePattern(
         r"(?:^|\|)\s*(?P<device>\d+)(?:\\?\.)? +(?P<name>[A-Za-z][^|]*?)"

@@ -1,4 +1,4 @@
-"""PTX -> a card's machine code, through nvJitLink, which needs no driver."""
+"""PTX -> a GPU's machine code, through nvJitLink, which needs no driver."""
 
 import re
 from collections.abc import Sequence

@@ -71,7 +71,7 @@ class Launch:
     write_output: Callable[[str], object] = print_output
     """Takes what the kernel prints."""
     shared_limit: int | None = None
-    """The shared memory that the kernel has opted in to; None for all that the card allows."""
+    """The shared memory that the kernel has opted in to; None for all that the GPU allows."""
     stack_limit: int | None = None
     """The bytes of stack that a thread's recursion may take; None for whatever the engine has room for."""
     architecture: int | None = None

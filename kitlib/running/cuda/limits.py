@@ -1,4 +1,4 @@
-"""The card whose limits a run applies, and what it would refuse."""
+"""The GPU whose limits a run applies, and what it would refuse."""
 
 import math
 from collections.abc import Mapping
@@ -34,17 +34,17 @@ def choose(device: GpuChoice) -> Gpu | None:
         if gpu := gpus.find_gpu(device):
             return gpu
         known = ", ".join(gpu.name for gpu in gpus.GPUS)
-        raise KitlibError(f"No card called {device!r} is listed. Pass a row of case.devices, or one of: {known}")
+        raise KitlibError(f"No GPU called {device!r} is listed. Pass a row of case.devices, or one of: {known}")
     if isinstance(device, pd.DataFrame) and len(device) != 1:
         raise KitlibError(f"device takes one row of case.devices, not {len(device)}")
     row: Any = device.iloc[0] if isinstance(device, pd.DataFrame) else device
     given = {field.name: row.get(field.name) for field in fields(Gpu) if pd.notna(row.get(field.name))}
     given |= {name: int(given[name]) for name in ("sm_count", "total_bytes") if name in given}
-    return replace(gpus.find_gpu(given.get("name", "")) or Gpu("the card"), **given)
+    return replace(gpus.find_gpu(given.get("name", "")) or Gpu("the GPU"), **given)
 
 
 def figures_of(gpu: Gpu | None) -> Any:
-    """The card with no figure unknown, for a program that asks for its properties."""
+    """The GPU with no figure unknown, for a program that asks for its properties."""
     known = {name: value for name, value in vars(gpu).items() if value} if gpu else {}
     return replace(DEFAULT_GPU, **known)
 
@@ -55,7 +55,7 @@ def gpu_row(gpu: Gpu) -> dict[str, Any]:
 
 
 class Capacity:
-    """The live buffers that a run knows of, and how much of the card they take."""
+    """The live buffers that a run knows of, and how much of the GPU they take."""
 
     def __init__(self) -> None:
         self._buffers: set[Buffer] = set()
@@ -66,7 +66,7 @@ class Capacity:
 
     def add(self, buffer: Buffer) -> None:
         self._buffers.add(buffer)
-        # Managed memory is paged out to the host when the card is full.
+        # Managed memory is paged out to the host when the GPU is full.
         if not buffer.is_on_host:
             self.used_bytes += buffer.size
 
@@ -97,7 +97,7 @@ def out_of_memory(size: int, free_bytes: int, gpu: Gpu, stack: Stack, api: str |
 
 
 def resident_blocks(gpu: Gpu | None, threads: int, shared_bytes: int = 0, registers: int | None = None) -> int:
-    """The most blocks that the whole card can run at once, as a grid barrier needs."""
+    """The most blocks that the whole GPU can run at once, as a grid barrier needs."""
     figures = figures_of(gpu)
     return figures.sm_count * gpus.resident_blocks(
         gpus.limits(figures.compute_capability), threads, shared_bytes, registers or 0
@@ -105,7 +105,7 @@ def resident_blocks(gpu: Gpu | None, threads: int, shared_bytes: int = 0, regist
 
 
 def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding | None:
-    """Why the card would not start the launch, if it would not."""
+    """Why the GPU would not start the launch, if it would not."""
     capability = gpu.compute_capability if gpu else None
     if gpu and capability and (launch.architecture or 0) > int(capability.replace(".", "")):
         why = f"it was built for sm_{launch.architecture} and later, and {gpu.name} has compute capability {capability}"
@@ -133,7 +133,7 @@ def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding |
 
 
 def _declared_limits(launch: Launch) -> list[str]:
-    """A sentence for each that is broken of the limits that the kernel sets itself, or that hold on every card."""
+    """A sentence for each that is broken of the limits that the kernel sets itself, or that hold on every GPU."""
     kernel = launch.kernel
     broken = []
     if launch.dynamic_shared < 0:

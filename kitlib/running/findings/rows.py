@@ -39,7 +39,7 @@ _ENDS_A_LAUNCH = {
     "api_error",
     "tool_error",
 }
-"""On a card, a launch with an error of one of these kinds leaves its outputs unfinished."""
+"""On a GPU, a launch with an error of one of these kinds leaves its outputs unfinished."""
 
 
 def case_of(log: Log) -> Case:

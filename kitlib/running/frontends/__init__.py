@@ -127,7 +127,7 @@ def recompile(context: "Context", function: Any, recipe: dict[str, Any]) -> "Ker
             return triton_launcher.recompile(context, function, recipe)
     forms = {"numba": "a function under @cuda.jit", "triton": "a function under @triton.jit"}
     wanted = forms.get(str(frontend), "a kitlib.Kernel")
-    raise KitlibError(f"The mended kernel must be {wanted}, as the recorded one was, not a {type(function).__name__}")
+    raise KitlibError(f"The fixed kernel must be {wanted}, as the recorded one was, not a {type(function).__name__}")
 
 
 def name_of(function: Any) -> str | None:

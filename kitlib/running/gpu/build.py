@@ -53,7 +53,7 @@ def _as_compiled(kernel: Kernel) -> Kernel:
 
 
 def architecture_of(compute_capability: str, driver_version: int) -> int:
-    """90 for 9.0. Refuses a card or a driver that is too old for the compiler."""
+    """90 for 9.0. Refuses a GPU or a driver that is too old for the compiler."""
     compiler = nvjitlink.version()[0]
     architecture = int(compute_capability.replace(".", ""))
     if driver_version // 1000 < compiler:
@@ -63,7 +63,7 @@ def architecture_of(compute_capability: str, driver_version: int) -> int:
         )
     if architecture < _OLDEST_ARCHITECTURE:
         raise NotCheckedError(
-            f"The card's compute capability is {compute_capability}, and CUDA {compiler} compiles for 7.5 or newer. "
+            f"The GPU's compute capability is {compute_capability}, and CUDA {compiler} compiles for 7.5 or newer. "
             'Use backend="cpu", with device= for its limits.'
         )
     return architecture

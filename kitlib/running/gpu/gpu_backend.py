@@ -34,11 +34,11 @@ class GpuBackend:
         return [workers.living(tool) for tool in [*self.tools, None]]
 
     def registers(self, kernel: Kernel, card: Gpu | None) -> None:
-        """A real card tells its own count, when it launches."""
+        """A real GPU tells its own count, when it launches."""
 
     def run(self, launch: Launch) -> Result:
         if launch.chosen_blocks:
-            raise KitlibError('A card runs all of a launch\'s blocks. To choose some, use backend="cpu".')
+            raise KitlibError('A GPU runs all of a launch\'s blocks. To choose some, use backend="cpu".')
         with _ONE_LAUNCH:
             build = self._build(launch.kernel)
             attempts = [Attempt(worker) for worker in self._workers()]

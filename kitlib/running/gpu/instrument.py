@@ -81,7 +81,7 @@ class Counters:
         return "\n".join(["{", _REGISTERS, *lines, "}", label])
 
     def _index_check(self, number: int, instruction: Instruction) -> str:
-        """What takes the place of an `index`, which no card knows."""
+        """What takes the place of an `index`, which no GPU knows."""
         check_number = self.index_checks.numbers[instruction]
         result, is_unusual, address, origin, axes, _ = self.index_checks.checks[check_number]
         lines = [

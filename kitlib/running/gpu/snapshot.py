@@ -1,4 +1,4 @@
-"""Every card's memory, now."""
+"""Every GPU's memory, now."""
 
 from datetime import UTC, datetime
 from typing import Any
@@ -11,16 +11,16 @@ from kitlib.running.gpu import workers
 
 
 def snapshot() -> Case:
-    """Looks at this machine's cards and their memory, now. It needs an NVIDIA driver.
+    """Looks at this machine's GPUs and their memory, now. It needs an NVIDIA driver.
 
     Returns
     -------
-    A Case whose `devices` has each card twice: in nvidia-smi's numbering and, if CUDA sees it, in CUDA's. Memory that
+    A Case whose `devices` has each GPU twice: in nvidia-smi's numbering and, if CUDA sees it, in CUDA's. Memory that
     the driver does not report is NA.
 
     Examples
     --------
-    Set a log beside the cards as they are::
+    Set a log beside the GPUs as they are::
 
         case = kitlib.load("crash.log") + kitlib.snapshot()
     """
@@ -32,7 +32,7 @@ def snapshot() -> Case:
             pynvml.nvmlShutdown()
     except pynvml.NVMLError as error:
         raise NotCheckedError(
-            f"The cards cannot be listed: {error}. That needs an NVIDIA GPU and its driver; see that nvidia-smi works."
+            f"The GPUs cannot be listed: {error}. That needs an NVIDIA GPU and its driver; see that nvidia-smi works."
         ) from None
     try:
         visible = workers.cards()
@@ -63,7 +63,7 @@ def _observe(number: int) -> dict[str, Any]:
 
 
 def _memory_of(card: Any) -> dict[str, int]:
-    """Nothing for a card that shares the host's memory, or whose instances hide it from this user."""
+    """Nothing for a GPU that shares the host's memory, or whose instances hide it from this user."""
     try:
         memory = pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2)
     except pynvml.NVMLError:

@@ -89,7 +89,7 @@ def images(memory: Memory, roots: Iterable[np.ndarray], follows_pointers: bool) 
 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
-    """With several threads if it is large, since one cannot keep up with the card."""
+    """With several threads if it is large, since one cannot keep up with the GPU."""
     if len(source) < _COPIERS * MIB:
         target[:] = source
     else:

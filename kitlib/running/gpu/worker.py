@@ -32,7 +32,7 @@ class Failure(Exception):
 
 
 class Card:
-    """The first visible card, through the real CUDA driver."""
+    """The first visible GPU, through the real CUDA driver."""
 
     def __init__(self) -> None:
         self._modules: dict[bytes, c_void_p] = {}
@@ -99,7 +99,7 @@ class Card:
         start = self._get(c_uint64, "cuMemAddressReserve", reserved, 0, 0, 0)
         self._reservations.append((start, reserved))
         address = (start + _SPREAD // 2 + _FOUR_GIB) // _FOUR_GIB * _FOUR_GIB + _SKEW
-        # A CUmemAllocationProp and a CUmemAccessDesc, for card 0.
+        # A CUmemAllocationProp and a CUmemAccessDesc, for GPU 0.
         pinned_on_card = (c_int * 8)(1, 0, 1, 0)
         read_and_write = (c_int * 3)(1, 0, 3)
         memory = self._get(c_uint64, "cuMemCreate", size, pinned_on_card, 0)
@@ -126,7 +126,7 @@ class Card:
         self._call("cuMemsetD8_v2", address, 0, size)
 
     def share(self, path: str, pins: bool) -> None:
-        """Maps the staging area, through which all bytes come and go. The card copies pinned memory faster."""
+        """Maps the staging area, through which all bytes come and go. The GPU copies pinned memory faster."""
         with Path(path).open("r+b") as file:
             self._staging = mmap.mmap(file.fileno(), 0)
         self._staging_address = ctypes.addressof(ctypes.c_char.from_buffer(self._staging))
@@ -135,7 +135,7 @@ class Card:
                 self._call("cuMemHostRegister_v2", self._staging_address, len(self._staging), 0)
 
     def write(self, pieces: list[tuple[int, int, int]]) -> None:
-        """Each piece is an address on the card, an offset into the staging area, and a size."""
+        """Each piece is an address on the GPU, an offset into the staging area, and a size."""
         for address, offset, size in pieces:
             self._call("cuMemcpyHtoD_v2", address, self._staging_address + offset, size)
 

@@ -130,7 +130,7 @@ class Worker:
             said = self.take("log").replace("=========", "").replace("COMPUTE-SANITIZER", "").split()
             message = (
                 f"compute-sanitizer's {self.tool} cannot check this GPU: {cause}. {' '.join(said)[:500]}\n"
-                "It must be as new as the card and the driver, and does not work under a debugger or in some sandboxes."
+                "It must be as new as the GPU and the driver, and does not work under a debugger or in some sandboxes."
             )
         return NotCheckedError(message or f"CUDA cannot start: {cause}. See what nvidia-smi says.")
 
@@ -160,7 +160,7 @@ def living(tool: str | None = None) -> Worker:
 
 
 def cards() -> list[dict[str, Any]]:
-    """Rows of `devices` for the cards that CUDA sees, from a worker that need not make a context for it."""
+    """Rows of `devices` for the GPUs that CUDA sees, from a worker that need not make a context for it."""
     worker = living()
     worker.start()
     return [{"device": number, "numbering": "cuda", **card} for number, card in enumerate(worker.call("cards"))]

@@ -83,7 +83,7 @@ class RecordedCode(Struct):
     unoptimised: list[str]
     """PTX with the source's own control flow, if a finding about a barrier needed it."""
     recipe: dict[str, Any]
-    """What its frontend needs to compile a mended kernel for the same arguments."""
+    """What its frontend needs to compile a fixed kernel for the same arguments."""
     language: str | None = None
     parameters: list[Parameter] = []
     named: list[str] = []

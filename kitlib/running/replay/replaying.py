@@ -65,7 +65,7 @@ def replay(
     case
         One that was made with `record=True` or loaded from a core dump, or the path of its file or of the dump.
     kernel
-        A mended kernel to try on the same arguments: a `Kernel`, or a Numba or Triton function. It takes the place
+        A fixed kernel to try on the same arguments: a `Kernel`, or a Numba or Triton function. It takes the place
         of the recorded kernel of its name or, if there is none, of the only one.
     max_steps
         How many instructions a kernel may run with no thread finishing.
@@ -80,8 +80,8 @@ def replay(
     --------
     >>> source = "__global__ void fill(int* out, int n) { if (threadIdx.x <= n) out[threadIdx.x] = 1; }"
     >>> sent = kitlib.run(kitlib.Kernel.from_cuda(source), 1, 32, np.zeros(8, np.int32), 8, record=True)
-    >>> mended = kitlib.Kernel.from_cuda(source.replace("<=", "<"))
-    >>> kitlib.compare(sent, kitlib.replay(sent, mended))["outcome"].tolist()
+    >>> fixed = kitlib.Kernel.from_cuda(source.replace("<=", "<"))
+    >>> kitlib.compare(sent, kitlib.replay(sent, fixed))["outcome"].tolist()
     ['fixed']
     """
     case = as_case(case)
@@ -118,7 +118,7 @@ def _name_to_replace(case: Case, kernel: Any) -> str | None:
     names = launches["kernel"].dropna().unique().tolist()
     name = kernel.name if isinstance(kernel, Kernel) else frontends.name_of(kernel)
     if name not in names and len(names) != 1:
-        raise KitlibError(f"Give the mended kernel the name of the one that it replaces: {', '.join(names)}")
+        raise KitlibError(f"Give the fixed kernel the name of the one that it replaces: {', '.join(names)}")
     return name if name in names else names[0]
 
 

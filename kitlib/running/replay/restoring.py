@@ -71,7 +71,7 @@ def restore_buffers(memory: Memory, recorded: list[RecordedBuffer]) -> list[Buff
 def restore_kernel(
     device: Device, code: RecordedCode, variables: dict[str, Buffer], mended: Kernel | None = None
 ) -> Kernel:
-    """The recorded kernel, or a mended one in its place."""
+    """The recorded kernel, or a fixed one in its place."""
     if mended:
         module = Module(mended.module.texts, mended.module.source, device)
     else:

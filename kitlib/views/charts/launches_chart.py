@@ -21,7 +21,7 @@ _NAME_LENGTH = 36
 
 
 def launches(case: CaseLike) -> Figure:
-    """Each distinct launch as shares of its card's limits, the closest to a limit first.
+    """Each distinct launch as shares of its GPU's limits, the closest to a limit first.
 
     Parameters
     ----------
@@ -65,7 +65,7 @@ def launches(case: CaseLike) -> Figure:
     hidden = len(rows) - len(shown)
     notes = [
         f"A full bar is the limit of compute capability {' or '.join(known)}." if known else "",
-        "Where the card is not known, a full bar is the widest limit of any card." if unknown else "",
+        "Where the GPU is not known, a full bar is the widest limit of any GPU." if unknown else "",
         f"Not shown: {plural(hidden, 'configuration')} further from a limit." if hidden else "",
     ]
     columns = ["launch", "order", "launches", "measure", "value", "limit", "share", "state"]

@@ -199,7 +199,7 @@ def _library_error(line: str) -> Fields:
 
 
 def _no_memory(line: str) -> Fields:
-    """A failed allocation on a card, in the program's own words."""
+    """A failed allocation on a GPU, in the program's own words."""
     if not _ABOUT_A_CARD.search(line) or clues.ON_THE_HOST.search(line) or _OF_ANOTHER_MAKE.search(line):
         return {}
     for before, _, after in _MEMORY.splits(line):

@@ -1,4 +1,4 @@
-"""What a line says beside its error: the place, the call, the card and the sizes. Each may stand anywhere in it."""
+"""What a line says beside its error: the place, the call, the GPU and the sizes. Each may stand anywhere in it."""
 
 import re
 
@@ -89,7 +89,7 @@ def error_code(line: str) -> Fields:
 
 
 def origin(line: str) -> Fields:
-    """The place, call, card and rank."""
+    """The place, call, GPU and rank."""
     return place(line) | _first([_CALL], _NOT_A_CALL.sub("", line)) | _first([_DEVICE], line) | _first([_RANK], line)
 
 
@@ -100,7 +100,7 @@ def sizes(line: str) -> Fields:
     if ON_THE_HOST.search(line):
         return {}
     found = _first(_REQUESTS, line)
-    # A pool's free memory is not the card's.
+    # A pool's free memory is not the GPU's.
     for regex in [] if _OF_A_POOL.search(line) else _CARD:
         found = (regex.search(line) or {}) | found
     return found

@@ -50,7 +50,7 @@ def recent_error(reader: LineReader, within: int) -> Fields | None:
 
 
 def extend_error(reader: LineReader, fields: Fields) -> None:
-    """Fill the last error's gaps. The card's figures become a row of `devices` on the error's line."""
+    """Fill the last error's gaps. The GPU's figures become a row of `devices` on the error's line."""
     finding = reader.latest["findings"]
     finding.update({name: value for name, value in fields.items() if name not in _CARD and finding.get(name) is None})
     api_errors.complete(finding)

@@ -1,4 +1,4 @@
-"""What programs print about their cards, launches and allocations, as a table of patterns."""
+"""What programs print about their GPUs, launches and allocations, as a table of patterns."""
 
 from kitlib.readers.line_patterns import LinePattern, LineReader, opens
 from kitlib.readers.values import BUS_ID, COUNT, DIMENSIONS, SIZE, Fields, convert, with_memory_unit
@@ -22,7 +22,7 @@ _BLOCKS_OF_THREADS = rf"(?P<grid_dim_x>{COUNT}) blocks (?:of|with|x) (?P<block_d
 
 
 def _card(regex: str) -> LinePattern:
-    """A card, and the launch planned for it if the line has one."""
+    """A GPU, and the launch planned for it if the line has one."""
 
     def act(reader: LineReader, fields: Fields) -> None:
         shape = {name: fields.pop(name) for name in list(fields) if "_dim_" in name}

@@ -29,7 +29,7 @@ _MAX_LINES = 15
 
 
 class OutOfMemoryMessage:
-    """Adds the card and the allocator's totals to the collector, on the finding's line."""
+    """Adds the GPU and the allocator's totals to the collector, on the finding's line."""
 
     def __init__(self, reader: LineReader, finding: Fields) -> None:
         self._reader = reader

@@ -1,4 +1,4 @@
-"""Tables of launches or cards: the CSV of ncu, nvprof, Nsight Systems and nvidia-smi, and a user's own CSV or JSON."""
+"""Tables of launches or GPUs: the CSV of ncu, nvprof, Nsight Systems and nvidia-smi, and a user's own CSV or JSON."""
 
 from kitlib.readers.formats.tables import json_rows, layouts
 from kitlib.readers.formats.tables.quoted_lines import join_quoted_lines

@@ -31,7 +31,7 @@ _HINTS = {
     LaunchAttribute.cudaLaunchAttributeMemSyncDomain,
     LaunchAttribute.cudaLaunchAttributePreferredSharedMemoryCarveout,
 }
-"""The launch attributes that a card is free to ignore."""
+"""The launch attributes that a GPU is free to ignore."""
 
 # What nvcc's code calls before main(). A fat binary's handle is its wrapper's address, and a kernel's its own.
 

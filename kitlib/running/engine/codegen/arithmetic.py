@@ -99,7 +99,7 @@ def _divide(form: Form, a: Value, b: Value) -> Value:
         quotient = rounded(form, "fdiv", a, b)
         if not form.has("approx"):
             return quotient
-        # The card multiplies by the divisor's reciprocal, which is flushed to zero if the divisor is huge.
+        # The GPU multiplies by the divisor's reciprocal, which is flushed to zero if the divisor is huge.
         return (_absolute(b) > 2.0**126).pick(a * b.like(0).intrinsic("copysign", b), quotient)
     # Dividing by 0, or the lowest integer by -1, would kill the process. A GPU gives all ones, or wraps.
     by_minus_one = b.equals(-1) if a.is_signed else a.code.constant(PRED, 0)

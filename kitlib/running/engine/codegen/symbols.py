@@ -94,7 +94,7 @@ class Symbols:
         self.parameters = self.memory.allocate(parameter_bytes, name="parameters", space=Space.CONSTANT)
         self.buffers[entry] = self.parameters
         self.reserved_slot = 0
-        """Of the shared memory that a card keeps for cooperative groups, if the kernel asks for it."""
+        """Of the shared memory that a GPU keeps for cooperative groups, if the kernel asks for it."""
         self._lay_out_shared(kernel.reach.specials())
 
     def _stack_bytes(self) -> int:

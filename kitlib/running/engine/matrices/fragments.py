@@ -52,7 +52,7 @@ def fragment_layout(matrix: str, shape: Shape, bits: int) -> np.ndarray:
     """The layout of the matrix a, b, c or d, whose elements have that many bits."""
     elements = numbered(*shape.of(matrix))
     run = max(1, 32 // bits) if matrix in "ab" else 2
-    # A card computes a wide product as the transpose of a tall one, in which A and B change places.
+    # A GPU computes a wide product as the transpose of a tall one, in which A and B change places.
     is_wide = shape.n > shape.m
     if matrix == "a":
         return deal(elements, run, band=8 if is_wide else 16)

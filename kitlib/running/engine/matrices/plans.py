@@ -92,7 +92,7 @@ class Multiplication:
 
     @property
     def depth(self) -> int:
-        """How many products of small floats a card sums before it rounds."""
+        """How many products of small floats a GPU sums before it rounds."""
         return 4 if self.opcode == "wmma" and self.type_of("a") == "tf32" else min(self.shape.k, TERMS)
 
     def layout(self, matrix: str) -> np.ndarray:

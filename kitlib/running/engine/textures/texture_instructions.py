@@ -187,7 +187,7 @@ def _surface_address(
     """The device address, and whether the access is to be made. Reports one that traps."""
     last_x = (descriptor["width"] * descriptor["texel_bytes"] - size) & -size
     limits = [last_x, descriptor["height"] - 1, descriptor["depth" if geometry == Geometry.VOLUME else "layers"] - 1]
-    # A card faults on a misaligned x whatever the boundary mode, so its low bits are kept for the check to find.
+    # A GPU faults on a misaligned x whatever the boundary mode, so its low bits are kept for the check to find.
     misalignment = coordinates[0] & size - 1
     coordinates = [coordinates[0] - misalignment, *coordinates[1:]]
     is_outside = [(value < 0) | (value > limit) for value, limit in zip(coordinates, limits, strict=True)]

@@ -1,4 +1,4 @@
-"""A kernel's argument types as plain data, so that a mended kernel can be compiled for a recorded launch."""
+"""A kernel's argument types as plain data, so that a fixed kernel can be compiled for a recorded launch."""
 
 import inspect
 import itertools

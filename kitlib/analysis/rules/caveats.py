@@ -49,7 +49,7 @@ STOPS = {
     ),
     Reason.ENDED_EARLY: _Stop(
         "The program failed before its end in {}, so the rest of it was not checked.",
-        "Mend what stopped it, and run it again.",
+        "Fix what stopped it, and run it again.",
     ),
     Reason.INTERRUPTED: _Stop(
         "The check of {} was interrupted, so the rest of it was not checked.",
@@ -65,7 +65,7 @@ STOPS = {
     ),
     Reason.RECORDING_LIMIT: _Stop(
         "The checker stopped recording in {}, so there may be more errors.",
-        "Mend the errors that it did record, or use a smaller input, and run it again.",
+        "Fix the errors that it did record, or use a smaller input, and run it again.",
     ),
 }
 # By a source's format: the summary, evidence and advice for one that is not complete.
@@ -78,7 +78,7 @@ _CUT_SHORT = {
     "run": (
         "The run of {} did not reach its end, so there may be more errors.",
         "It was stopped by an exception or a limit.",
-        "Mend what stopped it, and run it again.",
+        "Fix what stopped it, and run it again.",
     ),
     "unreadable": (
         "Nothing could be read from {}.",
@@ -96,7 +96,7 @@ def checker_did_not_run(case: Case) -> Iterator[Diagnosis]:
             "high",
             f"The code in {_names(case, unsupported)} uses something that kitlib cannot run, so it was not checked.",
             _quote(unsupported),
-            "Check it on a card, under compute-sanitizer.",
+            "Check it on a GPU, under compute-sanitizer.",
             {"findings": unsupported},
         )
     if len(failed := where(failures, ~is_among(failures["reason"], [*STOPS, Reason.UNSUPPORTED]))):
@@ -105,7 +105,7 @@ def checker_did_not_run(case: Case) -> Iterator[Diagnosis]:
             "high",
             f"The checker failed in {_names(case, failed)}, so the program was not checked, or not all of it.",
             _quote(failed),
-            "Mend that and run it again." + (_HOW_TO_ATTACH if never_attached else ""),
+            "Fix that and run it again." + (_HOW_TO_ATTACH if never_attached else ""),
             {"findings": failed},
         )
     sources = case.sources
