@@ -16,7 +16,8 @@ function patch(old, wanted, isBusy) {
   for (const name of old.getAttributeNames()) if (!wanted.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of wanted.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   patchChildren(old, wanted, isBusy);
-  if (old.matches("input, select") && !(isBusy && old.matches(":focus"))) old.value = value;
+  const isInUse = old.matches(":focus") && (isBusy || old.isHalfTyped);
+  if (old.matches("input, select") && !isInUse) old.value = value;
 }
 
 function patchChildren(old, wanted, isBusy) {
@@ -83,8 +84,14 @@ export default {
     });
 
     const valued = (field) => [...JSON.parse(field.dataset.change), field.value];
-    el.addEventListener("change", ({ target }) => target.type === "range" || ask(valued(target)));
+    function submit(field) {
+      if (field.isHalfTyped || field.matches("select")) ask(valued(field));
+      field.isHalfTyped = false;
+    }
+
+    el.addEventListener("change", ({ target }) => submit(target));
     el.addEventListener("input", ({ target }) => {
+      target.isHalfTyped = target.type === "number";
       if (target.type !== "range") return;
       // A drag asks for more steps than can be drawn, so only the latest waits its turn.
       if (unanswered) latestDrag = valued(target);
@@ -92,6 +99,7 @@ export default {
     });
 
     el.addEventListener("keydown", (event) => {
+      if (event.key === "Enter" && event.target.isHalfTyped) return submit(event.target);
       const [action, by] = KEYS[event.key] ?? [];
       const isForField = event.target.matches("select, input:not([type=range])");
       if (isForField || event.ctrlKey || event.metaKey || event.altKey || !(action || event.key === "Backspace")) return;

@@ -136,9 +136,9 @@ class Labels:
 
 def _most_telling(found: list[Any]) -> list[int]:
     """The positions of a few values, in order: those that are not finite, then those furthest from the median."""
-    numbers = np.array([value if isinstance(value, Real) else 0 for value in found], float)
-    finite = numbers[np.isfinite(numbers)]
-    distances = np.nan_to_num(np.abs(numbers - (np.median(finite) if finite.size else 0)), nan=np.inf)
+    middle = np.median([value for value in found if isinstance(value, Real) and values.is_finite(value)] or [0])
+    numbers = np.array([value if isinstance(value, Real) else middle for value in found], float)
+    distances = np.nan_to_num(np.abs(numbers - middle), nan=np.inf)
     return sorted(np.argsort(-distances, kind="stable")[:_MOST_CHIPS].tolist())
 
 

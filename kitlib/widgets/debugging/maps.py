@@ -84,7 +84,7 @@ def draw(elements: Elements, window: Window | None = None, picked: Sequence[int]
     windows, headings = _fold(window) if table[0] == 1 else _tile(window)
     painter = _Painter(elements, table, window, picked)
     rows = [
-        (str(row[0].left) if table[0] == 1 else _name_row(row[0].top, shape), [painter.cell(part) for part in row])
+        (str(row[0].left) if table[0] == 1 else _name_row(row[0].top, elements), [painter.cell(part) for part in row])
         for row in windows
     ]
     return Map(rows, headings, len(headings) <= _MOST_LABELLED, painter.legend())
@@ -121,8 +121,9 @@ def _tile(window: Window) -> tuple[list[list[Window]], list[str]]:
     return rows, [str(left) for left in lefts]
 
 
-def _name_row(row: int, shape: tuple[int, ...]) -> str:
-    return subscript(row, shape[:-1])
+def _name_row(row: int, elements: Elements) -> str:
+    indices = np.unravel_index(row, elements.values.shape[:-1])
+    return ", ".join(map(str, indices[::-1] if elements.is_x_first else indices))
 
 
 class _Painter:
@@ -160,9 +161,8 @@ class _Painter:
         self._marks.add(mark)
         first = window.top * self._table[1] + window.left
         text = short_number(value) if is_known[shown] else ""
-        return Cell(
-            window, first, text, ", ".join(facts), f"{mark} picked" if self._has_picked(window) else mark, colour
-        )
+        marks = f"{mark} picked" if self._has_picked(window) else mark
+        return Cell(window, first, text, ", ".join(facts), marks, colour)
 
     def legend(self) -> list[tuple[str, str, str]]:
         entries = [(self._elements.name_owner(owner), "", _hue(owner)) for owner in sorted(self._owners)[:4]]
@@ -181,13 +181,13 @@ class _Painter:
         )
 
     def _name(self, window: Window) -> str:
-        shape = self._elements.values.shape
+        elements = self._elements
         axes = [span(window.left, window.right - 1)]
-        if len(shape) > 1:
-            axes.insert(0, "–".join(dict.fromkeys(_name_row(row, shape) for row in (window.top, window.bottom - 1))))
-        if self._elements.is_x_first:
-            return f"{self._elements.name} {', '.join(reversed(', '.join(axes).split(', ')))}"
-        return f"{self._elements.name}[{', '.join(axes)}]"
+        if elements.values.ndim > 1:
+            axes.append("–".join(dict.fromkeys(_name_row(row, elements) for row in (window.top, window.bottom - 1))))
+        if elements.is_x_first:
+            return f"{elements.name} {', '.join(axes)}"
+        return f"{elements.name}[{', '.join(reversed(axes))}]"
 
     def _shade(self, value: float) -> str:
         """Blue above zero and red below it, from faint at the value nearest to zero."""
@@ -199,5 +199,5 @@ class _Painter:
 
 
 def _hue(owner: int) -> str:
-    """The golden angle keeps neighbours apart. The hues of pink are left to NaN."""
+    """A long stride keeps neighbours apart. The hues of pink are left to NaN."""
     return f"hsl({(200 + owner * 107) % 280} 60% 55% / 0.6)"

@@ -143,7 +143,8 @@ class Pane:
             return "No kernel is known to have stored this value, so only the origins of its address are listed."
         if self.origins:
             return ""
-        return "The launch gave it this value." if self.row.event == "argument" else "It depends only on constants."
+        is_given = self.row.event == "argument"
+        return "The launch gave it this value." if is_given else "No variable, argument or load went into it."
 
 
 def _lines_to_show(path: set[int], known: set[int], current: int) -> list[int]:
