@@ -38,7 +38,7 @@ def resize(lab):
 def test_every_chart_and_the_workbench_fit_their_cell(lab, resize):
     charts = "for name in kitlib.plot.__all__: display(getattr(kitlib.plot, name)(case))\n"
     output = lab.run(f"{LOAD}{charts}kitlib.workbench(case)")
-    expect(output.locator("svg.marks")).to_have_count(8)
+    expect(output.locator("svg.marks")).to_have_count(len(kitlib.plot.__all__) + 1)
     for width in (960, 720):
         resize(width)
         assert output.evaluate(STICKS_OUT) == []
