@@ -164,6 +164,8 @@ class Reason(StrEnum):
     """A note: a launch stored a NaN that none of its inputs gave it."""
 
     # Launches and their arguments.
+    NEAREST_TARGET = auto()
+    """A note: the code was compiled for another compute capability than that of the GPU."""
     NOT_RECORDED = auto()
     """A launch that faulted was too large to keep for `replay`."""
     WRONG_ELEMENT_TYPE = auto()

@@ -80,8 +80,11 @@ def run_file(
     with needing_numba_cuda("Building a CUDA program"):
         from kitlib.running.frontends.cpp import building
     _start_engine(settings)
-    build = building.build_for_gpu if backend == "gpu" else building.build_for_cpu
-    return _run([str(build(paths, options)), *words], settings, input, options)
+    if backend == "gpu":
+        program = building.build_for_gpu(paths, options)
+    else:
+        program = building.build_for_cpu(paths, options, device)
+    return _run([str(program), *words], settings, input, options)
 
 
 def run_command(

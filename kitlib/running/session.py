@@ -7,7 +7,8 @@ from numbers import Integral
 from typing import Any
 
 from kitlib.errors import KitlibError, needing_numba_cuda
-from kitlib.running.cuda import current, limits
+from kitlib.running.compilers.flags import NEWEST_TARGET
+from kitlib.running.cuda import current, limits, properties
 from kitlib.running.cuda.context import Backend, Context
 from kitlib.running.cuda.device import default_device
 from kitlib.running.cuda.limits import GpuChoice
@@ -54,6 +55,7 @@ def new_context(settings: Settings) -> Context:
     gpu = limits.choose(settings.device)
     log = Log(settings.backend, policy=settings.policy)
     backend: Backend
+    newest_target = NEWEST_TARGET
     if settings.backend == "cpu":
         backend = CpuBackend(settings.max_steps, settings.sample)
     else:
@@ -61,6 +63,7 @@ def new_context(settings: Settings) -> Context:
             from kitlib.running.gpu.gpu_backend import GpuBackend
 
         backend = GpuBackend(settings.tools, settings.timeout)
+        newest_target = properties.architecture(limits.choose(backend.card))
         log.checks = " ".join(backend.tools)
         # The real card is listed beside the one whose limits apply, or is that one.
         if gpu:
@@ -69,7 +72,7 @@ def new_context(settings: Settings) -> Context:
             gpu = limits.choose(backend.card)
     if gpu:
         log.devices.append(limits.gpu_row(gpu))
-    return Context(default_device(), backend, log, gpu, new_recorder(settings))
+    return Context(default_device(), backend, log, gpu, new_recorder(settings), newest_target=newest_target)
 
 
 def new_recorder(settings: Settings) -> Recorder:

@@ -230,3 +230,13 @@ def test_a_large_grid_with_calls_runs_in_6_gb_of_address_space():
         print(kitlib.status(kitlib.run(kitlib.Kernel.from_cuda(source), 300, 1024, numpy.zeros(300 * 1024, "i4"))))"""
     words = ["sh", "-c", 'ulimit -v 6000000; exec "$0" -c "$1"', sys.executable, code]
     assert subprocess.run(words, stdout=subprocess.PIPE, text=True).stdout == "clean\n"
+
+
+@pytest.mark.parametrize(
+    ("index", "kinds"), [("t", set()), ("t + 1", {"invalid_access"}), ("0", {"uninitialized_read"})]
+)
+def test_memory_from_alloca_has_its_own_bounds(index, kinds):
+    allocation = 'volatile int* p; asm("alloca.u64 %0, %1, 16; cvta.local.u64 %0, %0;" : "=l"(p) : "l"(4ll * t + 4));'
+    case, out = run(f"{allocation} p[t] = t; out[t] = p[{index}];", 1, 8)
+    assert alarms(case) == kinds
+    assert kinds or out[:8].tolist() == list(range(8))

@@ -218,3 +218,50 @@ def test_tensor_copies(qualifier, rows, column, words, expected):
     assert causes(case) == expected
     assert words in " ".join(case.findings["message"])
     assert expected or out[:64].tolist() == [*range(64, 96), *[0] * 32]
+
+
+def origins(case, element):
+    """The elements of `in` that one of `out` was made of."""
+    steps = kitlib.trace(case, element=("out", element)).why()
+    return sorted(set(steps.query("event == 'load' and name == 'in'")["element"]))
+
+
+def test_the_debugger_follows_a_value_through_copies_and_another_block():
+    body = """if (t == 0) { INIT(bars, 1); FENCE; EXPECT(bars, 128); LOAD(tile, in + 32 * b, 128, bars); }
+        __syncthreads(); WAIT(bars, 0); SYNC;
+        tile[32 + t] = *IN(b ^ 1, tile + 31 - t); FENCE; SYNC;
+        if (t == 0) { STORE(out + 32 * b, tile + 32, 128); ASM("cp.async.bulk.wait_group 0;"); }"""
+    case, out = run(compiled(body, "2"), 2, 32, 0)
+    assert out[5] == 58
+    assert origins(case, 5) == [58]
+
+
+def test_the_debugger_follows_a_value_through_a_warpgroups_product():
+    body = """int d[4] = {};
+        for (int at = t; at < 576; at += 128) tile[at] = in[at];
+        FENCE; __syncthreads();
+        long long tiles = (__cvta_generic_to_shared(tile) & 0x3FFFF) >> 4 | 8ll << 16 | 16ll << 32;
+        asm volatile("wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k32.s32.u8.u8 {%0, %1, %2, %3}, "
+            "%4, %5, 1; wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+            : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3]) : "l"(tiles), "l"(tiles + 128) : "memory");
+        out[t] = d[1];"""
+    # Thread 37 has row 17 and column 3. Each is two pieces of four ints, 32 ints apart.
+    starts = [128 + 4, 128 + 36, 512 + 12, 512 + 44]
+    assert origins(run(compiled(body), 1, 128, 0)[0], 37) == [start + at for start in starts for at in range(4)]
+
+
+def test_a_discarded_line_is_checked_as_a_write():
+    kernel = compiled('if (t == 0) ASM("discard.global.L2 [%0], 128;", "l"(out + 1024 * bug));')
+    assert [kitlib.status(run(kernel, 1, 1, bug)[0]) for bug in (0, 1)] == ["clean", "findings"]
+
+
+@pytest.mark.parametrize(("device", "target"), [(None, 900), ("Tesla T4", 750), ("A100 80GB", 800), ("B200", 900)])
+def test_a_kernel_is_compiled_for_the_gpu_and_keeps_its_variables(device, target):
+    kernel = kitlib.Kernel.from_cuda(
+        "__device__ int more; __global__ void k(int *out) { *out = __CUDA_ARCH__ + more; }"
+    )
+    kernel.module.write("more", 1)
+    out = np.zeros(1, np.int32)
+    case = kitlib.run(kernel, 1, 1, out, device=device)
+    assert out[0] == target + 1
+    assert case.findings["reason"].tolist() == ["nearest_target"] * (device == "B200")

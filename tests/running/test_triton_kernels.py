@@ -342,10 +342,12 @@ def through_descriptors(source, target, rows, columns):
     described.store([tl.program_id(0) * 16, 0], source.load([tl.program_id(0) * 16, 0]) + 1)
 
 
-def test_tensor_descriptors_clip_at_the_edges():
+@pytest.mark.parametrize("device", ["A100 80GB", "H100"])
+def test_tensor_descriptors_clip_at_the_edges(device):
     from triton.tools.tensor_descriptor import TensorDescriptor
 
-    with kitlib.sanitize() as run:
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    with kitlib.sanitize(device=device) as run:
         out = torch.empty(20, 12, device="cuda")
         through_descriptors[(2,)](TensorDescriptor.from_tensor(ones(20, 12), [16, 16]), out, 20, 12)
         assert (out == 2).all()

@@ -29,8 +29,6 @@ _SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp", ".
 _LARGEST_SOURCE_BYTES = 4 * MIB
 _LARGEST_IMAGE_BYTES = 1024 * MIB
 _FAT_MAGIC, _WRAPPER_MAGIC, _ELF_MAGIC = b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46", b"\x7fELF"
-_PREFERRED_TARGET = 80
-_DEFAULT_TARGET = 80
 """That of `kitlib build`, which no GPU refuses."""
 _DEVICE_RUNTIME = re.compile(r"^\.visible \.func [^;{]*\bcudaCGGetIntrinsicHandle\b[^;{]*\{", re.MULTILINE)
 """nvcc links this library into separately compiled code. The engine has its own versions of its functions."""
@@ -59,8 +57,8 @@ class FatBinary(NamedTuple):
         texts = [part[start.start() :] for part in parts if (start := re.search(r"^\.version ", part, re.MULTILINE))]
         return cls(texts, min(map(int, re.findall(r"^arch = sm_(\d+)", listing, re.MULTILINE)), default=0))
 
-    def best_text(self) -> str:
-        return min(self.texts, key=_distance_from_preferred_target)
+    def best_text(self, target: int) -> str:
+        return min(self.texts, key=lambda text: _distance_from(target, text))
 
 
 @dataclass
@@ -117,11 +115,15 @@ class DeviceCode:
 
     def load(self, parts: list[FatBinary], options: Sequence[str] | None = None) -> Module:
         """`options` are those that kitlib built it with, if it did."""
-        texts = [text for part in parts if not _DEVICE_RUNTIME.search(text := part.best_text())]
+        texts = [
+            text for part in parts if not _DEVICE_RUNTIME.search(text := part.best_text(self._process.context.target))
+        ]
         source = _source_of(texts, options)
         if options is not None:
             source.architecture = flags.oldest_architecture(flags.with_variables(options))
-        elif (oldest := max(part.oldest_architecture for part in parts)) > _DEFAULT_TARGET:
+        elif (
+            oldest := max(part.oldest_architecture for part in parts)
+        ) != flags.NEWEST_TARGET:  # `kitlib build`'s default
             source.architecture = oldest
         return self._process.context.load(texts, source)
 
@@ -197,11 +199,13 @@ def _source_of(ptx: list[str], options: Sequence[str] | None) -> CudaSource:
     source.texts |= {} if paths else {PTX_FILE: "\n".join(ptx)}
     units = [Path(path) for path in sorted(texts) if path.endswith(".cu")]
     if options is not None:
-        source.compile_unoptimised = lambda: [nvcc.compile_ptx(unit, [*options, "-G"]).text for unit in units]
+        source.compile_unoptimised = lambda: [
+            nvcc.compile_ptx(unit, [*options, "-G"], target=target_of(ptx[0])).text for unit in units
+        ]
     return source
 
 
-def _distance_from_preferred_target(ptx: str) -> tuple[bool, int]:
-    """A later target may use instructions that the engine lacks, so any earlier one is better."""
+def _distance_from(target: int, ptx: str) -> tuple[bool, int, bool]:
+    """As the driver chooses: the newest that is no newer than the GPU, and sm_90a before sm_90."""
     number = target_of(ptx)
-    return number > _PREFERRED_TARGET, abs(number - _PREFERRED_TARGET)
+    return number > target, abs(number - target), not re.search(r"^\.target sm_\d+a", ptx, re.MULTILINE)

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kitlib.errors import ReadError
-from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
 
 VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 """nvcc would add these to its options. `with_variables` does that, so nvcc must then be run without them."""
@@ -17,8 +16,10 @@ STRIPPING = ("-s", "-g0", "--strip-all", "--strip-debug", "-Wl,-s", "-Wl,-S", "-
 HOST_LINES = "-g1"
 """Lines and functions, which is all that a backtrace needs, in far less time than -g."""
 
-_OLDEST = 75
-_DEFAULT = "{}{}".format(*COMPUTE_CAPABILITY)
+OLDEST_TARGET = 75
+"""CUDA 13's: compute capability 7.5."""
+NEWEST_TARGET = 90
+"""The newest whose instructions the CPU engine runs, and the default."""
 _ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 _CODE = ("-code", "--gpu-code")
 _RUNTIME = ("-cudart", "--cudart")
@@ -44,12 +45,12 @@ class _Option(NamedTuple):
     words: list[str]
 
 
-def checkable(options: Sequence[str]) -> Checkable:
-    """Each architecture gets PTX and no machine code, which the engine has no use for."""
+def checkable(options: Sequence[str], target: int = NEWEST_TARGET) -> Checkable:
+    """Each architecture gets PTX and no machine code, which the engine has no use for. `target` is the default one."""
     given = list(_parsed(options))
     asked = architectures(options)
-    dropped = [name for name in asked if name.isdigit() and int(name) < _OLDEST]
-    targets = dict.fromkeys(str(_OLDEST) if name in dropped else name for name in asked) or [_DEFAULT]
+    dropped = [name for name in asked if name.isdigit() and int(name) < OLDEST_TARGET]
+    targets = dict.fromkeys(str(OLDEST_TARGET) if name in dropped else name for name in asked) or [str(target)]
     added = [f"-gencode=arch=compute_{name},code=compute_{name}" for name in targets]
     # A project that says "none" names the runtime among its libraries.
     names_runtime = any(each.name in _RUNTIME and each.value == "none" for each in given)
@@ -83,7 +84,7 @@ def with_variables(options: Sequence[str]) -> list[str]:
 
 def raised(dropped: Iterable[str]) -> str:
     """What to tell the user of architectures that CUDA 13 lacks."""
-    return f"CUDA 13 dropped {', '.join(sorted(set(dropped)))}, so kitlib built for sm_{_OLDEST} instead."
+    return f"CUDA 13 dropped {', '.join(sorted(set(dropped)))}, so kitlib built for sm_{OLDEST_TARGET} instead."
 
 
 def with_newer_dialect(command: Sequence[str], complaint: str) -> list[str] | None:

@@ -34,12 +34,14 @@ class Ptx(NamedTuple):
     messages: str
 
 
-def compile_ptx(source: str | Path, options: Sequence[str] = (), name: str = "kernel.cu") -> Ptx:
+def compile_ptx(
+    source: str | Path, options: Sequence[str] = (), name: str = "kernel.cu", target: int = flags.NEWEST_TARGET
+) -> Ptx:
     """Compiles a file, or source text that errors then call `name`. Text finds its headers in the working folder."""
     if isinstance(source, str):
         source = cache.as_file(name, source)
         options = [*options, *searching(Path.cwd())]
-    built = compile_file(source, ["-x", "cu", "-ptx", *for_cpu(options)], ".ptx")
+    built = compile_file(source, ["-x", "cu", "-ptx", *for_cpu(options, target)], ".ptx")
     return Ptx(
         built.path.read_text(errors="replace"),
         str(source.resolve()),
@@ -48,9 +50,9 @@ def compile_ptx(source: str | Path, options: Sequence[str] = (), name: str = "ke
     )
 
 
-def for_cpu(options: Sequence[str]) -> list[str]:
+def for_cpu(options: Sequence[str], target: int = flags.NEWEST_TARGET) -> list[str]:
     """The user's options, changed so that the CPU engine can check the result."""
-    options, dropped = flags.checkable(with_defaults(options))
+    options, dropped = flags.checkable(with_defaults(options), target)
     if dropped:
         warnings.warn(flags.raised(dropped), KitlibWarning, stacklevel=1)
     return options

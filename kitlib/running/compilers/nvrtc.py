@@ -4,9 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kitlib.errors import CompileError, needing_numba_cuda
-
-COMPUTE_CAPABILITY = (8, 0)
-"""What kernels are compiled for: the first with warp reductions and bfloat16."""
+from kitlib.running.compilers.flags import NEWEST_TARGET
 
 _INTEGER_TYPES = [f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64, "ptr")]
 _STDINT = "#include <cuda/std/cstdint>\n" + "".join(f"using cuda::std::{name};\n" for name in _INTEGER_TYPES)
@@ -20,7 +18,7 @@ _HEADERS |= dict.fromkeys(["cuda.h", "iostream", "vector", "string", "chrono"], 
 
 
 def compile_cuda(
-    source: str, file: str, name: str | None = None, options: Sequence[str] = ()
+    source: str, file: str, name: str | None = None, options: Sequence[str] = (), target: int = NEWEST_TARGET
 ) -> tuple[str, str | None, str]:
     """The PTX; the symbol in it for `name`, which may be a template's instance; and the compiler's warnings."""
     with needing_numba_cuda("Compiling CUDA C++"):
@@ -35,7 +33,7 @@ def compile_cuda(
     folders = filter(None, map(pathfinder.find_nvidia_header_directory, ("cudart", "cccl", "curand")))
     defaults = ["-lineinfo", "--device-int128", *(f"-I{folder}" for folder in folders)]
     if not any(option.startswith(("-arch", "--gpu-architecture")) for option in options):
-        defaults.append("-arch=compute_{}{}".format(*COMPUTE_CAPABILITY))
+        defaults.append(f"-arch=compute_{target}")
     flags = [flag.encode() for flag in [*defaults, *options]]
     headers = [header.encode() for header in _HEADERS.values()], [header.encode() for header in _HEADERS]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), file.encode(), len(_HEADERS), *headers)

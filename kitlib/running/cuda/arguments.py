@@ -72,6 +72,7 @@ def signature(kernel: "Kernel") -> str:
 
 def launch(context: "Context", kernel: "Kernel", grid: Any, block: Any, values: Sequence[Any], **options: Any) -> None:
     """Launches with a user's own arguments. The `options` are those of `Context.launch`."""
+    kernel = kernel._for_target(context.target)
     with on_device(context, values) as arguments:
         launched = context.launch(kernel, grid, block, *pack(context.device.memory, kernel, arguments), **options)
     for parameter, value in zip(kernel.parameters, arguments, strict=True):

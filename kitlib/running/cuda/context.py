@@ -10,7 +10,8 @@ from typing import Any, Protocol
 from kitlib.case.reasons import Reason
 from kitlib.errors import NotCheckedError
 from kitlib.reference.gpus import Gpu
-from kitlib.running.cuda import exceptions, grid_axes, launching, limits
+from kitlib.running.compilers.flags import NEWEST_TARGET
+from kitlib.running.cuda import exceptions, grid_axes, launching, limits, properties
 from kitlib.running.cuda.compiler_warnings import warnings_of
 from kitlib.running.cuda.dependent_launches import previous_accesses
 from kitlib.running.cuda.device import Device
@@ -77,6 +78,8 @@ class Context:
     """Whose limits apply."""
     recorder: RecordsLaunches | None = None
     host: Host = field(default_factory=Host)
+    newest_target: int = NEWEST_TARGET
+    """That the backend can run."""
     raises: bool = False
     """Whether a kernel's exception is raised on the host, as its framework would. Otherwise it is a finding."""
     blocks: Any = None
@@ -188,6 +191,23 @@ class Context:
 
     # Kernels
 
+    @property
+    def target(self) -> int:
+        """The architecture to compile for."""
+        return min(properties.architecture(self.gpu), self.newest_target)
+
+    def _note_target(self, launch: Launch) -> None:
+        """Where the code that runs is not the code that the GPU would."""
+        if not self.gpu or self.log.origin != "cpu":
+            return
+        own = f"{self.gpu.name} has compute capability {self.gpu.compute_capability}"
+        if properties.own_architecture(self.gpu) != self.target:
+            nearest = f"kitlib reports {self.target / 10} and compiles for that, the nearest that it can"
+            self.note_once(Reason.NEAREST_TARGET, f"{own}. {nearest}, so code for other capabilities was not checked")
+        elif launch.runtime_call and not launch.architecture and launch.kernel.module.target > self.target:
+            built = f"the program was built for {launch.kernel.module.target / 10}"
+            self.note_once(Reason.NEAREST_TARGET, f"{own}, and {built}. Give -arch to check the code for that GPU")
+
     def load(self, ptx: Sequence[str], source: Source) -> Module:
         """The texts are linked into one module, with variables of its own."""
         return Module(ptx, source, self.device)
@@ -229,6 +249,7 @@ class Context:
             self.admit(buffer)
         self.device.host_writes.catch_up()
         self.check_ends(launch.buffers)
+        self._note_target(launch)
         if launch.is_dependent:
             launch.previous_accesses = list(previous_accesses(self.order.last_pending(stream)))
         launch.may_overlap = self._may_overlap(stream)

@@ -2,6 +2,7 @@
 
 from kitlib.reference import gpus
 from kitlib.reference.gpus import Gpu
+from kitlib.running.compilers.flags import NEWEST_TARGET, OLDEST_TARGET
 from kitlib.running.cuda import limits
 from kitlib.running.cuda.errors import invalid_value
 from kitlib.units import KIB, MIB
@@ -78,15 +79,17 @@ EXTENTS = {
 
 
 def compute_capability(gpu: Gpu | None) -> tuple[int, int]:
-    """The one that every frontend reports. What a compiler targets may be older."""
-    major, minor = limits.figures_of(gpu).compute_capability.split(".")
-    return int(major), int(minor)
+    """The one that every frontend reports, and compiles for."""
+    return divmod(architecture(gpu), 10)
 
 
 def architecture(gpu: Gpu | None) -> int:
-    """86 for compute capability 8.6."""
-    major, minor = compute_capability(gpu)
-    return 10 * major + minor
+    """86 for compute capability 8.6. For a GPU that kitlib cannot compile for, the nearest that it can."""
+    return min(max(own_architecture(gpu), OLDEST_TARGET), NEWEST_TARGET)
+
+
+def own_architecture(gpu: Gpu | None) -> int:
+    return int(limits.figures_of(gpu).compute_capability.replace(".", ""))
 
 
 def gpu_limits(gpu: Gpu | None) -> gpus.Limits:

@@ -12,6 +12,7 @@ from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, HOST_REACH, SHAR
 from kitlib.running.debugger import values
 from kitlib.running.debugger.values import Pointer
 from kitlib.running.engine.codegen.symbols import Symbols
+from kitlib.running.engine.hopper.cluster_layout import split_remote
 from kitlib.running.ptx.accesses import memory_operands
 from kitlib.running.ptx.analysis.value_types import code_of, moved_type, result_type
 from kitlib.running.ptx.notes import SIZES, Code
@@ -34,9 +35,11 @@ class Array:
     shape: tuple[int, ...] | None = None
     """If it is known, and the elements lie densely by rows."""
     buffer: RecordedBuffer | None = None
+    is_distributed: bool = False
+    """Whether a pointer to it may lead to another block of the cluster."""
 
     def offset_of(self, address: int) -> int:
-        offset = address - self.address
+        offset = (int(split_remote(address)[1]) if self.is_distributed else address) - self.address
         if self.space == Space.LOCAL:  # whose pointers also name a stack frame
             half = 1 << FRAME_SHIFT - 1
             return (offset + half) % (2 * half) - half
@@ -128,7 +131,13 @@ class Arrays:
         if 0 < slot <= len(symbols.shared):
             symbol, _, size, position = symbols.shared[slot - 1]
             name = symbols.module.source.variable_name(symbol)
-            return Array(name, (slot << SLOT_SHIFT) + position, size or self._recording.dynamic_shared, Space.SHARED)
+            return Array(
+                name,
+                (slot << SLOT_SHIFT) + position,
+                size or self._recording.dynamic_shared,
+                Space.SHARED,
+                is_distributed="remote_access" in symbols.hooks,
+            )
         buffer = symbols.memory.buffers.get(slot)
         return Array(buffer.description, buffer.address, buffer.size, buffer.space) if buffer else None
 

@@ -4,14 +4,17 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache, cached_property
+from typing import Any
 
 import numpy as np
 
+from kitlib.running.cuda.launch import Dimensions, dimensions
 from kitlib.running.cuda.memory.buffers import reserve
 from kitlib.running.debugger.arrays import Arrays
 from kitlib.running.debugger.builds import Build
 from kitlib.running.debugger.logs import Log, Thread
 from kitlib.running.debugger.tracer import Entry, Filter, Tracer
+from kitlib.running.engine.hopper.cluster_layout import clusters_of, split_remote
 from kitlib.running.engine.launcher import Outcome
 from kitlib.running.engine.state.violations import Violation
 from kitlib.running.replay.recording import Recording
@@ -66,6 +69,22 @@ class Execution:
             self._threads[number] = Thread(self._logs[block, index // WARP], number)
         return self._threads[number]
 
+    @cached_property
+    def _cluster(self) -> Dimensions:
+        required = self.build.symbols.entry.bounds.get("reqnctapercluster", 1)
+        return self.recording.cluster or dimensions("cluster", required)
+
+    def owner_of(self, address: Any, thread: Any) -> tuple[Any, Any]:
+        """The block whose memory a thread's address lies in, if it is shared, and the address as that one has it."""
+        block = thread // self.thread_count
+        if self._cluster == (1, 1, 1):
+            return block, address
+        rank, local = split_remote(address)
+        members = clusters_of(block, self.recording.grid, self._cluster)
+        is_remote = (address < self.build.end_of_shared) & (rank >= 0) & (rank < members.shape[-1])
+        owner = np.take_along_axis(members, np.asarray(rank * is_remote)[..., None], -1)[..., 0]
+        return np.where(is_remote, owner, block), np.where(is_remote, local, address)
+
     def _log_around(self, block: int, warp: int) -> None:
         """First one warp, which is all that most traces need. After that, as many threads as are likely to fit."""
         count = self.thread_count
@@ -82,9 +101,11 @@ class Execution:
             self._entries_a_thread = max(self._entries_a_thread, len(log.entries) // size, 1)
 
     def _log_threads(self, first: int, count: int) -> Log:
-        """All that they do, and all the writes of their blocks."""
+        """All that they do, and all the writes of their blocks' clusters."""
         block = first // self.thread_count
-        watched = {"first_watched": block * self.thread_count, "watched_count": max(count, self.thread_count)}
+        blocks = clusters_of([block, (first + count - 1) // self.thread_count], self.recording.grid, self._cluster)
+        low, high = int(blocks.min()), int(blocks.max()) + 1
+        watched = {"first_watched": low * self.thread_count, "watched_count": (high - low) * self.thread_count}
         wanted = {"first_thread": first, "thread_count": count, **watched, "span": -1}
         return self._run(wanted, None if self.blocks_interact else [block])[0]
 

@@ -6,13 +6,14 @@ By default a result is made of all that its instruction reads: its operands, and
 from collections.abc import Iterator
 from typing import Any
 
+from kitlib.running.debugger import hopper_flow
 from kitlib.running.debugger.executions import WARP
 from kitlib.running.debugger.logs import Node, Thread, shifted
 from kitlib.running.debugger.tracer import Kind
 from kitlib.running.ptx import notes
 from kitlib.running.ptx.accesses import vector_lanes
 from kitlib.running.ptx.analysis.def_use import has_result, inputs_of
-from kitlib.running.ptx.analysis.value_types import result_type
+from kitlib.running.ptx.analysis.value_types import is_product, result_type
 from kitlib.running.ptx.syntax import Float, Instruction, Negated, Offset, Special, Variable, leaves
 
 _COPIES = ("ld", "ldu", "st", "cp", "mov", "cvta", notes.OPCODE)
@@ -40,7 +41,7 @@ def address_sources(thread: Thread, position: int) -> list[Node]:
     inputs = inputs_of(point.instruction)
     addresses = [operand for operand in inputs if isinstance(operand, Offset)]
     if point.instruction.opcode == "cp":
-        addresses = addresses[:1] if point.kind == Kind.WRITE else addresses[1:]
+        addresses = inputs[:1] if point.kind == Kind.WRITE else inputs[1:2]
     return registers(thread, position, addresses or inputs)
 
 
@@ -66,7 +67,13 @@ def sources(node: Node) -> list[Node]:
     if instruction.opcode == "selp":
         is_first = value_of(thread, position, instruction.operands[3])
         return _masked(registers(thread, position, instruction.operands[1 if is_first else 2]), mask)
+    if "bulk" in instruction.modifiers:
+        return hopper_flow.of_bulk_copy(node)
     entries = thread.execution_of(position)
+    if instruction.opcode == "wgmma":
+        return hopper_flow.of_product(
+            node, _output_bytes(node, entries), value_of(thread, position, instruction.operands[3])
+        )
     if route := thread.execution.build.routes.get(instruction):
         routed = (
             pair
@@ -184,8 +191,7 @@ def _input_bytes(thread: Thread, entries: range, mask: int) -> list[Node]:
         return found
     instruction = thread.point(entries.start).instruction
     data = [operand for operand in inputs_of(instruction) if not isinstance(operand, Offset)]
-    is_product = "mma" in (instruction.opcode, *instruction.modifiers)
-    for operand, start, size in _layout(instruction, data if is_product else data[:1]):
+    for operand, start, size in _layout(instruction, data if is_product(instruction) else data[:1]):
         if part := shifted(mask, -start) & (1 << size) - 1:
             found += _masked(registers(thread, entries.start, operand), part)
     return found

@@ -78,7 +78,7 @@ class Log:
         return order, self.entries["thread"][order]
 
     def accesses(self, address: int, thread: int = 0) -> list[Access]:
-        """To the word that holds the address, in order. Shared memory is that of the thread's block."""
+        """To the word that holds the address, in order. Shared memory is as the thread's block sees it."""
         key = int(self._word_of(address, thread))
         if key not in self._words:
             rows, keys = self._by_word
@@ -101,7 +101,9 @@ class Log:
         accesses = self.accesses(address, thread)
         last = bisect_left(accesses, before, key=lambda access: access.row) - 1
         latest = (accesses[index] for index in range(last, -1, -1))
-        spans = ((each.address, each.point.size * (each.point.kind == Kind.WRITE)) for each in latest)
+        # They are all in one word, though a block of the cluster may call it by another address.
+        word = address & -8
+        spans = ((word | each.address & 7, each.point.size * (each.point.kind == Kind.WRITE)) for each in latest)
         return [(accesses[last - number], given) for number, given in overlaps(address, mask, spans)]
 
     @cached_property
@@ -113,8 +115,9 @@ class Log:
         return rows[order], keys[order]
 
     def _word_of(self, address: np.ndarray | int, thread: np.ndarray | int) -> np.ndarray:
-        block = thread // self.execution.thread_count % 2**15
-        return np.asarray(address + (address < self.execution.build.end_of_shared) * (block << _BLOCK_SHIFT) >> 3)
+        block, address = self.execution.owner_of(address, thread)
+        is_shared = address < self.execution.build.end_of_shared
+        return np.asarray(address + is_shared * (block % 2**15 << _BLOCK_SHIFT) >> 3)
 
     @cached_property
     def rounds(self) -> np.ndarray:

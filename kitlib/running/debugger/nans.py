@@ -111,7 +111,7 @@ def _floats_behind(origins: Origins, number: Float) -> Iterator[Float]:
     """Bits that an instruction only moves keep their type."""
     thread, position, _ = number.value.node
     point = thread.point(position)
-    is_product = point.kind == Kind.RESULT and "mma" in (point.instruction.opcode, *point.instruction.modifiers)
+    is_product = point.kind == Kind.RESULT and value_types.is_product(point.instruction)
     kind = value_types.source_type(point.instruction) if point.kind == Kind.RESULT else None
     if kind and kind.kind in "su" and point.instruction.opcode == "cvt":
         return

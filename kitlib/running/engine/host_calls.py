@@ -1,13 +1,15 @@
-"""What a kernel asks of Python: `printf`, `malloc` and `free`."""
+"""What a kernel asks of Python: `printf`, `malloc`, `free` and `alloca`."""
 
 import ctypes
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from kitlib.errors import NotCheckedError
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
 from kitlib.running.cuda.regions import FRAME_SHIFT, HALF_SLOT, SLOT_SHIFT, Space
 from kitlib.running.engine.arena import Arena
+from kitlib.running.engine.codegen.control_instructions import ON_STACK
 from kitlib.running.engine.native.library import library
 from kitlib.running.engine.printf import c_string, format_c
 from kitlib.running.engine.state.threads import State, Wait
@@ -15,6 +17,7 @@ from kitlib.running.engine.state.violations import Violation
 from kitlib.units import GIB, KIB
 
 _HEAP_TURNOVER = GIB  # what one launch may allocate in all, since each buffer takes a shadow
+_MOST_ALLOCAS = 1 << 17
 _STEPS_A_CALL = 10_000
 
 
@@ -25,6 +28,8 @@ class Host:
         self.memory = memory
         self.write_output = write_output
         self.turnover = 0
+        self.stack_buffers: list[Buffer] = []
+        """For the caller to free."""
 
     def serve(self, thread: Any, operation: int) -> None:
         first = int(thread["value"])
@@ -33,6 +38,8 @@ class Host:
             read = partial(self._read, thread)
             text, thread["result"] = format_c(read(first), read(second), read)
             self.write_output(text)
+        elif operation == Wait.MALLOC and second == ON_STACK:
+            thread["result"] = self._allocate_on_stack(first)
         elif operation == Wait.MALLOC:
             thread["result"] = self._allocate(first)
         elif first:
@@ -65,6 +72,15 @@ class Host:
             return 0
         self.turnover += size
         buffer = self.memory.allocate(size, Kind.HEAP, name="the device heap")
+        self.arena.add_heap_shadow(buffer)
+        return buffer.address
+
+    def _allocate_on_stack(self, size: int) -> int:
+        self.turnover += size
+        if size < 0 or self.turnover > _HEAP_TURNOVER or len(self.stack_buffers) == _MOST_ALLOCAS:
+            self.memory.free_all(self.stack_buffers)
+            raise NotCheckedError("The launch's calls of alloca are too many or too large for the CPU engine.")
+        self.stack_buffers.append(buffer := self.memory.allocate(size, Kind.INTERNAL, name="the memory from alloca"))
         self.arena.add_heap_shadow(buffer)
         return buffer.address
 

@@ -1,6 +1,7 @@
 """Sets a launch up, and drives the scheduler to its end."""
 
 import itertools
+import weakref
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -99,12 +100,13 @@ def run(
                     arena.shadows["only_read_in"][buffer.slot] = constants["number"]
             worker = arena.worker
             interruption = None
+            host = Host(arena, memory, launch.write_output)
             try:
-                _drive(arena, program, Host(arena, memory, launch.write_output), advance)
+                _drive(arena, program, host, advance)
             except (KeyboardInterrupt, SystemExit, TimeoutError) as error:
                 interruption = _interruption(error, arena)
                 worker["status"] = Stop.PAUSED
-            return Outcome(
+            outcome = Outcome(
                 program,
                 launch,
                 int(worker["status"]),
@@ -118,6 +120,9 @@ def run(
                 constants["time_shift"],
                 interruption,
             )
+            if host.stack_buffers:
+                weakref.finalize(outcome, memory.free_all, host.stack_buffers).atexit = False
+            return outcome
 
 
 def _drive(arena: Arena, program: Program, host: Host, advance: Callable[[int], object]) -> None:

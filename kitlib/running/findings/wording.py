@@ -421,6 +421,7 @@ def _of_element(fact: Fact, element: _Element, launch: Launch) -> str:
 def _program(block: Dimensions | None, launch: Launch) -> str:
     """With an id for each axis that the grid uses."""
     assert block
+    block = block[0] // launch.cluster_size, block[1], block[2]  # with num_ctas, a program is a cluster along x
     axes = max((axis for axis in range(3) if launch.grid[axis] > 1), default=0) + 1
     return f"{launch.vocabulary.block} {block[0] if axes == 1 else block[:axes]}"
 

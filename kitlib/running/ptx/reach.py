@@ -29,7 +29,9 @@ class Reach(NamedTuple):
         return is_called or bool(self.specials() & {"%envreg1", "%envreg2"})
 
     def uses_heap(self) -> bool:
-        return any(function.name in ("malloc", "free") for function in self.functions)
+        """The engine gives each `alloca` a buffer of its own too."""
+        has_alloca = any(step.opcode == "alloca" for step in self.instructions())
+        return has_alloca or any(function.name in ("malloc", "free") for function in self.functions)
 
     def uses_textures(self) -> bool:
         return any(step.opcode in ("tex", "tld4", "txq", "suld", "sust", "suq") for step in self.instructions())

@@ -16,7 +16,7 @@ from kitlib.running.compilers import flags, nvcc, nvrtc
 from kitlib.running.compilers.signatures import instance_name
 from kitlib.running.cuda import arguments
 from kitlib.running.cuda.arguments import signature
-from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.current import current_context, find_context
 from kitlib.running.cuda.device import Device, default_device
 from kitlib.running.cuda.exceptions import Exceptions
 from kitlib.running.cuda.memory.buffers import Buffer
@@ -55,6 +55,8 @@ class Module:
         self.address_taken = address_taken(self.symbols.values())
         self.variables = Variables(device.memory, source)
         self._kernels: dict[Function, Kernel] = {}
+        self._build: Callable[[int], tuple[str, Source]] | None = None
+        self._twins: dict[int, Module] = {}
 
     @classmethod
     def from_cuda(cls, source: str | os.PathLike[str], *, options: Sequence[str] = ()) -> "Module":
@@ -77,14 +79,32 @@ class Module:
         <Module k(p)>
         """
         code = source if isinstance(source, str) else Path(source).expanduser()
-        ptx = nvcc.compile_ptx(code, options, CUDA_FILE)
-        names = {str(file): str(file) for file in ptx.sources}
-        names[ptx.file] = CUDA_FILE if isinstance(code, str) else str(code)
-        text = CudaSource({name: Path(file).read_text(errors="replace") for file, name in names.items()}, names)
-        text.architecture = flags.oldest_architecture(options)
-        text.keep_diagnostics(ptx.messages)
-        text.compile_unoptimised = lambda: [nvcc.compile_ptx(code, [*options, "-G"], CUDA_FILE).text]
-        return cls([ptx.text], text, default_device())
+        return cls._compiled(partial(_with_nvcc, code, options), options)
+
+    @classmethod
+    def _compiled(cls, build: Callable[[int], tuple[str, Source]], options: Sequence[str]) -> "Module":
+        """`build` gives the PTX for a target, with its source."""
+        context = find_context()
+        ptx, source = build(context.target if context else flags.NEWEST_TARGET)
+        source.architecture = flags.oldest_architecture(options)
+        module = cls([ptx], source, default_device())
+        if not source.architecture:
+            module._build = build
+        return module
+
+    def _for_target(self, target: int) -> "Module":
+        """The same source as it is compiled for another architecture, with the same variables."""
+        if not self._build or target == self.target:
+            return self
+        if target not in self._twins:
+            ptx, source = self._build(target)
+            self._twins[target] = twin = Module([ptx], source, self.device)
+            own = {(each.name, each.size): each for each in self._variables()}
+            for variable in twin._variables():
+                # The compiler's own constants, whose names start with $, are numbered anew in each build.
+                if (same := own.get((variable.name, variable.size))) and not variable.name.startswith("$"):
+                    twin.variables.buffers[variable] = self.variables.buffer(same)
+        return self._twins[target]
 
     @classmethod
     def from_ptx(cls, text: str) -> "Module":
@@ -181,8 +201,11 @@ class Module:
         functions = (symbol for symbol in self.symbols.values() if isinstance(symbol, Function))
         return [function for function in functions if function.is_entry and function.body is not None]
 
+    def _variables(self) -> list[Variable]:
+        return [each for each in self.symbols.values() if isinstance(each, Variable) and each.space in SPACES]
+
     def _buffer(self, name: str) -> Buffer:
-        variables = [each for each in self.symbols.values() if isinstance(each, Variable) and each.space in SPACES]
+        variables = self._variables()
         spellings: list[Callable[[str], str]] = [lambda symbol: symbol, short_name, self.source.variable_name]
         matches = _first_matches(variables, name, spellings)
         if len(matches) != 1:
@@ -248,13 +271,20 @@ class Kernel:
         >>> kitlib.Kernel.from_cuda("template <class T> __global__ void clear(T* p) { *p = 0; }", "clear<float>")
         <Kernel clear<float>(p)>
         """
-        ptx, symbol, messages = nvrtc.compile_cuda(source, CUDA_FILE, name, options)
-        # NVRTC puts the working directory before the source's name.
-        text = CudaSource({CUDA_FILE: source}, {f"/{CUDA_FILE}": CUDA_FILE})
-        text.architecture = flags.oldest_architecture(options)
-        text.keep_diagnostics(messages)
-        text.compile_unoptimised = lambda: [nvrtc.compile_cuda(source, CUDA_FILE, name, [*options, "-G"])[0]]
-        kernel = Module([ptx], text, default_device())[symbol]
+        symbols = []
+
+        def build(target: int) -> tuple[str, Source]:
+            ptx, symbol, messages = nvrtc.compile_cuda(source, CUDA_FILE, name, options, target)
+            symbols.append(symbol)
+            # NVRTC puts the working directory before the source's name.
+            text = CudaSource({CUDA_FILE: source}, {f"/{CUDA_FILE}": CUDA_FILE})
+            text.keep_diagnostics(messages)
+            text.compile_unoptimised = lambda: [
+                nvrtc.compile_cuda(source, CUDA_FILE, name, [*options, "-G"], target)[0]
+            ]
+            return ptx, text
+
+        kernel = Module._compiled(build, options)[symbols[0]]
         kernel.name = name or kernel.name
         return kernel
 
@@ -285,6 +315,14 @@ class Kernel:
         """The PTX of the kernel's module."""
         return "\n".join(self.module.texts)
 
+    def _for_target(self, target: int) -> "Kernel":
+        """As it is compiled for another architecture, if kitlib chose the one that it has."""
+        if (module := self.module._for_target(target)) is self.module:
+            return self
+        kernel = module[self.entry.name]
+        kernel.name = self.name
+        return kernel
+
     def __getitem__(self, configuration: Any) -> Callable[..., None]:
         if not isinstance(configuration, tuple) or len(configuration) not in (2, 3, 4):
             raise KitlibError(f"A launch is written {self.name}[grid, block] or {self.name}[grid, block, 0, shared]")
@@ -304,6 +342,16 @@ def _named_build(texts: list[str], source: Source) -> list[str]:
     from kitlib.running.ptx.debug_notes import named_build  # which loads pyelftools
 
     return named_build(texts, source.compile_unoptimised, source.is_own)
+
+
+def _with_nvcc(code: str | Path, options: Sequence[str], target: int) -> tuple[str, Source]:
+    ptx = nvcc.compile_ptx(code, options, CUDA_FILE, target)
+    names = {str(file): str(file) for file in ptx.sources}
+    names[ptx.file] = CUDA_FILE if isinstance(code, str) else str(code)
+    text = CudaSource({name: Path(file).read_text(errors="replace") for file, name in names.items()}, names)
+    text.keep_diagnostics(ptx.messages)
+    text.compile_unoptimised = lambda: [nvcc.compile_ptx(code, [*options, "-G"], CUDA_FILE, target).text]
+    return ptx.text, text
 
 
 def _find_entry(entries: list[Function], name: str | None) -> Function:

@@ -12,6 +12,8 @@ from kitlib.running.engine.state.violations import Violation
 from kitlib.running.ptx.analysis.control_flow import branch_targets
 from kitlib.running.ptx.syntax import U32, U64, Function, Label, Variable
 
+ON_STACK = 1
+"""As the second argument of a MALLOC."""
 _HOST_CALLS = {"vprintf": Wait.PRINTF, "malloc": Wait.MALLOC, "free": Wait.FREE}
 
 
@@ -159,6 +161,21 @@ def _call_builtin(emitter: Emitter, callee: Function, arguments: list[Value]) ->
     return emitter.code.constant(U64, 0)
 
 
+def allocate_on_stack(emitter: Emitter, form: Form) -> None:
+    """Each gets a buffer of its own, for its bounds, which lasts as long as the launch."""
+    form.type("u64")
+    target, size, *_ = form.operands(2, 3)
+    address, _ = emitter.wait(State.AT_HOST, Wait.MALLOC, value=emitter.read(size, U64), argument=ON_STACK)
+    emitter.write(target, address)
+
+
+def mark_stack(emitter: Emitter, form: Form) -> None:
+    """`stacksave` and `stackrestore`, which have nothing to give back."""
+    form.type("u64")
+    if form.opcode == "stacksave":
+        emitter.write(form.operands(1)[0], emitter.code.constant(U64, 0))
+
+
 def trap(emitter: Emitter, _: Form) -> None:
     emitter.abort(Violation.TRAP)
 
@@ -169,6 +186,9 @@ INSTRUCTIONS = {
     "call": Semantics(call, yields=True),
     "ret": Semantics(leave),
     "exit": Semantics(leave),
+    "alloca": Semantics(allocate_on_stack, yields=True),
+    "stacksave": Semantics(mark_stack),
+    "stackrestore": Semantics(mark_stack),
     "trap": Semantics(trap),
     "brkpt": Semantics(trap),
 }

@@ -66,6 +66,8 @@ class Emitter:
         if isinstance(operand, Special):
             return self._special(operand.name).view(kind)
         if isinstance(operand, Variable | Function):
+            if kind.bits < 64 and operand in self.symbols.parameter_positions:
+                return self.code.constant(kind, self.symbols.parameter_positions[operand])  # see `param_to_generic`
             if kind.bits < 64 and operand not in self.symbols.shared_slots:
                 raise self.form.unsupported("a 32-bit address outside shared memory")
             return self.address_of(operand).view(kind)
@@ -156,6 +158,10 @@ class Emitter:
         if register.startswith(("clock", "globaltimer")):  # a loop that waits for the time will end
             worker["has_progressed"] = 1
         return registers[register]()
+
+    def param_to_generic(self, address: Value) -> Value:
+        """A 32-bit pointer to a kernel's parameter, as Triton takes to a tensor map, holds only its position."""
+        return (address < 1 << 32).pick(address + self.symbols.parameters.address, address)
 
     def scratch(self) -> Value:
         """The host address of the room that the instruction's `Semantics.scratch_bytes` asks for."""

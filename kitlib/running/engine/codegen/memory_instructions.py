@@ -58,6 +58,8 @@ def generic_address(emitter: Emitter, operand: Any, space: str) -> Value:
     base = operand.base
     if space == "shared" or (isinstance(base, Variable) and base.space == "shared"):
         return shared_to_generic(emitter.read(operand, U64))
+    if space == "param":
+        return emitter.param_to_generic(emitter.read(operand, U64))
     if isinstance(base, Variable) and base.space == "reg" and base.size < 8:
         raise emitter.form.unsupported("a 32-bit address outside shared memory")
     return emitter.read(operand, U64)
@@ -265,6 +267,17 @@ def fence(emitter: Emitter, form: Form) -> None:
     emitter.call_runtime("fence", ordering_traits(form.instruction))
 
 
+def discard(emitter: Emitter, form: Form) -> None:
+    """It is checked as a write of the line, but the bytes keep their values, as they may on a GPU."""
+    form.ignore("L2")
+    line, size = form.operands(2)
+    if size != 128:
+        raise form.invalid("discards 128 bytes")
+    address = generic_address(emitter, line, space_of(form))
+    for offset in range(0, size, 32):
+        locate(emitter, address + offset, "write", 32, AccessKind.WRITE)
+
+
 def convert_address(emitter: Emitter, form: Form) -> None:
     """Only shared pointers have a form of their own."""
     target, source = form.operands(2)
@@ -274,6 +287,8 @@ def convert_address(emitter: Emitter, form: Form) -> None:
     address = emitter.read(source, U64)
     if space == "shared":
         address = generic_to_shared(address) if to_space else shared_to_generic(address)
+    elif space == "param":
+        address = emitter.param_to_generic(address)
     emitter.write(target, address)
 
 
@@ -297,6 +312,7 @@ INSTRUCTIONS = {
     "red": Semantics(atomic),
     "membar": Semantics(fence),
     "fence": Semantics(fence),
+    "discard": Semantics(discard),
     "cvta": Semantics(convert_address),
     "isspacep": Semantics(is_in_space),
 }

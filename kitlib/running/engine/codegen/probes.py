@@ -13,7 +13,8 @@ Route = Callable[[int, int], Iterable[tuple[int, int]]]
 """For a lane and a byte of its output, the lanes and the bytes of their input that it is made of.
 
 An instruction's input is the bytes that it loads or, if it loads none, its source registers, end to end. Its output is
-likewise the bytes that it stores, or else its result registers.
+likewise the bytes that it stores, or else its result registers. A `wgmma` has a lane for each thread of the warpgroup.
+Its input is its registers of A, if any, and then what it loads; the sum that it adds to is left out.
 """
 
 

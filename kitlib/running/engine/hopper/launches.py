@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kitlib.running.cuda.launch import Launch, PreviousAccess, unravel
+from kitlib.running.cuda.launch import Launch, PreviousAccess
 from kitlib.running.engine.codegen.symbols import Symbols
+from kitlib.running.engine.hopper.cluster_layout import clusters_of
 from kitlib.running.engine.hopper.records import Dependency
 from kitlib.running.engine.native.library import library
 from kitlib.running.engine.state.sites import ATOMICS, WRITES
@@ -21,12 +22,9 @@ def blocks_in_order(launch: Launch) -> list[int] | None:
     cluster = launch.explicit_cluster
     if not cluster or launch.cluster_size == 1:
         return launch.chosen_blocks
-    width, height, _ = launch.grid
-    strides = np.array([1, width, width * height])
-    blocks = np.array(unravel(np.array(launch.chosen_blocks or np.arange(launch.block_count)), launch.grid)).T
-    corners = np.unique((blocks - blocks % cluster) @ strides)
-    members = np.array(unravel(np.arange(launch.cluster_size), cluster)).T @ strides
-    return list((corners[:, None] + members).ravel().tolist())
+    clusters = clusters_of(launch.chosen_blocks or np.arange(launch.block_count), launch.grid, cluster)
+    _, firsts = np.unique(clusters[:, 0], return_index=True)
+    return list(clusters[firsts].ravel().tolist())
 
 
 def hopper_constants(symbols: Symbols, launch: Launch) -> tuple[dict[str, int], dict[str, np.ndarray]]:

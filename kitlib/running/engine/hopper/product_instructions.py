@@ -136,6 +136,10 @@ def multiply(emitter: Emitter, form: Form) -> None:
     plan = plans.product(product)
     emitter.symbols.hooks.add("release_warpgroups")
     emitter.wait(State.AT_WARPGROUP, Wait.WARPGROUP_MATRIX, value=tray, argument=plan.address)
+    assert plan.route
+    route, factor_bytes = plan.route, product.fragment_bytes("a") + product.fragment_bytes("b")
+    for probe in emitter.probes:
+        probe.routed(emitter, lambda lane, byte: (source for source in route(lane, byte) if source[1] < factor_bytes))
     tray = emitter.scratch()
     for index, register in enumerate(sums):
         emitter.write(register, tray.load(U32, SUMS_OFFSET + 4 * index))

@@ -12,6 +12,7 @@ from pathlib import Path
 from kitlib.errors import CompileError, KitlibWarning, NotCheckedError, ReadError
 from kitlib.running.abi import refusals
 from kitlib.running.compilers import cache, flags, nvcc, overlay, shim
+from kitlib.running.cuda import limits, properties
 from kitlib.running.gpu import sanitizer, workers
 from kitlib.running.processes import commands
 
@@ -21,10 +22,10 @@ _NAMING_NVCC = ("CUDACXX", "NVCC")
 _CLEAN_UP_SECONDS = 5
 
 
-def build_for_cpu(files: Sequence[Path], options: Sequence[str]) -> Path:
+def build_for_cpu(files: Sequence[Path], options: Sequence[str], device: limits.GpuChoice = None) -> Path:
     """With PTX, and linked to the shared runtime."""
     with _naming_missing_libraries():
-        return _build(None, files, nvcc.for_cpu(options))
+        return _build(None, files, nvcc.for_cpu(options, properties.architecture(limits.choose(device))))
 
 
 def build_for_gpu(files: Sequence[Path], options: Sequence[str]) -> Path:

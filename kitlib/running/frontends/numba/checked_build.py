@@ -10,7 +10,7 @@ from typing import Any
 from numba.cuda import codegen, config, dispatcher
 from numba.cuda.cudadrv import nvvm
 
-from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
+from kitlib.running.compilers.flags import NEWEST_TARGET
 from kitlib.running.frontends.numba.assignments import with_notes
 from kitlib.running.frontends.numba.local_blanks import with_blank_local_arrays
 from kitlib.running.frontends.numba.subscripts import NOTED, LoweredSubscript
@@ -27,45 +27,50 @@ _EXTREME_TEST_OR_MARK = rf"""%is_nan = \1
 
 _get_asm_str = codegen.CUDACodeLibrary.get_asm_str
 _KERNEL_SETUP = inspect.unwrap(dispatcher._Kernel.__init__).__code__
-_built: weakref.WeakKeyDictionary[Any, list[str] | None] = weakref.WeakKeyDictionary()
+_built: weakref.WeakKeyDictionary[Any, dict[int, list[str] | None]] = weakref.WeakKeyDictionary()
 
 
 def get_asm_str(library: Any, cc: Any = None) -> str:
     """A new kernel searches its PTX for the helpers to link. The checked build will do, which saves a compile."""
     is_only_searched = sys._getframe(1).f_code is _KERNEL_SETUP and not config.DUMP_ASSEMBLY
-    if is_only_searched and (texts := checked_ptx(library)):
+    if is_only_searched and (texts := checked_ptx(library, NEWEST_TARGET)):
         return "\n".join(texts)
     return str(_get_asm_str(library, cc))
 
 
-def checked_ptx(library: Any) -> list[str] | None:
+def checked_ptx(library: Any, target: int) -> list[str] | None:
     """None if no subscript of the library's was noted."""
-    if library not in _built:
-        _built[library] = _build(library)
-    return _built[library]
+    by_target = _built.setdefault(library, {})
+    if target not in by_target:
+        by_target[target] = _build(library, target)
+    return by_target[target]
 
 
-def _build(library: Any) -> list[str] | None:
+def _build(library: Any, target: int) -> list[str] | None:
     modules = library.modules if library._module else []
-    return _compile_checked(library, library.llvm_strs) if any(NOTED.get(module) for module in modules) else None
+    return (
+        _compile_checked(library, library.llvm_strs, target) if any(NOTED.get(module) for module in modules) else None
+    )
 
 
-def named_ptx(library: Any) -> list[str]:
+def named_ptx(library: Any, target: int) -> list[str]:
     """The checked build, with a `note` at each assignment."""
     pairs = zip(library.llvm_strs, library.modules, strict=True)
-    return _compile_checked(library, [with_notes(text, module, module is library._module) for text, module in pairs])
+    return _compile_checked(
+        library, [with_notes(text, module, module is library._module) for text, module in pairs], target
+    )
 
 
-def _compile_checked(library: Any, llvm: list[str]) -> list[str]:
+def _compile_checked(library: Any, llvm: list[str], target: int) -> list[str]:
     pairs = zip(llvm, library.modules, strict=True)
     texts = ["\n".join(_with_checks(text, NOTED.get(module, {}))) for text, module in pairs]
     texts = [_EXTREME_TEST.sub(_EXTREME_TEST_OR_MARK, nvvm.llvm_replace(text)) for text in texts]
-    return compile_llvm([with_blank_local_arrays(text) for text in texts], library._nvvm_options)
+    return compile_llvm([with_blank_local_arrays(text) for text in texts], library._nvvm_options, target)
 
 
-def compile_llvm(texts: list[str], options: dict[str, Any]) -> list[str]:
+def compile_llvm(texts: list[str], options: dict[str, Any], target: int) -> list[str]:
     """As Numba does it: with debug information, each module by itself."""
-    options = options | {"arch": "compute_{}{}".format(*COMPUTE_CAPABILITY)}
+    options = options | {"arch": f"compute_{target}"}
     units = texts if "g" in options else [texts]
     return [nvvm.compile_ir(unit, **options).decode().strip("\0") for unit in units]
 

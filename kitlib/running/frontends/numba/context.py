@@ -11,7 +11,7 @@ from weakref import WeakSet
 import numpy as np
 from numba.cuda.cudadrv import driver as numba_driver
 
-from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
+from kitlib.running.compilers.flags import NEWEST_TARGET
 from kitlib.running.cuda import limits, properties
 from kitlib.running.cuda.current import current_context, find_context
 from kitlib.running.cuda.host import host_bytes
@@ -56,9 +56,9 @@ class StandInDevice(numba_driver.Device):
 
 
 class TargetDevice(StandInDevice):
-    """The one that Numba compiles for, whatever the GPU."""
+    """The one that Numba types and lowers for, once. The PTX is then made for the GPU of each run."""
 
-    compute_capability = COMPUTE_CAPABILITY
+    compute_capability = divmod(NEWEST_TARGET, 10)
 
 
 class StandInContext(numba_driver.Context):

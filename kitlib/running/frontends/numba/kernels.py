@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from kitlib.errors import NotCheckedError
-from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY, compile_cuda
+from kitlib.running.compilers.nvrtc import compile_cuda
 from kitlib.running.cuda import exceptions
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.exceptions import Exceptions
@@ -30,21 +30,24 @@ def from_numba(context: Context, compiled: Any, function: Any) -> Kernel:
     from kitlib.running.frontends.numba.checked_build import checked_ptx, compile_llvm, named_ptx
 
     library = compiled._codelibrary
-    linked = sorted(_linked_ptx(item) for item in library._linking_files)
+    target = context.target
+    linked = sorted(_linked_ptx(item, target) for item in library._linking_files)
     # Taken from before optimisation, so that none is missing, and spelled as in PTX.
     symbols = [re.sub(r"\W", "_$_", symbol) for symbol in library._module.globals] if library._module else []
     source = PythonSource(array_names(function, symbols))
     source.language = "numba"
     if library._module and not compiled.debug:
-        source.compile_unoptimised = partial(compile_llvm, library.llvm_strs, library._nvvm_options | {"opt": 0})
+        source.compile_unoptimised = partial(
+            compile_llvm, library.llvm_strs, library._nvvm_options | {"opt": 0}, target
+        )
 
     if library._module:
-        source.compile_named = cache(lambda: [*named_ptx(library), *linked])
+        source.compile_named = cache(lambda: [*named_ptx(library, target), *linked])
 
     def compile_plain() -> list[str]:
-        return [*library.get_asm_strs(cc=COMPUTE_CAPABILITY), *linked]
+        return [*library.get_asm_strs(cc=divmod(target, 10)), *linked]
 
-    if checked := checked_ptx(library):
+    if checked := checked_ptx(library, target):
         source.compile_plain = compile_plain
     module = context.load([*checked, *linked] if checked else compile_plain(), source)
     kernel = module[compiled.entry_name]
@@ -87,7 +90,7 @@ def array_names(function: Any, symbols: list[str]) -> dict[str, str]:
     return names
 
 
-def _linked_ptx(item: Any) -> str:
+def _linked_ptx(item: Any, target: int) -> str:
     """Of one of the files, or of the sources in memory, that a kernel links."""
     if isinstance(item, str):
         name = item
@@ -99,11 +102,11 @@ def _linked_ptx(item: Any) -> str:
         raise NotCheckedError(f"The kernel links {name}, which is not CUDA C++ or PTX, so it was not checked")
     data = Path(item).read_bytes() if isinstance(item, str) else item.data
     text = data.decode() if isinstance(data, bytes) else data
-    return _compile_linked(text, name) if kind == ".cu" else text.rstrip("\0")
+    return _compile_linked(text, name, target) if kind == ".cu" else text.rstrip("\0")
 
 
 @lru_cache(maxsize=64)
-def _compile_linked(source: str, cuda_file: str) -> str:
+def _compile_linked(source: str, cuda_file: str, target: int) -> str:
     from numba import cuda
 
     home = Path(cuda.dispatcher.__file__).parent
@@ -111,4 +114,4 @@ def _compile_linked(source: str, cuda_file: str) -> str:
     folders = [home / "include" / "13", home / "memory_management", *filter(None, extra)]
     # Numba's own shims have no file, and are given one among Numba's so that they are not taken for the user's.
     file = str(home / "shim.cu") if cuda_file.startswith("<") else cuda_file
-    return compile_cuda(source, file, options=["-rdc=true", *(f"-I{folder}" for folder in folders)])[0]
+    return compile_cuda(source, file, options=["-rdc=true", *(f"-I{folder}" for folder in folders)], target=target)[0]

@@ -30,7 +30,7 @@ from kitlib.running.frontends.numba.kernels import from_numba
 from kitlib.running.places import Trace
 
 _compile_cuda = dispatcher.compile_cuda
-_kernels: weakref.WeakKeyDictionary[Any, Kernel] = weakref.WeakKeyDictionary()
+_kernels: weakref.WeakKeyDictionary[Any, dict[int, Kernel]] = weakref.WeakKeyDictionary()
 _twins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
@@ -133,12 +133,13 @@ def _unchecked_note(launched: Launched) -> Finding:
 def _kernel_of(compiled: Any, function: Any) -> Kernel:
     context = current_context()
     with context.device.lock:
-        if compiled not in _kernels:
+        by_target = _kernels.setdefault(compiled, {})
+        if context.target not in by_target:
             try:
-                _kernels[compiled] = from_numba(context, compiled, function)
+                by_target[context.target] = from_numba(context, compiled, function)
             except NotCheckedError as error:
                 raise context.refuse(str(error)) from None
-        return _kernels[compiled]
+        return by_target[context.target]
 
 
 def _raise_exception(launched: Launched, compiled: Any) -> None:

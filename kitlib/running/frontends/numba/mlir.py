@@ -14,7 +14,6 @@ from numba_cuda_mlir.numba_cuda.typing.typeof import typeof
 from numba_cuda_mlir.runtime_errors import ErrorCode
 
 from kitlib.errors import KitlibError
-from kitlib.running.compilers.nvrtc import COMPUTE_CAPABILITY
 from kitlib.running.cuda import arguments, exceptions
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.memory.arrays import DeviceArray
@@ -33,9 +32,10 @@ def launch(context: Context, dispatcher: Any, grid: Any, block: Any, shared: int
     named = [(name, value) for name, arg in zip(declared, args, strict=True) for value in _flatten(context, name, arg)]
     signature = tuple(typeof(arg.view if isinstance(arg, DeviceArray) else arg) for arg in args)
     overloads = _kernels.setdefault(dispatcher, {})
-    if signature not in overloads:
-        overloads[signature] = _compile(context, dispatcher, signature)
-    kernel = overloads[signature]
+    key = context.target, signature
+    if key not in overloads:
+        overloads[key] = _compile(context, dispatcher, signature)
+    kernel = overloads[key]
     packed = arguments.pack(context.device.memory, kernel, [value for _, value in named], [name for name, _ in named])
     context.launch(kernel, grid, block, *packed, shared=shared)
 
@@ -43,9 +43,10 @@ def launch(context: Context, dispatcher: Any, grid: Any, block: Any, shared: int
 def _compile(context: Context, dispatcher: Any, signature: tuple[Any, ...]) -> Kernel:
     function = dispatcher.py_func
     options = {name: dispatcher.targetoptions.get(name) for name in ("debug", "fastmath", "opt", "launch_bounds")}
-    stand_in = SimpleNamespace(device=SimpleNamespace(id=0, compute_capability=COMPUTE_CAPABILITY))
+    capability = divmod(context.target, 10)
+    stand_in = SimpleNamespace(device=SimpleNamespace(id=0, compute_capability=capability))
     with mock.patch.object(devices._runtime, "get_or_create_context", return_value=stand_in):
-        ptx, _ = cuda.compile_ptx(function, signature, cc=COMPUTE_CAPABILITY, lineinfo=not options["debug"], **options)
+        ptx, _ = cuda.compile_ptx(function, signature, cc=capability, lineinfo=not options["debug"], **options)
     source = PythonSource()
     kernel = context.load([ptx], source)[None]
     kernel.name = function.__name__

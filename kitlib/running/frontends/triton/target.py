@@ -16,9 +16,6 @@ from kitlib.running.cuda.streams import synchronization
 IS_TUNING: ContextVar[bool] = ContextVar("is_tuning", default=False)
 """Whether the autotuner is trying a configuration, which it drops if the GPU has no room for it."""
 
-# The engine has none of the instructions that Triton emits from Hopper on.
-_OLDEST_ARCHITECTURE = 80
-_NEWEST_ARCHITECTURE = 89
 _PROPERTIES = {
     "sm_clock_rate": "ClockRate",
     "mem_clock_rate": "MemoryClockRate",
@@ -32,9 +29,8 @@ _PROPERTIES = {
 
 
 def architecture() -> int:
-    """The nearest to the GPU's that the engine runs, as 86 for compute capability 8.6."""
-    own = properties.architecture(current_context().gpu)
-    return min(max(own, _OLDEST_ARCHITECTURE), _NEWEST_ARCHITECTURE)
+    """86 for compute capability 8.6."""
+    return current_context().target
 
 
 def gpu_limits() -> gpus.Limits:

@@ -18,6 +18,7 @@ from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda import arguments
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.memory import tensor_maps
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import PythonSource
 from kitlib.running.cuda.tensors import Layout, TensorArgument
@@ -27,6 +28,7 @@ from kitlib.running.places import Trace
 
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.{4})", re.DOTALL)
 """In a cubin, the attribute EIATTR_REGCOUNT: its format, code and length, a symbol, and the count."""
+_TF32 = 11  # as a CUtensorMapDataType
 _FLOATS = {"fp16": "e", "fp32": "f", "f32": "f", "fp64": "d"}
 _NOT_ON_GPU = (
     'backend="gpu" does not run Triton kernels. Leave it out to check them on the CPU engine. To check a script on a '
@@ -58,7 +60,9 @@ def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> No
     if 0 in (x, y, z):
         return
     kernel = _kernel_of(context, compiled)
-    given = list(_flattened(compiled.src.signature, values))
+    descriptors = iter(getattr(metadata, "tensordesc_meta", None) or ())
+    given = list(_flattened(compiled.src.signature, values, descriptors))
+    x *= metadata.num_ctas
     scratch = x * y * z * metadata.global_scratch_size
     if scratch:
         allocate = _allocation._allocator.get()
@@ -83,6 +87,8 @@ def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> No
         stream=context.stream_of(stream),
         shared_limit=room,
         tensors=tensors,
+        cluster=(metadata.num_ctas, 1, 1) if metadata.num_ctas > 1 else None,
+        is_dependent=metadata.launch_pdl,
     )
     if block_pointers.are_stood_in_for(compiled):
         context.note_once(Reason.REMOVED_FEATURE, block_pointers.NOTE)
@@ -116,14 +122,25 @@ def _kernel_of(context: Context, compiled: Any) -> Kernel:
         return _kernels[compiled]
 
 
-def _flattened(signature: dict[str, Any], values: list[Any]) -> Iterator[tuple[str, str, Any]]:
-    """The name, Triton's type and the value for each parameter of the PTX."""
+def _flattened(
+    signature: dict[str, Any], values: list[Any], descriptors: Iterator[Any]
+) -> Iterator[tuple[str, str, Any]]:
+    """The name, Triton's type and the value for each parameter of the PTX.
+
+    `descriptors` has what the compiler chose for each tensor descriptor, if those are tensor maps.
+    """
     for (name, kind), value in zip(signature.items(), values, strict=True):
         if isinstance(kind, tuple):
-            yield from _flattened({f"{name}[{number}]": part for number, part in enumerate(kind)}, list(value))
+            yield from _flattened(
+                {f"{name}[{number}]": part for number, part in enumerate(kind)}, list(value), descriptors
+            )
         elif kind.startswith("tensordesc"):
-            base, *numbers = _descriptor_parts(value)
-            yield name, "*", base
+            if layout := next(descriptors, None):
+                yield name, "tensormap", (value, layout)
+                numbers = [*value.shape, *value.strides]
+            else:
+                base, *numbers = _descriptor_parts(value)
+                yield name, "*", base
             yield from ((name, "i", number) for number in numbers)
         elif kind != "constexpr":
             yield name, kind, value
@@ -146,6 +163,8 @@ def _encoded(context: Context, name: str, kind: str, value: Any, tensors: list[T
     """As `arguments.pack` takes it. A tensor is added to `tensors`."""
     if kind in _FLOATS:
         return _float_bytes(_FLOATS[kind], value)
+    if kind == "tensormap":
+        return _tensor_map(context, _pointer(context, name, value[0].base, tensors), *value)
     if kind == "bf16":
         return _float_bytes("f", value)[2:]
     if not kind.startswith("*"):
@@ -153,6 +172,20 @@ def _encoded(context: Context, name: str, kind: str, value: Any, tensors: list[T
     if value is None or isinstance(value, int):
         return value
     return _pointer(context, name, value, tensors)
+
+
+def _tensor_map(context: Context, address: int, descriptor: Any, layout: dict[str, Any]) -> bytes:
+    """As Triton's own driver fills it. Its axes go from the outermost in."""
+    if layout.get("is_im2col"):
+        raise context.refuse("The CPU engine does not support im2col tensor descriptors.")
+    is_rounded = getattr(descriptor, "round_f32_to_tf32", False)
+    data_type = _TF32 if is_rounded else nvidia.TMA_DTYPE_DEVICE_TO_HOST[layout["elem_type"]]
+    strides = [stride * layout["elem_size"] for stride in descriptor.strides[-2::-1]]
+    box = layout["block_size"][::-1]
+    fill = int(descriptor.padding == "nan")
+    with context.call("cuTensorMapEncodeTiled"):
+        sizes = descriptor.shape[::-1]
+        return tensor_maps.encode(data_type, address, sizes, strides, box, [1] * len(box), layout["swizzle"], fill=fill)
 
 
 def _float_bytes(code: str, value: float) -> bytes:

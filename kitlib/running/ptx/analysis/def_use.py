@@ -6,7 +6,7 @@ from typing import Any
 
 from kitlib.running.ptx.syntax import Function, Instruction, Offset, Special, Variable, leaves
 
-_NO_RESULT = {"bra", "brx", "nanosleep", "pmevent", "sust"}
+_NO_RESULT = {"bra", "brx", "nanosleep", "pmevent", "stackrestore", "sust"}
 """Those that read their first operand, though it is no plain address."""
 
 

@@ -37,7 +37,7 @@ _COMPARISONS = {
     "ge": np.greater_equal,
 }
 _PLAIN_MODIFIERS = {"lo", "wide", *(name for name, kind in TYPES.items() if kind.kind != "f" and kind.lanes == 1)}
-_ACROSS_THREADS = {"mma", "wmma", "ldmatrix", "movmatrix", "atom", "vote", "match", "redux", "elect", "call"}
+_ACROSS_THREADS = {"mma", "wmma", "wgmma", "ldmatrix", "movmatrix", "atom", "vote", "match", "redux", "elect", "call"}
 
 
 class ThreadStep(NamedTuple):

@@ -28,15 +28,20 @@ def result_type(instruction: Instruction) -> Type | None:
     return next(iter(_types(instruction)), None)
 
 
+def is_product(instruction: Instruction) -> bool:
+    """Of matrices."""
+    return not {"mma", "mma_async"}.isdisjoint([instruction.opcode, *instruction.modifiers])
+
+
 def source_type(instruction: Instruction) -> Type | None:
     """None for a product of matrices, whose sources differ."""
-    return None if "mma" in (instruction.opcode, *instruction.modifiers) else next(reversed(_types(instruction)), None)
+    return None if is_product(instruction) else next(reversed(_types(instruction)), None)
 
 
 def matrix_type(product: Instruction, register: Variable | None) -> Code:
-    """Of the elements in one of the source registers of a product of matrices."""
+    """Of the elements in one of the source registers of a product of matrices, or with None, in what it loads."""
     words = [word for word in product.modifiers if word in TYPES or word in _FLOATS]
-    is_factor = register in leaves(product.operands[1:3]) and register not in leaves(product.operands[3:])
+    is_factor = register in [None, *leaves(product.operands[1:3])] and register not in leaves(product.operands[3:])
     # wmma leaves out the type of factors that are halves.
     word = (words[1] if len(words) > 2 else "f16") if is_factor else words[0]
     return _FLOATS.get(word) or code_of(TYPES[word])
