@@ -25,9 +25,10 @@ class Merged:
     has_dropped_fault: bool = False
 
 
-def merge(own: list[Step], named: list[Step], is_cut_short: bool, compares_atomics: bool) -> Merged:
+def merge(own: list[Step], named: list[Step], are_cut_short: tuple[bool, bool], compares_atomics: bool) -> Merged:
     """The accesses are those of `own`, in the order of `named`, which is the source's. From where the two part ways,
     there are only the former."""
+    is_own_cut_short, is_cut_short = are_cut_short[0], any(are_cut_short)
     pairs = _pairs(own, named, is_cut_short)
     twin_of = {mine: theirs for theirs, mine in pairs.items()}
     written = {_key(step) for step in own if step.is_access}
@@ -43,7 +44,7 @@ def merge(own: list[Step], named: list[Step], is_cut_short: bool, compares_atomi
         elif not step.is_access:
             merged.steps.append(step)
         elif step.event != "load" and _is_global(step) and _key(step) not in written and not _was_dropped(step, merged):
-            if not is_cut_short:
+            if not is_own_cut_short:
                 _diverge(merged, f"it has {_told(step)}, which the launch did not make")
             break
         elif step.event == "load" and _key(step) in latest:  # the launch's own build had kept the value in a register

@@ -61,7 +61,7 @@ class Story:
         merged = comparison.Merged(own)
         if rerun.named:
             named, is_named_cut_short = self._read(rerun.named)
-            merged = comparison.merge(own, named, is_cut_short or is_named_cut_short, rerun.own.blocks_interact)
+            merged = comparison.merge(own, named, (is_cut_short, is_named_cut_short), rerun.own.blocks_interact)
         self._given = self._arguments()
         self.steps = [*self._given.values(), *merged.steps][:MAX_STEPS]
         self.named_steps = len(self._given) + merged.named_steps
