@@ -81,3 +81,11 @@ def test_a_graphs_own_branch_is_not_called_a_stream_of_the_program():
 )
 def test_streams_are_named_by_their_variables(scenario, names):
     assert run("unordered.cu", scenario).hazards[["first_stream", "second_stream"]].values.tolist()[0] == names
+
+
+@pytest.mark.parametrize("scenario", ["shared_by_count", "cleared_by_count", "host_pointer", "symbol_as_argument"])
+def test_a_replay_gives_the_words_and_the_cause_that_its_run_gave(scenario):
+    case = run("host_bugs.cu", scenario, record=True)
+    again = kitlib.replay(case)
+    assert rules(again) == rules(case)
+    assert set(again.findings["message"]) <= set(case.findings["message"])

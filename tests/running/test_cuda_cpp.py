@@ -129,30 +129,3 @@ def test_a_cooperative_grid_must_fit_the_named_card(blocks, errors):
 def test_only_an_address_near_zero_is_called_null(address, words):
     case = kitlib.run(kitlib.Kernel.from_cuda(f"__global__ void k() {{ *(int*){address} = 1; }}"), 1, 1)
     assert words in case.findings["message"][0]
-
-
-HAND_OVER = """
-namespace %s { __global__ void pass(int* flag, int* data) {
-#line 1 "%s"
-    if (blockIdx.x == 0) { *data = 1; atomicExch(flag, 1); } else { while (!atomicAdd(flag, 0)) {} *data += 1; }
-    __shared__ volatile int scratch[2];
-    scratch[0] = 1;
-    if (scratch[1] == 7) *data = 0;
-} }"""
-
-
-@pytest.mark.parametrize(
-    ("namespace", "file", "severity"),
-    [("cub", "/opt/cub/select.cuh", "info"), ("cub", "functor.cu", "error"), ("own", "/opt/cub/select.cuh", "error")],
-)
-def test_a_flag_with_no_fence_and_unwritten_scratch_are_notes_only_in_cubs_own_code(namespace, file, severity):
-    case = kitlib.run(kitlib.Kernel.from_cuda(HAND_OVER % (namespace, file)), 2, 1, *np.zeros((2, 1), np.int32))
-    found = set(zip(case.findings["kind"], case.findings["severity"], strict=True))
-    assert found == {("race", severity), ("uninitialized_read", severity)}
-
-
-def test_cubs_read_of_the_users_unwritten_buffer_is_an_error():
-    kernel = kitlib.Kernel.from_cuda(HAND_OVER % ("cub", "/opt/cub/select.cuh"))
-    case = kitlib.run(kernel, 2, 1, np.ones(1, np.int32), kitlib.empty(1, np.int32), blocks=[1])
-    reads = case.findings.query("kind == 'uninitialized_read'")
-    assert dict(zip(reads["alloc_name"], reads["severity"], strict=True)) == {"data": "error", "scratch": "info"}

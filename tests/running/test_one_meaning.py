@@ -152,3 +152,17 @@ def test_a_scenario_has_one_verdict(name, frontend):
     # A replay has a launch's own findings, and not those between streams or of the host's copies.
     if wanted and wanted[1] == "error" and wanted != STREAM_RACE:
         assert verdict(kitlib.replay(case)) == wanted
+
+
+@pytest.mark.parametrize(
+    ("frontend", "call", "unseen"),
+    [
+        ("Numba", "event.wait(", "its axis"),
+        ("C++", "cudaStreamWaitEvent", "its allocation"),
+        ("PyTorch", "wait_event", "storage"),
+    ],
+)
+def test_advice_and_what_was_not_seen_are_in_the_users_language(frontend, call, unseen):
+    (advice,) = kitlib.diagnose(FRONTENDS[frontend](steps_of("fill 0 1 1; fill 0 1 2")))["advice"]
+    assert [each for each in ("event.wait(", "cudaStreamWaitEvent", "wait_event") if each in advice] == [call]
+    assert unseen in FRONTENDS[frontend](steps_of("fill 0 1"))._repr_html_()

@@ -144,17 +144,20 @@ def test_they_reach_a_scripts_process_and_pytest():
 
 HAND_OVER = """
 # 1 "/usr/local/cuda/include/cub/agent.cuh"
-namespace cub {{ template <class F> __global__ void pass(int* data, F read) {{
+namespace {0} {{ template <class F> __global__ void pass(int* data, F read) {{
     if (blockIdx.x == 0) {{ data[1] = 7; atomicExch(data, 1); }}
     else {{ while (!atomicAdd(data, 0)) {{}} data[2] = read(data); }} }}
 struct Read {{ __device__ int operator()(int* data) {{ return data[1]; }} }}; }}
 # 8 "mine.cu"
 struct Mine {{ __device__ int operator()(int* data) {{ return data[1]; }} }};
-template __global__ void cub::pass(int*, {});"""
+template __global__ void {0}::pass(int*, {1});"""
 
 
-@pytest.mark.parametrize(("functor", "status"), [("cub::Read", "clean"), ("Mine", "findings")])
-def test_cub_may_pass_flags_with_no_fence_but_not_to_the_users_code(functor, status):
-    case = kitlib.run(kitlib.Kernel.from_cuda(HAND_OVER.format(functor)), 2, 1, np.zeros(3, np.int32), b"\0")
+@pytest.mark.parametrize(
+    ("library", "functor", "status"),
+    [("cub", "cub::Read", "clean"), ("cub", "Mine", "findings"), ("own", "own::Read", "findings")],
+)
+def test_cub_may_pass_flags_with_no_fence_but_not_to_the_users_code(library, functor, status):
+    case = kitlib.run(kitlib.Kernel.from_cuda(HAND_OVER.format(library, functor)), 2, 1, np.zeros(3, np.int32), b"\0")
     assert case.findings["reason"].tolist() == ["missing_release"]
     assert kitlib.status(case) == status
