@@ -36,12 +36,14 @@ def cpu_seconds(device: str, instruction: str) -> float:
         c = torch.empty(SIZE, SIZE, device="cuda")
 
         def launch() -> str:
-            a.neg_()  # a launch that repeats the last one would not be run again
-            return str(product[SIZE // TILE, SIZE // TILE](a, b, c, SIZE, TILE).asm["ptx"])
+            a[0, 0] += 1  # a launch that repeats an earlier one would not be run again
+            compiled = product[SIZE // TILE, SIZE // TILE](a, b, c, SIZE, TILE)
+            torch.cuda.synchronize()
+            return str(compiled.asm["ptx"])
 
         assert instruction in launch()
         seconds = min(timeit.repeat(launch, timer=time.process_time, number=1, repeat=3))
-        assert torch.equal(c.cpu(), factors[0] @ factors[1])
+        assert torch.equal(c.cpu(), a.cpu().float() @ factors[1])
     assert kitlib.status(run.case) == "clean"
     return seconds
 
