@@ -7,7 +7,7 @@ from kitlib.analysis import short_name
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.handles import Resource
 from kitlib.running.cuda.memory.buffers import Buffer
-from kitlib.running.cuda.modules.module import Kernel, Module
+from kitlib.running.cuda.modules.module import Kernel, Module, entries_of
 from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.ptx.syntax import Variable
 
@@ -31,7 +31,7 @@ class LoadedModule(Resource):
 
     def function(self, context: "Context", symbol: str) -> LoadedKernel:
         if symbol not in self._kernels:
-            symbols = [entry.name for entry in self.module.entries()]
+            symbols = [entry.name for entry in entries_of(self.module)]
             if symbol not in symbols:
                 raise _not_found("kernel", symbol, symbols)
             self._kernels[symbol] = context.device.resources.add(LoadedKernel(self.module[symbol]))

@@ -186,20 +186,16 @@ class Module:
 
     def __getitem__(self, name: str | None) -> "Kernel":
         """By its name, its template's instance or its symbol; with None, the only one."""
-        entry = _find_entry(self.entries(), name)
+        entry = _find_entry(entries_of(self), name)
         if entry not in self._kernels:
             self._kernels[entry] = Kernel(self, entry)
         return self._kernels[entry]
 
     def __iter__(self) -> Iterator["Kernel"]:
-        return (self[entry.name] for entry in self.entries())
+        return (self[entry.name] for entry in entries_of(self))
 
     def __repr__(self) -> str:
         return f"<Module {', '.join(signature(kernel) for kernel in self) or 'with no kernel'}>"
-
-    def entries(self) -> list[Function]:
-        functions = (symbol for symbol in self.symbols.values() if isinstance(symbol, Function))
-        return [function for function in functions if function.is_entry and function.body is not None]
 
     def _variables(self) -> list[Variable]:
         return [each for each in self.symbols.values() if isinstance(each, Variable) and each.space in SPACES]
@@ -352,6 +348,11 @@ def _with_nvcc(code: str | Path, options: Sequence[str], target: int) -> tuple[s
     text.keep_diagnostics(ptx.messages)
     text.compile_unoptimised = lambda: [nvcc.compile_ptx(code, [*options, "-G"], CUDA_FILE, target).text]
     return ptx.text, text
+
+
+def entries_of(module: Module) -> list[Function]:
+    functions = (symbol for symbol in module.symbols.values() if isinstance(symbol, Function))
+    return [function for function in functions if function.is_entry and function.body is not None]
 
 
 def _find_entry(entries: list[Function], name: str | None) -> Function:
