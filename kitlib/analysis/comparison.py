@@ -97,7 +97,7 @@ def _would_show(problem: RowValues, before: Case, after: Analysis) -> bool:
     if case.sources["replayed"].fillna(False).all() and not _is_replayed(problem, before, is_from_a_run):
         return False
     if problem.kind == "out_of_memory":
-        # The CPU engine has no limit of memory unless a card is named.
+        # The CPU engine has no limit of memory unless a GPU is named.
         return len(runs) < len(case.sources) or bool(len(case.devices))
     if problem.kernel is None and problem.tool not in SANITIZER_TOOLS:
         # A log's error that names no kernel may be of any code, or of the machine, so no run can clear it.

@@ -23,27 +23,27 @@ def machine(case: Case, source_id: int) -> pd.DataFrame:
 
 def candidates(case: Case, source_id: int, device: int | None, column: str) -> pd.DataFrame:
     """The closest observations that tell `column` for a CUDA device."""
-    cards = machine(case, source_id)
-    cards = cards.assign(**{column: observed_or_nominal(cards, column)})
+    gpus = machine(case, source_id)
+    gpus = gpus.assign(**{column: observed_or_nominal(gpus, column)})
     for narrower in ({"source_id": source_id}, {"numbering": "cuda", "device": device}):
-        closer = matching(cards, **narrower)
+        closer = matching(gpus, **narrower)
         if closer[column].notna().any():
-            cards = closer
-    return having(cards, column)
+            gpus = closer
+    return having(gpus, column)
 
 
 def capability(case: Case, source_id: int, device: int | None) -> tuple[str | None, pd.DataFrame]:
     """A CUDA device's compute capability and a row that tells it, if the GPUs that it may be all agree."""
-    cards = candidates(case, source_id, device, "compute_capability")
-    if cards["compute_capability"].nunique() != 1:
-        return None, cards[:0]
-    return cards["compute_capability"].iloc[0], cards[:1]
+    gpus = candidates(case, source_id, device, "compute_capability")
+    if gpus["compute_capability"].nunique() != 1:
+        return None, gpus[:0]
+    return gpus["compute_capability"].iloc[0], gpus[:1]
 
 
-def observed_or_nominal(cards: pd.DataFrame, column: str) -> pd.Series:
+def observed_or_nominal(gpus: pd.DataFrame, column: str) -> pd.Series:
     """The column, with what a GPU's model is known to have where the evidence does not say."""
-    unstated = distinct_values(cards["name"][cards[column].array.isna()])
+    unstated = distinct_values(gpus["name"][gpus[column].array.isna()])
     if not unstated:
-        return cards[column]
+        return gpus[column]
     nominal = {name: getattr(find_gpu(name), column, None) for name in unstated}
-    return cards[column].fillna(cards["name"].map(nominal).astype(cards[column].dtype))
+    return gpus[column].fillna(gpus["name"].map(nominal).astype(gpus[column].dtype))

@@ -73,9 +73,9 @@ class _Known:
         # A summary with no findings does not name its tool, and memcheck is the default.
         if not self.tools and real["declared_errors"].notna().any():
             self.tools.add("memcheck")
-        cards = matching(case.devices, numbering="nvml")
-        self.has_cards = bool(len(cards))
-        self.has_memory_over_time = self.has_cards and bool(cards.duplicated(["source_id", "device"]).any())
+        gpus = matching(case.devices, numbering="nvml")
+        self.has_cards = bool(len(gpus))
+        self.has_memory_over_time = self.has_cards and bool(gpus.duplicated(["source_id", "device"]).any())
         formats = set(", ".join(real["format"].dropna()).split(", "))
         self.has_bug_report = "nvidia-bug-report" in formats
         self.has_kernel_log = self.has_bug_report or "xid" in formats or "dmesg" in self.settings
@@ -122,7 +122,7 @@ def _for_a_run(finding: RowValues, known: _Known) -> Iterator[Step]:
     if finding.reason == Reason.ENDED_EARLY:
         yield Step(None, "The program's own output says why it stopped. Fix that, and run it again.")
     elif finding.reason in (Reason.INTERRUPTED, Reason.TIME_LIMIT):
-        yield Step(None, "Run it to its end, with a smaller input if it takes too long.")
+        yield Step(None, "Run it to its end, with a smaller input or a sample of its blocks if it takes too long.")
     elif finding.kind == "tool_error":
         yield from known.sanitize("memcheck", "On a GPU, this checks what could not be checked here.")
     elif finding.kind == "out_of_memory":

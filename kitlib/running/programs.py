@@ -46,7 +46,7 @@ def run_file(
     input
         A C++ program's standard input.
     backend, device, tools, max_steps, record, strict, suppress, sample
-        As for `sanitize`. On the CPU, the program is told that it has the card of `device`.
+        As for `sanitize`. On the CPU, the program is told that it has the GPU of `device`.
     timeout
         The seconds that it may run, not counting a build. For a script on the GPU, a launch's limit.
 
@@ -149,9 +149,9 @@ def _check_options(settings: Settings) -> None:
     if settings.backend == "cpu" and settings.tools is not None:
         raise KitlibError("tools are for a run on the GPU. The CPU engine always makes every check.")
     if settings.backend == "gpu" and settings.record:
-        raise KitlibError("On a card a built program's launches cannot be recorded. Record it on the CPU instead.")
+        raise KitlibError("On a GPU a built program's launches cannot be recorded. Record it on the CPU instead.")
     if settings.backend == "gpu" and (settings.device is not None or settings.max_steps is not None):
-        message = "device and max_steps are for a run on the CPU, and were left out. The program gets the real card."
+        message = "device and max_steps are for a run on the CPU, and were left out. The program gets the real GPU."
         warnings.warn(message, KitlibWarning, stacklevel=3)
 
 

@@ -48,11 +48,13 @@ def test_a_step_fits_the_report(text, command):
     assert command in commands(text)
 
 
-@pytest.mark.parametrize(("reason", "needs_card"), [("ended_early", False), ("time_limit", True)])
-def test_a_program_that_failed_by_itself_is_not_sent_to_a_card(reason, needs_card):
+@pytest.mark.parametrize(
+    ("reason", "needs_gpu"), [("ended_early", False), ("time_limit", False), ("unsupported", True)]
+)
+def test_only_what_the_engine_cannot_run_is_sent_to_a_gpu(reason, needs_gpu):
     stop = {"source_id": 0, "finding_id": 0, "kind": "tool_error", "severity": "error", "reason": reason}
     case = kitlib.Case.from_rows(sources=[{"source_id": 0, "format": "run", "origin": "cpu"}], findings=[stop])
-    assert kitlib.next_steps(case)["command"].notna().tolist() == [needs_card]
+    assert kitlib.next_steps(case)["command"].notna().tolist() == [needs_gpu]
 
 
 @pytest.mark.parametrize(

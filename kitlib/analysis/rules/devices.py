@@ -31,16 +31,16 @@ def hardware_fault(case: Case) -> Iterator[Diagnosis]:
 
 def _hardware_xids(case: Case) -> Iterator[Diagnosis]:
     xids = where(case.findings, is_among(case.findings["xid"], _HARDWARE_XIDS))
-    for of_card in split_by(xids, "source_id", "pci_bus_id", "device"):
-        fault = first(of_card)
+    for of_gpu in split_by(xids, "source_id", "pci_bus_id", "device"):
+        fault = first(of_gpu)
         gpu, seen = _gpu_of(case, fault)
-        may_be_old = of_card["severity"] != "error"
+        may_be_old = of_gpu["severity"] != "error"
         yield Diagnosis(
-            "medium" if (of_card["xid"].isin(_MAY_BE_HARMLESS) | may_be_old).all() else "high",
+            "medium" if (of_gpu["xid"].isin(_MAY_BE_HARMLESS) | may_be_old).all() else "high",
             f"{gpu} has a hardware fault.",
-            f"The driver logged {_tallies(of_card)}. A program does not cause that.",
+            f"The driver logged {_tallies(of_gpu)}. A program does not cause that.",
             f"{XIDS[fault.xid].description} If it recurs at stock clocks, replace the GPU.",
-            {"findings": of_card, "devices": seen},
+            {"findings": of_gpu, "devices": seen},
         )
 
 
@@ -119,35 +119,35 @@ def memory_query_wrong_device(case: Case) -> Iterator[Diagnosis]:
     unnamed = having(matching(logged, name=None), "total_bytes")
     queries = where(unnamed, unnamed["source_id"].isin(named["source_id"]))
     for query in records(queries.drop_duplicates(["source_id", "device", "total_bytes"])[:MOST_GROUPS]):
-        cards = matching(named, source_id=query.source_id, device=query.device)
-        cards = cards[(cards["log_line"] - query.log_line).abs() <= _SAME_RUN_LINES]
-        if cards["name"].nunique() != 1:
+        gpus = matching(named, source_id=query.source_id, device=query.device)
+        gpus = gpus[(gpus["log_line"] - query.log_line).abs() <= _SAME_RUN_LINES]
+        if gpus["name"].nunique() != 1:
             continue
-        card = first(cards)
-        size, latitude = _size_of(card, machine(case, query.source_id))
+        gpu = first(gpus)
+        size, latitude = _size_of(gpu, machine(case, query.source_id))
         # A data-centre GPU can be sliced, so only a GeForce can show too little.
-        least = 0.8 * size / latitude if "GeForce" in card.name else 0
+        least = 0.8 * size / latitude if "GeForce" in gpu.name else 0
         if size and not least <= query.total_bytes <= 1.1 * size * latitude:
             yield Diagnosis(
                 "high",
                 "The program reads the memory of another GPU than the one it names.",
                 f"It reports {format_bytes(query.total_bytes)} in all for device {query.device}, which it calls "
-                f"{card.name}: a GPU of {format_bytes(size)}.",
+                f"{gpu.name}: a GPU of {format_bytes(size)}.",
                 "cudaMemGetInfo answers for the current device: call cudaSetDevice before it. "
                 "Any size chosen from that answer is wrong too.",
-                {"devices": case.devices.loc[[query.label, card.label]]},
+                {"devices": case.devices.loc[[query.label, gpu.label]]},
             )
 
 
-def _size_of(card: RowValues, observations: pd.DataFrame) -> tuple[int, int]:
+def _size_of(gpu: RowValues, observations: pd.DataFrame) -> tuple[int, int]:
     """The GPU's memory, or 0 if it is unknown, and the factor by which the variants of its model differ."""
-    if stated := stated_bytes(card.name):
+    if stated := stated_bytes(gpu.name):
         return stated, 1
-    measured = matching(observations, name=card.name)["total_bytes"].dropna()
+    measured = matching(observations, name=gpu.name)["total_bytes"].dropna()
     if len(measured) and measured.max() < 1.1 * measured.min():
         return int(measured.max()), 1
-    model = find_gpu(card.name) or Gpu(card.name)
-    return model.total_bytes or 0, 2 if comes_in_several_sizes(card.name) else 1
+    model = find_gpu(gpu.name) or Gpu(gpu.name)
+    return model.total_bytes or 0, 2 if comes_in_several_sizes(gpu.name) else 1
 
 
 def device_order_mismatch(case: Case) -> Iterator[Diagnosis]:
@@ -174,20 +174,20 @@ def _tables(nvml: pd.DataFrame) -> list[list[RowValues]]:
 
 def _nearest(cuda: pd.DataFrame, table: list[RowValues]) -> list[RowValues]:
     """For each index in the table, CUDA's observation that is nearest to it in the text."""
-    cuda = cuda[cuda["device"].isin([card.device for card in table])]
+    cuda = cuda[cuda["device"].isin([gpu.device for gpu in table])]
     distance = (cuda["log_line"] - (table[0].log_line or 0)).abs()
     return records(cuda.loc[distance.sort_values(kind="stable").index].drop_duplicates("device").sort_values("device"))
 
 
 def _renumbered(case: Case, cuda: list[RowValues], table: list[RowValues]) -> Iterator[Diagnosis]:
-    places = [(card, [other.device for other in table if _may_be_same(card, other)]) for card in cuda]
-    moved = [(card, indices) for card, indices in places if card.device not in indices]
+    places = [(gpu, [other.device for other in table if _may_be_same(gpu, other)]) for gpu in cuda]
+    moved = [(gpu, indices) for gpu, indices in places if gpu.device not in indices]
     # If CUDA sees a GPU that the table lacks, they are of different machines.
     if moved and all(indices for _, indices in places):
         shifts = [
-            f"CUDA's device {card.device} ({card.name or format_bytes(card.total_bytes or 0)}) is nvidia-smi's "
+            f"CUDA's device {gpu.device} ({gpu.name or format_bytes(gpu.total_bytes or 0)}) is nvidia-smi's "
             + " or ".join(map(str, indices))
-            for card, indices in moved
+            for gpu, indices in moved
         ]
         yield Diagnosis(
             "high" if len(cuda) == len(table) else "medium",
@@ -195,16 +195,16 @@ def _renumbered(case: Case, cuda: list[RowValues], table: list[RowValues]) -> It
             "; ".join(shifts) + ".",
             "CUDA puts the fastest GPU first and counts only CUDA_VISIBLE_DEVICES; nvidia-smi goes by PCI address. "
             "Set CUDA_DEVICE_ORDER=PCI_BUS_ID, and check which GPU each message means.",
-            {"devices": case.devices.loc[[card.label for card in cuda + table]]},
+            {"devices": case.devices.loc[[gpu.label for gpu in cuda + table]]},
         )
 
 
-def _may_be_same(card: RowValues, other: RowValues) -> bool:
-    if card.pci_bus_id and other.pci_bus_id:
-        return bool(card.pci_bus_id == other.pci_bus_id)
-    if card.total_bytes and other.total_bytes and abs(card.total_bytes / other.total_bytes - 1) > 0.15:
+def _may_be_same(gpu: RowValues, other: RowValues) -> bool:
+    if gpu.pci_bus_id and other.pci_bus_id:
+        return bool(gpu.pci_bus_id == other.pci_bus_id)
+    if gpu.total_bytes and other.total_bytes and abs(gpu.total_bytes / other.total_bytes - 1) > 0.15:
         return False
-    if not (card.name and other.name):
+    if not (gpu.name and other.name):
         return True
-    name, listed = (re.sub(r"nvidia|geforce|tesla|\s", "", row.name.lower()) for row in (card, other))
+    name, listed = (re.sub(r"nvidia|geforce|tesla|\s", "", row.name.lower()) for row in (gpu, other))
     return name.startswith(listed.rstrip(".")) if listed.endswith("...") else name == listed

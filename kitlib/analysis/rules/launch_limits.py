@@ -41,16 +41,16 @@ def empty_launch(case: Case) -> Iterator[Diagnosis]:
 def launch_exceeds_limit(case: Case) -> Iterator[Diagnosis]:
     """A launch's dimensions, registers or shared memory are over the limit, or CUDA refused it for that."""
     for launch in islice(_suspects(case), MOST_GROUPS):
-        known, card = capability(case, launch.source_id, launch.device)
+        known, gpu = capability(case, launch.source_id, launch.device)
         if broken := "; ".join(broken_limits(launch, known)):
-            on_card = f" on compute capability {known}" if known else ""
+            on_gpu = f" on compute capability {known}" if known else ""
             row = case.launches.loc[[launch.label]]
             yield Diagnosis(
                 "high",
-                f"The launch of {launch.kernel or 'a kernel'} is over the limits{on_card}.",
+                f"The launch of {launch.kernel or 'a kernel'} is over the limits{on_gpu}.",
                 f"{broken[0].upper()}{broken[1:]}.",
                 vocabulary_of(launch.language).fit_limits,
-                {"findings": _refusals_of(case, row), "launches": row, "devices": card},
+                {"findings": _refusals_of(case, row), "launches": row, "devices": gpu},
             )
     for run in groups(refusals(case), "source_id"):
         refusal = first(run)

@@ -140,9 +140,9 @@ def wrong_architecture(case: Case) -> Iterator[Diagnosis]:
             continue
         failure = first(run)
         source = source_of(case, failure)
-        cards = candidates(case, failure.source_id, failure.device, "compute_capability")
+        gpus = candidates(case, failure.source_id, failure.device, "compute_capability")
         warned = matching(run, reason=Reason.CARD_NOT_IN_BUILD)
-        needed = _architectures(warned["subject"].dropna()) or _architectures(cards["compute_capability"])
+        needed = _architectures(warned["subject"].dropna()) or _architectures(gpus["compute_capability"])
         built = _architectures((source.architectures or "").split())
         is_ambiguous = run["error_name"].eq("cudaErrorInvalidDeviceFunction").fillna(False).all()
         if is_ambiguous and needed and set(needed) <= set(built):
@@ -151,11 +151,11 @@ def wrong_architecture(case: Case) -> Iterator[Diagnosis]:
         facts += [f"The GPU needs {_listed(needed)}."] if needed else []
         facts += [f"The build has {_listed(built)}."] if built else []
         yield Diagnosis(
-            "medium" if is_ambiguous and not (built and len(cards)) else "high",
+            "medium" if is_ambiguous and not (built and len(gpus)) else "high",
             "The program was built for another architecture than this GPU's.",
             " ".join(facts),
             _how_to_get_a_build(source, needed, built, is_stock_pytorch=bool(len(warned))),
-            {"findings": run, "devices": cards[:1]},
+            {"findings": run, "devices": gpus[:1]},
         )
 
 

@@ -31,11 +31,11 @@ def _report(reader: LineReader, fields: Fields) -> None:
 def _reported_card(reader: LineReader, fields: Fields) -> None:
     """A report has no indices. They follow from the order, but only if every GPU is listed."""
     _card(reader, fields)
-    cards = reader.memory.setdefault("numbered", [])
-    cards.append(reader.latest["devices"])
-    if len(cards) == reader.memory.get("attached"):
-        for index, card in enumerate(cards):
-            card["device"] = index
+    gpus = reader.memory.setdefault("numbered", [])
+    gpus.append(reader.latest["devices"])
+    if len(gpus) == reader.memory.get("attached"):
+        for index, gpu in enumerate(gpus):
+            gpu["device"] = index
 
 
 def _reported_memory(reader: LineReader, fields: Fields) -> None:

@@ -72,8 +72,8 @@ class _Rows:
         self.next_address = _FIRST_ADDRESS
         self.spoiled_by: dict[Buffer, int] = {}
         """For a buffer that a failed launch should have filled, the finding that says why."""
-        for card in log.devices:
-            self._add("devices", **card)
+        for gpu in log.devices:
+            self._add("devices", **gpu)
         for entry in entries:
             self._add_entry(entry)
 
@@ -84,8 +84,8 @@ class _Rows:
             case Freed(buffer):
                 self._add_free(buffer)
             case Exhausted(size, free_bytes, stack):
-                card = self.frames["devices"][-1]
-                card.update(free_bytes=free_bytes, used_bytes=card["total_bytes"] - free_bytes)
+                gpu = self.frames["devices"][-1]
+                gpu.update(free_bytes=free_bytes, used_bytes=gpu["total_bytes"] - free_bytes)
                 self._add_event("oom", bytes=size, stack_id=self._stack_id(stack))
             case Launched(launch, result):
                 self._add_launch(launch, result)

@@ -31,7 +31,7 @@ def run_sanitized(words: list[str], tools: Sequence[str] | None, timeout: float 
     """
     if not (chosen := sanitizer.choose(tools)):
         raise KitlibError("tools names none of compute-sanitizer's tools")
-    cards = workers.cards()
+    gpus = workers.cards()
     if not (program := shutil.which(words[0])):
         raise KitlibError(f"{words[0]}: there is no such program")
     cases = []
@@ -41,7 +41,7 @@ def run_sanitized(words: list[str], tools: Sequence[str] | None, timeout: float 
             break
     runs = Case.concat(cases)
     if runs.devices.empty:
-        return replace(runs, devices=conform("devices", [{"source_id": 0, **card} for card in cards]))
+        return replace(runs, devices=conform("devices", [{"source_id": 0, **gpu} for gpu in gpus]))
     return runs
 
 

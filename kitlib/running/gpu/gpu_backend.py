@@ -33,7 +33,7 @@ class GpuBackend:
         """Starts any that are missing, without waiting for them. The one that counts comes last."""
         return [workers.living(tool) for tool in [*self.tools, None]]
 
-    def registers(self, kernel: Kernel, card: Gpu | None) -> None:
+    def registers(self, kernel: Kernel, gpu: Gpu | None) -> None:
         """A real GPU tells its own count, when it launches."""
 
     def run(self, launch: Launch) -> Result:

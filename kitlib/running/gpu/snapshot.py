@@ -38,10 +38,10 @@ def snapshot() -> Case:
         visible = workers.cards()
     except NotCheckedError:  # CUDA_VISIBLE_DEVICES may hide them all, which is itself worth recording
         visible = []
-    by_bus = {card["pci_bus_id"]: card for card in listed}
-    for card in visible:
-        observed = by_bus.get(card["pci_bus_id"], {})
-        card |= {
+    by_bus = {gpu["pci_bus_id"]: gpu for gpu in listed}
+    for gpu in visible:
+        observed = by_bus.get(gpu["pci_bus_id"], {})
+        gpu |= {
             name: observed[name] for name in ("time", "total_bytes", "free_bytes", "used_bytes") if name in observed
         }
     source = {"source_id": 0, "name": "snapshot", "format": "nvml", "origin": "gpu"}
@@ -49,23 +49,23 @@ def snapshot() -> Case:
 
 
 def _observe(number: int) -> dict[str, Any]:
-    card = pynvml.nvmlDeviceGetHandleByIndex(number)
-    pci = pynvml.nvmlDeviceGetPciInfo(card)
+    gpu = pynvml.nvmlDeviceGetHandleByIndex(number)
+    pci = pynvml.nvmlDeviceGetPciInfo(gpu)
     return {
         "device": number,
         "numbering": "nvml",
         "time": datetime.now(UTC),
-        "name": pynvml.nvmlDeviceGetName(card),
-        **_memory_of(card),
-        "compute_capability": "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(card)),
+        "name": pynvml.nvmlDeviceGetName(gpu),
+        **_memory_of(gpu),
+        "compute_capability": "{}.{}".format(*pynvml.nvmlDeviceGetCudaComputeCapability(gpu)),
         "pci_bus_id": f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}",
     }
 
 
-def _memory_of(card: Any) -> dict[str, int]:
+def _memory_of(gpu: Any) -> dict[str, int]:
     """Nothing for a GPU that shares the host's memory, or whose instances hide it from this user."""
     try:
-        memory = pynvml.nvmlDeviceGetMemoryInfo(card, pynvml.nvmlMemory_v2)
+        memory = pynvml.nvmlDeviceGetMemoryInfo(gpu, pynvml.nvmlMemory_v2)
     except pynvml.NVMLError:
         return {}
     return {"total_bytes": memory.total, "free_bytes": memory.free, "used_bytes": memory.used}

@@ -163,4 +163,4 @@ def cards() -> list[dict[str, Any]]:
     """Rows of `devices` for the GPUs that CUDA sees, from a worker that need not make a context for it."""
     worker = living()
     worker.start()
-    return [{"device": number, "numbering": "cuda", **card} for number, card in enumerate(worker.call("cards"))]
+    return [{"device": number, "numbering": "cuda", **gpu} for number, gpu in enumerate(worker.call("cards"))]

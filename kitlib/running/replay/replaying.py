@@ -38,8 +38,8 @@ class _Engine(CpuBackend):
     recorded_registers: int | None = None
     is_mended = False
 
-    def registers(self, kernel: Kernel, card: Gpu | None) -> int | None:
-        return super().registers(kernel, card) if self.is_mended else self.recorded_registers
+    def registers(self, kernel: Kernel, gpu: Gpu | None) -> int | None:
+        return super().registers(kernel, gpu) if self.is_mended else self.recorded_registers
 
 
 class _Host(Host):

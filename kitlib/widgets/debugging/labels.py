@@ -136,7 +136,7 @@ class Labels:
 
 def _most_telling(found: list[Any]) -> list[int]:
     """The positions of a few values, in order: those that are not finite, then those furthest from the median."""
-    middle = np.median([value for value in found if isinstance(value, Real) and values.is_finite(value)] or [0])
+    middle = np.median([float(value) for value in found if isinstance(value, Real) and values.is_finite(value)] or [0])
     numbers = np.array([value if isinstance(value, Real) else middle for value in found], float)
     distances = np.nan_to_num(np.abs(numbers - middle), nan=np.inf)
     return sorted(np.argsort(-distances, kind="stable")[:_MOST_CHIPS].tolist())

@@ -38,7 +38,7 @@ def add_error(reader: LineReader, fields: Fields) -> Fields:
         reader.memory["ran_out"] = True
         if was_pinning:
             finding["reason"] = Reason.PINNED_MEMORY.value
-    reader.memory["card"] = None
+    reader.memory["gpu"] = None
     extend_error(reader, {name: fields[name] for name in _CARD if name in fields})
     return finding
 
@@ -55,10 +55,10 @@ def extend_error(reader: LineReader, fields: Fields) -> None:
     finding.update({name: value for name, value in fields.items() if name not in _CARD and finding.get(name) is None})
     api_errors.complete(finding)
     if figures := {name: fields[name] for name in _CARD if name in fields}:
-        if not reader.memory["card"]:
+        if not reader.memory["gpu"]:
             row = {"numbering": "cuda", "device": finding.get("device"), "log_line": finding["log_line"]}
-            reader.memory["card"] = reader.add("devices", row)
-        reader.memory["card"].update(figures | reader.memory["card"])
+            reader.memory["gpu"] = reader.add("devices", row)
+        reader.memory["gpu"].update(figures | reader.memory["gpu"])
     reader.memory["error_at"] = reader.lines_read
     if finding["severity"] == "error":
         reader.memory["explained_to"] = reader.line.number

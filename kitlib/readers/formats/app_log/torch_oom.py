@@ -45,8 +45,8 @@ class OutOfMemoryMessage:
         self._finding.update({name: figures[name] for name in ("bytes", "device") if name in figures})
         if {"reserved_bytes", "active_bytes"} <= figures.keys():
             figures["cached_bytes"] = max(figures["reserved_bytes"] - figures["active_bytes"], 0)
-        if card := {name: figures[name] for name in ("total_bytes", "free_bytes") if name in figures}:
-            self._put("devices", "card", card | {"numbering": "cuda"})
+        if gpu := {name: figures[name] for name in ("total_bytes", "free_bytes") if name in figures}:
+            self._put("devices", "gpu", gpu | {"numbering": "cuda"})
         for state in ("active", "cached"):
             if (size := figures.get(f"{state}_bytes")) is not None:
                 self._put("allocations", state, {"name": "PyTorch", "state": state, "bytes": size})

@@ -128,11 +128,11 @@ class _Cards(Table):
 
     def _add(self, texts: dict[str, str]) -> bool:
         memory = {field: text for field, text in texts.items() if field.endswith("bytes")}
-        card, unread = cells.convert(texts | values.with_memory_unit(memory))
-        if not _describes_cards(card):
+        gpu, unread = cells.convert(texts | values.with_memory_unit(memory))
+        if not _describes_cards(gpu):
             return False
         cells.warn(unread, self._reader.line.number, self._reader.collector)
-        self._reader.add("devices", card | {"numbering": "nvml"})
+        self._reader.add("devices", gpu | {"numbering": "nvml"})
         return True
 
 

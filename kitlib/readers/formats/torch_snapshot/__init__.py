@@ -186,13 +186,13 @@ def _read_events(events: list[Fields], device: int, sequence: int, stacks: _Stac
         finding = {"tool": "app", "kind": "out_of_memory", "message": message, "bytes": event["size"]}
         collector.add("findings", finding | {"device": device, "stack_id": stacks.id_of(event.get("frames"))})
         if "device_free" in event:
-            card = {
+            gpu = {
                 "device": device,
                 "numbering": "cuda",
                 "time": event.get("time_us"),
                 "free_bytes": event["device_free"],
             }
-            collector.add("devices", card)
+            collector.add("devices", gpu)
 
 
 FORMAT = Format("torch-snapshot", read_json=_read_json)

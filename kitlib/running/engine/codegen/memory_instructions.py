@@ -254,7 +254,7 @@ def atomic(emitter: Emitter, form: Form) -> None:
 
 
 def _add_floats(address: Value, old: Value, addend: Value) -> Value:
-    """In global memory the card flushes subnormal operands and results to zero. In shared memory it keeps them."""
+    """In global memory the GPU flushes subnormal operands and results to zero. In shared memory it keeps them."""
     flushed = floats.flush(floats.flush(old, F32) + floats.flush(addend, F32), F32)
     return (slot_of(address) < SHARED_SLOTS).pick(old + addend, flushed)
 

@@ -1,4 +1,4 @@
-"""What a Triton kernel was compiled for, as plain data in a recording, so that a mended one can be compiled alike."""
+"""What a Triton kernel was compiled for, as plain data in a recording, so that a fixed one can be compiled alike."""
 
 from typing import Any
 
