@@ -16,7 +16,7 @@ _DESCRIPTION = ["kind", "kernel", "file", "line", "message"]
 _DETAILS = ["error_name", "xid", "tool", "space", "reason", "source_id", "launch_id"]
 _FATAL = ["invalid_access", "misaligned_access", "device_assert", "hardware_exception"]
 _NOTES_ON_THE_RUN = [Reason.RAN_ON_HOST, Reason.ONLY_CUBLAS, Reason.REMOVED_FEATURE, Reason.REPLAY_AGREES]
-"""These say how kitlib ran the code, and no change to the code mends them."""
+"""These say how kitlib ran the code, and no change to the code fixes them."""
 _NOT_REPLAYED = [Reason.UNORDERED_STREAMS, Reason.WRONG_ELEMENT_TYPE]
 """Findings about a launch that come of the host code around it."""
 _PAIRINGS = [["function", "base_name", "line"], ["function"], ["base_name", "line"]]
