@@ -122,7 +122,7 @@ def test_a_training_step_with_a_loader_a_checkpoint_and_an_optimiser(run):
         optimiser.step()
     assert model.bias.grad.is_cuda
     assert model.bias.item() < before
-    assert kitlib.status(run) == "clean"
+    assert set(run.case.findings["severity"]) == {"info"}
 
 
 @cuda.jit
@@ -268,10 +268,9 @@ def test_an_external_stream_is_the_stream_that_it_wraps(is_awaited, status, run)
     assert kitlib.status(run) == status
 
 
-@pytest.mark.parametrize("use", ["torch.ones(1, device='cuda:1')", "torch.cuda.CUDAGraph()"])
-def test_what_cannot_be_stood_in_for_is_not_checked(use, run):
+def test_a_second_gpu_is_not_checked(run):
     with pytest.raises(kitlib.NotCheckedError):
-        eval(use)
+        torch.ones(1, device="cuda:1")
     assert kitlib.status(run) == "not checked"
 
 
@@ -288,10 +287,10 @@ WRITES = {
     "x.normal_()": 0,
     "x[1] = 5": 8,
     "x[:, ::2] = 5": 6,
-    "x[torch.tensor([0, 2])] = torch.ones(4)": 4,
-    "x.masked_fill_(torch.eye(3, 4, dtype=torch.bool), 1)": 9,
-    "x.scatter_(1, torch.zeros(3, 1, dtype=torch.long), 1.0)": 9,
-    "x.index_copy_(0, torch.tensor([1]), torch.ones(1, 4))": 8,
+    "x[torch.tensor([0, 2])] = torch.ones(4).cuda()": 4,
+    "x.masked_fill_(torch.eye(3, 4, dtype=torch.bool).cuda(), 1)": 9,
+    "x.scatter_(1, torch.zeros(3, 1, dtype=torch.long).cuda(), 1.0)": 9,
+    "x.index_copy_(0, torch.tensor([1]).cuda(), torch.ones(1, 4).cuda())": 8,
     "torch.add(torch.ones(4, device='cuda'), 1, out=x[0])": 8,
     "x.copy_(torch.ones(4))": 0,
     "x.copy_(torch.empty(4, device='cuda'))": 12,
@@ -309,6 +308,13 @@ WRITES = {
     "x[0] = 1; x = x.flip(0)[2]": 0,
     "x[0] = 1; x = x.roll(1, 0)[0]": 4,
     "x[0] = 1; x = x.repeat(2, 1)": 16,
+    "x[0] = 1; x = x[torch.tensor([0, 0, 1])]": 4,
+    "x[0] = 1; x = torch.where(torch.eye(3, 4).cuda() > 0, x, 0)": 2,
+    "x[0] = 1; x = x.triu()": 5,
+    "x[0] = 1; x = torch.nn.functional.pad(x, (1, 1), value=3.0)": 8,
+    "x[0] = 1; x = torch.nn.functional.embedding(torch.tensor([0, 2]).cuda(), x)": 4,
+    "x[0] = 1; x = torch.cat([x, x], out=torch.empty(6, 4, device='cuda'))": 16,
+    "x = torch.zeros_like(x).index_copy_(0, torch.tensor([1]).cuda(), x[:1])": 4,
     "x.zero_().resize_(5, 4)": 8,
     "x[0] = 1; x.resize_(5, 4)": 16,
     "x = torch.add(torch.ones(20, device='cuda'), 1, out=x.resize_(0))": 0,
@@ -328,6 +334,8 @@ def test_an_empty_tensor_is_unwritten_until_something_writes_it(statement, run):
 READS = [
     *("x.sum()", "x + 1", "x[3].item()", "x.tolist()", "repr(x)", "x.mul_(0)", "x @ x", "x.topk(1)"),
     *("x.log_softmax(0)", "torch.layer_norm(x, [4])", "torch.nn.Linear(4, 1).cuda()(x)"),
+    *("torch.nn.functional.mse_loss(x, torch.ones_like(x))", "torch.conv1d(x[None], x.new_ones(1, 1, 2))"),
+    "torch.nn.functional.scaled_dot_product_attention(x.view(1, 1, 2, 2), *x.new_ones(2, 1, 1, 2, 2))",
 ]
 
 

@@ -8,7 +8,7 @@ from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, hazards_of, line_of, reported, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
-from kitlib.case.schema import HOST_STREAM
+from kitlib.case.schema import HOST_STREAM, MEMORY_REUSE
 from kitlib.reference.vocabularies import Vocabulary
 from kitlib.units import format_bytes, plural
 
@@ -53,6 +53,11 @@ def _told(pair: RowValues, side: str) -> str:
 def _advice(pair: RowValues, words: Vocabulary) -> str:
     if pair.second_stream == HOST_STREAM:
         return f"Before the host touches the memory, wait for {pair.first_stream}: {words.host_wait}."
+    if pair.second_operation == MEMORY_REUSE:
+        return (
+            f"Call record_stream on the tensor, with {pair.first_stream}, or keep the tensor until "
+            f"{pair.second_stream} has waited for that stream."
+        )
     return (
         f"Record an event on {pair.first_stream} after {pair.first_operation}, and have {pair.second_stream} wait for "
         f"it before {pair.second_operation}: {words.stream_wait}. Or give each stream its own buffer. A non-blocking "

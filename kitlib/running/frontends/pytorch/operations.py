@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kitlib.case.reasons import Reason
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.memory.buffers import reserve
-from kitlib.running.frontends.pytorch import storages
+from kitlib.running.cuda.streams import capture
+from kitlib.running.cuda.streams.order import Stream
+from kitlib.running.cuda.streams.work import NodeType, Work
+from kitlib.running.frontends.pytorch import autocast, foreign_code, numerics, ordering, storages, streams
+from kitlib.running.frontends.pytorch.calls import Call, traits_of
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
 from kitlib.running.frontends.pytorch.written import check_written, mark_written, written_elements
 from kitlib.units import MIB
@@ -24,20 +28,6 @@ BACKWARD_SIDE: ContextVar[torch.device | None] = ContextVar("backward_side", def
 """Where a backward pass started, and so where the zeros belong that it makes for unused outputs."""
 
 _EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
-_COPIES = {"clone", "_to_copy"}
-_REARRANGEMENTS = {"cat", "stack", "flip", "roll", "repeat"}
-"""Their results hold every element of their first argument, and nothing else."""
-_CHOICES = {"where", "masked_fill", "masked_fill_"}
-"""These count as pointwise, but drop some of what they read."""
-_INDEXED_WRITES = {"index_put_", "index_copy_", "index_fill_", "masked_fill_", "masked_scatter_", "scatter_"}
-_ACCUMULATIONS = {"index_add_", "index_reduce_", "scatter_add_", "scatter_reduce_"}
-_WRITTEN_VALUES = {"values", "value", "source", "src"}
-_WHOLE_READS = {
-    *("_local_scalar_dense", "equal", "allclose", "cumsum", "sort", "topk"),
-    *("mm", "bmm", "mv", "dot", "addmm", "baddbmm", "addmv"),
-    *("_softmax", "_log_softmax", "native_layer_norm"),
-}
-"""With the pointwise operations and the reductions, these use every element of their inputs."""
 _SPARSE_BYTES = 64 * MIB
 """From this size on, `torch.empty` only reserves addresses. Such a storage cannot be resized."""
 _NOTE = "PyTorch's own operations ran on the CPU, so their CUDA kernels were not checked"
@@ -73,85 +63,147 @@ class Operations(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             if not context:
                 return operation(*args, **kwargs)
-            # Inference mode hands over whole what is otherwise split into simpler operations first.
-            if operation.namespace == "aten" and _is_composite(operation):
-                with self:
+            traits = traits_of(operation)
+            if not traits.is_builtin:
+                key = foreign_code.key_for(context, operation) if is_on_device([args, kwargs]) else _KEYS.CPU
+            elif foreign_code.is_overridden(operation) and (_WANTED.get() == DEVICE or is_on_device([args, kwargs])):
+                key = _KEYS.CUDA
+                kwargs = kwargs | {"device": DEVICE} if kwargs.get("device") else kwargs
+            elif traits.is_composite:
+                # Inference mode hands over whole what is otherwise split into simpler operations first.
+                with self, autocast.casting(autocast.IS_CASTING.get()):
                     return operation._op_dk(_KEYS.CompositeImplicitAutograd, *args, **kwargs)
-            if operation.namespace in ("aten", "prim"):
-                return _run(context, operation, args, kwargs)
-            has_cuda_code = is_on_device([args, kwargs]) and operation.has_kernel_for_dispatch_key(_KEYS.CUDA)
+            elif traits.is_view:
+                return _view(operation, args, kwargs)
+            else:
+                return _run(context, Call(operation, args, kwargs))
         # The user's own operator runs Python code, which may make tensors and launch kernels.
         with self._standing_in():
-            keys = torch._C.DispatchKeySet(_KEYS.CUDA if has_cuda_code else _KEYS.CPU)
-            return operation.redispatch(keys, *args, **kwargs)
+            return operation.redispatch(torch._C.DispatchKeySet(key), *args, **kwargs)
 
 
-@cache
-def _is_composite(operation: Any) -> bool:
-    has_code = partial(torch._C._dispatch_has_kernel_for_dispatch_key, operation.name())
-    return bool(has_code(_KEYS.CompositeImplicitAutograd) and not has_code(_KEYS.CPU))
+def _view(operation: Any, args: Any, kwargs: Any) -> Any:
+    # This is all that shows of `torch.from_numpy`.
+    if operation is torch.ops.aten.lift_fresh.default and _WANTED.get() != DEVICE:
+        for tensor in tensors_in(args):
+            storages.leave_on_host(tensor)
+    return operation(*args, **kwargs)
 
 
-def _run(context: Context, operation: Any, args: Any, kwargs: Any) -> Any:
-    name = operation.overloadpacket.__name__
-    if operation.is_view or torch.Tag.inplace_view in operation.tags:
-        return operation(*args, **kwargs)
-    inputs = list(tensors_in([args, kwargs]))
-    side = _WANTED.get() or _side_of(inputs)
-    if name in _EMPTY and side == DEVICE:
-        return _empty(context, operation, args, kwargs)
-    parameters = operation._schema.arguments
-    values = dict(zip((parameter.name for parameter in parameters), args, strict=False)) | kwargs
-    has_device_input = is_on_device(inputs)
+def _run(context: Context, call: Call) -> Any:
+    has_device_input = is_on_device(call.inputs)
+    side = _WANTED.get() or (DEVICE if has_device_input else _side_of(call.inputs))
+    if side != DEVICE and not has_device_input:
+        return _run_on_host(context, call, side)
+    if call.name in _EMPTY and side == DEVICE:
+        return _empty(context, call.operation, call.args, call.kwargs)
     if has_device_input:
         context.note_once(Reason.RAN_ON_HOST, _NOTE)
-        if _reads_everything(operation, name) or (name in _COPIES and side == HOST):
-            for tensor in _inputs_read(parameters, values):
-                check_written(context, tensor, None if name in _COPIES else f"PyTorch's {name}")
-    result = operation(*args, **kwargs)
-    changed = [values.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
-    if name == "copy_":
-        _note_copy(context, values["self"], values["src"])
-    elif has_device_input:
-        for tensor in tensors_in(changed):
-            _note_write(context, tensor, operation, values)
-    given = [tensor.untyped_storage() for tensor in inputs]
-    for tensor in tensors_in(result):
-        if tensor.untyped_storage() not in given:
-            _place(context, tensor, side, _inherited_flags(context, operation, args) if side == DEVICE else None)
-    return result
-
-
-def _inherited_flags(context: Context, operation: Any, args: Any) -> np.ndarray | None:
-    """Which elements of the result count as written; None if all do."""
-    name = operation.overloadpacket.__name__
-    if name in _COPIES:
-        return written_elements(context, args[0])
-    if name not in _REARRANGEMENTS:
-        return None
-    parts = list(tensors_in(args[0]))
-    flags = [written_elements(context, part) for part in parts]
-    if all(each is None for each in flags):
-        return None
-    # The same operation on booleans shows where they go.
-    truths = [
-        _true_like(part) if each is None else torch.from_numpy(each) for part, each in zip(parts, flags, strict=True)
-    ]
-    return np.asarray(operation(truths[0] if isinstance(args[0], torch.Tensor) else truths, *args[1:]).numpy())
-
-
-def _inputs_read(parameters: list[Any], values: dict[str, Any]) -> Iterator[torch.Tensor]:
-    """With `beta=0`, `addmm` and its relatives ignore the tensor that they add to."""
-    ignored = {"self"} if values.get("beta") == 0 else set()
-    return tensors_in([values.get(each.name) for each in parameters if not each.is_out and each.name not in ignored])
+        # Where a backward pass makes its own tensors is a guess, so only the user's calls are held to this.
+        if _WANTED.get():
+            call.check_devices()
+        elif call.name == "copy_":
+            _follow_source(context, call.values["self"])
+    stream = streams.current()
+    if context.captures and capture.capture_of(context, stream):
+        return _capture(context, call, side, stream)
+    return _run_on_device(context, call, side, stream)
 
 
 def _side_of(inputs: list[torch.Tensor]) -> torch.device | None:
-    if is_on_device(inputs):
-        return DEVICE
+    """Of inputs that are not on the device."""
     if not inputs:
         return BACKWARD_SIDE.get()
-    return HOST if all(map(storages.is_left_on_host, inputs)) else None
+    return HOST if all(map(storages.is_on_host, inputs)) else None
+
+
+def _follow_source(context: Context, target: torch.Tensor) -> None:
+    """For a gradient or a deep copy, PyTorch makes a tensor on what it takes for the CPU, and fills it."""
+    if not storages.is_on_host(target):
+        storages.buffer_of(context, target, is_written=target.nbytes != target.untyped_storage().nbytes())
+
+
+def _run_on_host(context: Context, call: Call, side: torch.device | None) -> Any:
+    result = call.operation(*call.args, **call.kwargs)
+    if context.device.memory.host_buffers:
+        ordering.touch_from_host(context, call.sources, call.targets)
+    if side == HOST:
+        for tensor in call.made(result):
+            storages.leave_on_host(tensor)
+    return result
+
+
+def _run_on_device(
+    context: Context, call: Call, side: torch.device | None, stream: Stream, outputs: list[torch.Tensor] | None = None
+) -> Any:
+    """`outputs` are those that it gave when it was captured."""
+    flags = _check_inputs(context, call, side)
+    result = numerics.compute(context, call)
+    made = call.made(result)
+    if outputs is not None:
+        made = [output.copy_(tensor) for output, tensor in zip(outputs, made, strict=True)]
+    for tensor in made:
+        _place(context, call, tensor, side, flags)
+    # An unwritten element that is added to stays unwritten, for whatever reads it next.
+    for tensor in () if call.accumulates else call.targets:
+        if is_on_device(tensor) or not (call.source_of_copy is not None or storages.is_on_host(tensor)):
+            mark_written(context, tensor, flags)
+    ordering.enqueue(context, call, made, stream)
+    return result
+
+
+def _check_inputs(context: Context, call: Call, side: torch.device | None) -> np.ndarray | None:
+    """Reports what it uses and nothing has written. Gives which elements of its result count as written, if not all."""
+    if (source := call.source_of_copy) is not None:
+        if is_on_device(call.targets) if call.targets else side == DEVICE:
+            return written_elements(context, source)
+        check_written(context, source)
+        return None
+    for tensor in call.used:
+        check_written(context, tensor, f"PyTorch's {call.name}")
+    flags = {id(tensor): written_elements(context, tensor) for tensor in call.moved}
+    if all(each is None for each in flags.values()):
+        return None
+
+    def unwritten(tensor: torch.Tensor) -> torch.Tensor:
+        written = flags[id(tensor)]
+        return torch.zeros(tensor.shape, dtype=torch.bool) if written is None else torch.from_numpy(np.array(~written))
+
+    return np.asarray(~call.move(lambda name, tensor: unwritten(tensor), False).numpy())
+
+
+def _capture(context: Context, call: Call, side: torch.device | None, stream: Stream) -> Any:
+    """It runs once to give its results their shapes, and what it wrote is then undone."""
+    if ordering.waits(call, side == DEVICE):
+        streams.current_stream().synchronize()
+    before = [tensor.clone() for tensor in call.targets]
+    result = numerics.compute(context, call)
+    for tensor, old in zip(call.targets, before, strict=True):
+        if tensor.shape == old.shape:
+            tensor.copy_(old)
+    made = call.made(result)
+    for tensor in made:
+        tensor.untyped_storage().fill_(0)
+        _place(context, call, tensor, side, np.zeros(tensor.shape, bool))
+    replay = partial(_replay, context, call.with_tensors(_frozen), side, [_frozen(tensor) for tensor in made])
+    with streams.calling("cudaLaunchKernel"):
+        context.submit(stream, Work(NodeType.KERNEL, replay))
+    return result
+
+
+def _frozen(tensor: torch.Tensor) -> torch.Tensor:
+    """What a graph keeps of it: where its elements are or, of a number on the host, its value."""
+    if not tensor.dim() and not storages.has_buffer(tensor):
+        return tensor.clone()
+    alias = torch.empty(0, dtype=tensor.dtype)
+    return alias.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
+
+
+def _replay(
+    context: Context, call: Call, side: torch.device | None, outputs: list[torch.Tensor], stream: Stream
+) -> None:
+    with torch._C.DisableTorchFunction(), torch.inference_mode(), torch._C._DisableTorchDispatch():
+        _run_on_device(context, call, side, stream, outputs)
 
 
 def _empty(context: Context, operation: Any, args: Any, kwargs: Any) -> torch.Tensor:
@@ -168,54 +220,13 @@ def _empty(context: Context, operation: Any, args: Any, kwargs: Any) -> torch.Te
     return tensor
 
 
-def _place(context: Context, tensor: torch.Tensor, side: torch.device | None, flags: np.ndarray | None) -> None:
+def _place(
+    context: Context, call: Call, tensor: torch.Tensor, side: torch.device | None, flags: np.ndarray | None
+) -> None:
     if side == DEVICE:
-        storages.buffer_of(context, tensor, is_written=flags is None)
-        mark_written(context, tensor, flags)
-    elif side == HOST:
+        if storages.buffer_of(context, tensor, is_written=flags is None).written is not None or flags is not None:
+            mark_written(context, tensor, flags)
+    elif not call.values.get("non_blocking"):
         storages.leave_on_host(tensor)
-
-
-def _note_copy(context: Context, target: torch.Tensor, source: torch.Tensor) -> None:
-    # For a gradient or a deep copy, PyTorch makes a tensor like another, on what it takes for the CPU, and fills it.
-    follows_source = _WANTED.get() is None and is_on_device(source) and not storages.is_left_on_host(target)
-    if follows_source:
-        is_filled_whole = target.nbytes == target.untyped_storage().nbytes()
-        storages.buffer_of(context, target, is_written=not is_filled_whole)
-    if is_on_device(target):
-        mark_written(context, target, written_elements(context, source))
-    else:
-        check_written(context, source)
-
-
-def _note_write(context: Context, tensor: torch.Tensor, operation: Any, values: dict[str, Any]) -> None:
-    if not is_on_device(tensor) and storages.is_left_on_host(tensor):
-        return
-    name = operation.overloadpacket.__name__
-    # An unwritten element that is added to stays unwritten, for whatever reads it next.
-    if _accumulates(name, values):
-        return
-    is_indexed = name in _INDEXED_WRITES and "reduce" not in values
-    if not is_indexed or storages.buffer_of(context, tensor).written is None:
-        mark_written(context, tensor)
-        return
-    # The same operation on booleans shows which elements it writes.
-    chosen = torch.from_numpy(reserve(tensor.numel())).view(torch.bool).view(tensor.shape)
-    truths = {key: _true_like(value) for key, value in values.items() if key in _WRITTEN_VALUES}
-    operation(*(values | truths | {"self": chosen}).values())
-    if (before := written_elements(context, tensor)) is not None:
-        mark_written(context, tensor, before | chosen.numpy())
-
-
-def _accumulates(name: str, values: dict[str, Any]) -> bool:
-    return bool(values.get("include_self", True) if name in _ACCUMULATIONS else values.get("accumulate"))
-
-
-def _true_like(value: Any) -> Any:
-    return torch.ones(value.shape, dtype=torch.bool) if isinstance(value, torch.Tensor) else True
-
-
-def _reads_everything(operation: Any, name: str) -> bool:
-    if name in _COPIES or name in _CHOICES:
-        return False
-    return name in _WHOLE_READS or any(tag.name in ("pointwise", "reduction") for tag in operation.tags)
+    elif not storages.is_pinned(tensor):
+        storages.pin(context, tensor)

@@ -1,15 +1,27 @@
 """What Python code says and asks about where a tensor lies: `device="cuda"`, `.to`, `.is_cuda` and the like."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import attention, functional
 from torch.overrides import TorchFunctionMode
 from torch.utils import _device as default_device
 
 from kitlib.running.cuda.context import Context
-from kitlib.running.frontends.pytorch import array_interface, operations, storages, torch_cuda
+from kitlib.running.frontends.pytorch import (
+    array_interface,
+    autocast,
+    foreign_code,
+    generators,
+    operations,
+    ordering,
+    storages,
+    streams,
+    torch_cuda,
+)
 from kitlib.running.frontends.pytorch.storages import DEVICE, HOST, is_on_device, tensors_in
 from kitlib.running.frontends.pytorch.written import check_written
 
@@ -25,12 +37,15 @@ _ANSWERS: dict[Any, Callable[..., Any]] = {
     _getter("__cuda_array_interface__"): array_interface.of_tensor,
     Tensor.get_device: lambda context, tensor: 0,
     Tensor.data_ptr: storages.address_of,
-    Tensor.record_stream: lambda context, tensor, stream: None,
 }
 """For a tensor on the device."""
 _CONVERSIONS = (torch.as_tensor, torch.asarray)
 _READ_BY_HOST = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__repr__)
-_AWAITED = (*_READ_BY_HOST, Tensor.item, Tensor.__bool__, Tensor.__int__, Tensor.__float__, torch.equal, torch.allclose)
+_ATTENTION = (functional.scaled_dot_product_attention, functional.multi_head_attention_forward)
+_HOST_BACKENDS = [attention.SDPBackend.FLASH_ATTENTION, attention.SDPBackend.MATH]
+_NO_NUMPY = (
+    "can't convert cuda:0 device type tensor to numpy. Use Tensor.cpu() to copy the tensor to host memory first."
+)
 _BACKWARD = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
 
@@ -49,15 +64,20 @@ class Placement(TorchFunctionMode):
             return _ANSWERS[function](context, *args, **kwargs)
         if function in _CONVERSIONS and args and array_interface.is_foreign(args[0]):
             args = (array_interface.as_tensor(context, args[0]), *args[1:])
-        if move := _MOVES.get(function):
-            return move(context, *args, **kwargs)
+        if stand_in := _STAND_INS.get(function):
+            return stand_in(context, *args, **kwargs)
         if function is Tensor.__format__ and args[0].dim() and not args[1]:
             function = Tensor.__repr__
             args = args[:1]
-        if function in _AWAITED and is_on_device(args):
-            torch_cuda.current_stream().synchronize()
-            if function in _READ_BY_HOST:
-                check_written(context, args[0])
+        if function in _READ_BY_HOST and storages.is_pinned(args[0]):
+            ordering.touch_from_host(context, args[:1], [])
+        elif function in _READ_BY_HOST and is_on_device(args[0]):
+            if function in (Tensor.numpy, Tensor.__array__):
+                if not kwargs.get("force"):
+                    raise TypeError(_NO_NUMPY)
+                return _to(context, args[0], HOST).numpy(force=True)
+            check_written(context, args[0])
+            ordering.download(context, args[0])
             if function is Tensor.__repr__:
                 with self:
                     return torch._tensor_str._str(*args, **kwargs)
@@ -69,7 +89,7 @@ def _call(context: Context, function: Any, args: Any, kwargs: dict[str, Any]) ->
     if named is None and function in default_device._device_constructors():
         named = default_device.CURRENT_DEVICE
     side = _side_named(named)
-    if kwargs.get("pin_memory"):
+    if pins := kwargs.get("pin_memory"):
         kwargs = kwargs | {"pin_memory": False}
     is_unknown = False
     if side is None:
@@ -78,7 +98,9 @@ def _call(context: Context, function: Any, args: Any, kwargs: dict[str, Any]) ->
     else:
         kwargs = kwargs | {"device": HOST}
     with operations.wanting(None if is_unknown else side):
-        result = function(*args, **kwargs)
+        result = _call_on_device(function, args, kwargs) if side == DEVICE else function(*args, **kwargs)
+    if pins and side == HOST:
+        return storages.pin(context, result)
     if function in (torch.tensor, Tensor.new_tensor):
         # These fill their result unseen.
         return _settled(context, result, side)
@@ -87,10 +109,30 @@ def _call(context: Context, function: Any, args: Any, kwargs: dict[str, Any]) ->
     return result
 
 
+def _call_on_device(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    is_overridden = foreign_code.overrides_composite(getattr(function, "__name__", ""))
+    has_generator = isinstance(kwargs.get("generator"), generators.Generator)
+    is_autocast = torch.is_autocast_enabled("cuda")
+    if not (is_overridden or has_generator or is_autocast or function in _ATTENTION):
+        return function(*args, **kwargs)
+    with ExitStack() as settings:
+        if is_overridden:
+            settings.enter_context(foreign_code.kept_whole([args, kwargs]))
+        if has_generator:
+            settings.enter_context(generators.chosen(kwargs["generator"]))
+            kwargs = kwargs | {"generator": None}
+        if is_autocast:
+            settings.enter_context(autocast.casting())
+        if function in _ATTENTION:
+            settings.enter_context(attention.sdpa_kernel(_HOST_BACKENDS))
+        return function(*args, **kwargs)
+
+
 def _settled(context: Context, tensor: Tensor, side: torch.device) -> Tensor:
     for each in tensors_in(tensor):
         if side == DEVICE:
             storages.buffer_of(context, each)
+            streams.current_stream().synchronize()
         else:
             storages.leave_on_host(each)
     return tensor
@@ -124,14 +166,14 @@ def _to(context: Context, tensor: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 def _moved(context: Context, tensor: Tensor, side: torch.device, /, *args: Any, **kwargs: Any) -> Tensor:
     """The other arguments are those of `Tensor.to`. A tensor that changes sides is copied, and so is its gradient."""
     origin = DEVICE if is_on_device(tensor) else HOST
-    if origin == DEVICE and side == HOST:
-        torch_cuda.current_stream().synchronize()
+    flags = (each for each in args if isinstance(each, bool))
+    non_blocking = kwargs.get("non_blocking", next(flags, False))
     with operations.wanting(side):
         result = tensor.to(*args, **kwargs)
         if side == origin:
             return result
         if result is tensor:
-            result = tensor.to(copy=True)
+            result = tensor.to(non_blocking=non_blocking, copy=True)
     if result.grad_fn:
         result.grad_fn.register_hook(lambda gradients, _: tuple(_sent_back(each, origin) for each in gradients))
     return result
@@ -142,7 +184,7 @@ def _sent_back(gradient: Tensor | None, origin: torch.device) -> Tensor | None:
 
 
 def _cuda(context: Context, tensor: Tensor, device: Any = None, non_blocking: bool = False, **options: Any) -> Tensor:
-    return _to(context, tensor, DEVICE if device is None else device, **options)
+    return _to(context, tensor, DEVICE if device is None else device, non_blocking=non_blocking, **options)
 
 
 def _type(context: Context, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -157,12 +199,33 @@ def _deep_copy(context: Context, tensor: Tensor, memo: dict[int, Any]) -> Tensor
         return tensor.__deepcopy__(memo)
 
 
-_MOVES: dict[Any, Callable[..., Any]] = {
+def _pin_memory(context: Context, tensor: Tensor, device: Any = None) -> Tensor:
+    if is_on_device(tensor):
+        raise RuntimeError(f"cannot pin '{_type(context, tensor)}' only dense CPU tensors can be pinned")
+    return tensor if storages.is_pinned(tensor) else storages.pin(context, tensor.clone())
+
+
+def _one_hot(context: Context, input: Tensor, num_classes: int = -1) -> Tensor:
+    """The CPU's checks its classes with `item`, which would count as a wait."""
+
+    def scatter(classes: Tensor) -> Tensor:
+        return classes.new_zeros(*classes.shape, num_classes).scatter_(-1, classes[..., None], 1)
+
+    is_scatter = num_classes > 0 and is_on_device(input)
+    result: Tensor = _call(
+        context, scatter if is_scatter else lambda x: functional.one_hot(x, num_classes), (input,), {}
+    )
+    return result
+
+
+_STAND_INS: dict[Any, Callable[..., Any]] = {
     Tensor.to: _to,
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda context, tensor, **options: _to(context, tensor, HOST, **options),
     Tensor.type: _type,
     Tensor.type_as: lambda context, tensor, other: _to(context, tensor, other),
     Tensor.__deepcopy__: _deep_copy,
-    Tensor.pin_memory: lambda context, tensor: tensor.clone(),
+    functional.one_hot: _one_hot,
+    Tensor.pin_memory: _pin_memory,
+    Tensor.is_pinned: lambda context, tensor, device=None: storages.is_pinned(tensor),
 }
