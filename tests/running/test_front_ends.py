@@ -19,7 +19,8 @@ def test_the_magics_work_across_cells():
         "%%sanitize first --device 'GeForce GTX 1060 6GB'\nout = cuda.device_array(60)\nfill[1, 64](out)",
         "%%cuda_kernel\n__global__ void twice(double* p) {\n    p[threadIdx.x] *= 2;\n}",
         "%%sanitize second\nkitlib.run(twice, 1, 61, out)",
-        "print([(f.file, int(f.line)) for case in (first, second) for f in case.findings[:1].itertuples()], out[0])",
+        "errors = [case.findings.query('severity == \"error\"').iloc[0] for case in (first, second)]\n"
+        "print([(error.file, int(error.line)) for error in errors], out[0])",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
     outputs = [cell.outputs for cell in NotebookClient(notebook, timeout=600, coalesce_streams=True).execute().cells]
