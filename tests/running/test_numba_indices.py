@@ -363,7 +363,8 @@ def test_a_damaged_check_is_refused(operands):
 def test_the_ptx_alone_gives_the_same_findings():
     case = kitlib.run(rows, 1, (3, 8), np.zeros((4, 4)))
     (overload,) = rows.overloads.values()
-    ptx = launches._kernels[overload].ptx
+    (kernel,) = launches._kernels[overload].values()
+    ptx = kernel.ptx
     again = kitlib.run(kitlib.Kernel.from_ptx(ptx), 1, (3, 8), 0, 0, 16, 8, np.zeros((4, 4)), 4, 4, 32, 8)
     columns = ["subject", "indices", "shape", "axis", "offset", "line"]
     assert again.findings[columns].equals(case.findings[columns])
