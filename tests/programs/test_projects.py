@@ -98,8 +98,8 @@ def test_an_old_cmakes_probe_sees_the_architectures_that_it_asked_for(capsys):
 @pytest.mark.parametrize(
     ("options", "targets", "dropped"),
     [
-        ("", ["80"], []),
-        ("-arch=native", ["80"], []),
+        ("", ["90"], []),
+        ("-arch=native", ["90"], []),
         ("-arch sm_35", ["75"], ["sm_35"]),
         ("--gpu-architecture=compute_61 --gpu-code=sm_61,sm_86", ["75"], ["sm_61"]),
         ("-gencode arch=compute_90a,code=sm_90a", ["90a"], []),
