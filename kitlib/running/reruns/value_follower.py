@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from kitlib.running.ptx.syntax import TYPES, U32, U64, Function, Instruction, Of
 from kitlib.running.reruns.tag_flow import TAG, Bytes, fold, merged, precise_tags, set_tags, spread, tags_of
 
 _LOADS = ("ld", "ldu")
+_BY_COORDINATES = ("tex", "tld4", "suld", "sust")
 _VOTES = ("vote", "match", "redux", "bar", "barrier", "brx")
 _UNFOLLOWED = ("mma", "wmma", "wgmma", "ldmatrix", "stmatrix", "movmatrix")
 """What goes into one of these is taken to matter."""
@@ -75,8 +76,8 @@ class ValueFollower(Probe):
 
     def before(self, emitter: Emitter) -> None:
         instruction = emitter.form.instruction
-        addresses = [each for each in instruction.operands if isinstance(each, Offset)]
-        values = [each for each in inputs_of(instruction) if not isinstance(each, Offset)]
+        addresses = _addresses_of(instruction)
+        values = [each for each in inputs_of(instruction) if not any(each is address for address in addresses)]
         self._result = None
         if addresses:
             self._record(emitter)["loaded"] = 0
@@ -101,7 +102,7 @@ class ValueFollower(Probe):
             set_tags(emitter, instruction.operands[0], self._result, is_signed)
             return
         tag = self._result or emitter.code.constant(TAG, 0)
-        if any(isinstance(each, Offset) for each in instruction.operands) and not emitter.semantics.yields:
+        if _addresses_of(instruction) and not emitter.semantics.yields:
             # Of an atomic, only what it has loaded.
             loaded = self._record(emitter)["loaded"].to(TAG)
             tag = loaded if instruction.opcode == "atom" else loaded | tag
@@ -211,6 +212,13 @@ class ValueFollower(Probe):
     def _note_use(self, emitter: Emitter, tag: Value, reason: Reason) -> None:
         with emitter.code.when(~tag.equals(0), is_rare=True):
             self._runtime(emitter, "note_use", tag.to(U64), self._add_use(emitter, reason))
+
+
+def _addresses_of(instruction: Instruction) -> list[Any]:
+    """A texture's or a surface's is its handle with the coordinates."""
+    if instruction.opcode in _BY_COORDINATES:
+        return inputs_of(instruction)[:1]
+    return [each for each in instruction.operands if isinstance(each, Offset)]
 
 
 def _types_of(instruction: Instruction) -> list[str]:
