@@ -59,6 +59,15 @@ def test_ptx_1_4_runs(text):
     np.testing.assert_array_equal(data, 3 * np.arange(100))
 
 
+def test_a_register_may_share_its_name_with_a_family():
+    text = """.version 8.0 .target sm_80 .visible .entry k(.param .u64 out) {
+        .reg .b64 p; .reg .b32 a; .reg .b16 a<2>;
+        ld.param.u64 p, [out]; mov.b16 a0, 7; mov.b16 a1, 1; mov.b32 a, {a0, a1}; st.global.b32 [p], a; ret; }"""
+    out = np.zeros(1, np.int32)
+    kitlib.run(kitlib.Kernel.from_ptx(text), 1, 1, out)
+    assert out[0] == 0x10007
+
+
 def test_without_source_a_finding_points_at_the_ptx():
     case = kitlib.run(kitlib.Kernel.from_ptx(OLD), 4, 32, 101, np.zeros(100, np.float32))
     lines = case.listings.set_index("line")["text"]

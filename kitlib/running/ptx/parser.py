@@ -252,13 +252,15 @@ class _Parser:
         tokens = self.tokens
         name = tokens.name()
         kind = template.type
-        scope[name] = variable = Variable(name, template.space, kind, template.size, template.align)
-        if tokens.accept("<"):
-            scope[f"{name}<"] = _Registers(tokens.integer(), scope.pop(name), {})
+        variable = Variable(name, template.space, kind, template.size, template.align)
+        if tokens.accept("<"):  # a family, beside which a register may have the bare name
+            scope[f"{name}<"] = _Registers(tokens.integer(), variable, {})
             tokens.expect(">")
         elif template.space == "reg" and lanes > 1:
             scope[name] = [Variable(f"{name}.{axis}", "reg", kind, kind.size, kind.size) for axis in "xyzw"[:lanes]]
             scope.update({part.name: part for part in scope[name]})
+        else:
+            scope[name] = variable
         shape = []
         while tokens.accept("["):
             shape.append(0 if tokens.peek() == "]" else tokens.integer())
