@@ -1,6 +1,8 @@
 import functools
+import os
 import signal
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -16,6 +18,17 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 # Hypothesis also draws constants from the modules imported so far, so its draws would depend on the order of the tests.
 providers._get_local_constants = providers.Constants
+
+
+HOME = Path.home()
+
+
+@pytest.fixture
+def pytester(pytester, monkeypatch):
+    """It moves the home folder, and with empty caches each inner run would compile the engine again."""
+    monkeypatch.setenv("XDG_CACHE_HOME", os.environ.get("XDG_CACHE_HOME", str(HOME / ".cache")))
+    monkeypatch.setenv("TRITON_HOME", os.environ.get("TRITON_HOME", str(HOME)))
+    return pytester
 
 
 @pytest.fixture
