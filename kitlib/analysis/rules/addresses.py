@@ -72,7 +72,8 @@ def null_pointer(case: Case) -> Iterator[Diagnosis]:
 
 def dangling_argument(case: Case) -> Iterator[Diagnosis]:
     """The replay of a core dump follows a pointer that the kernel was given, into none of the dump's memory."""
-    for faults in split_by(reported(case, reasons=(Reason.DANGLING_ARGUMENT,)), "launch_id"):
+    dangling = reported(case, reasons=(Reason.DANGLING_ARGUMENT,))
+    for faults in split_by(having(dangling, "subject", "address", "alloc_address", "offset"), "launch_id"):
         fault = lowest(faults, "offset")
         names = distinct_values(faults["subject"])
         others = f" Nor does it have any for {first_few([name for name in names if name != fault.subject], 3)}."

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import RowValues, first, matching, records
+from kitlib.analysis.frame_rows import RowValues, first, having, matching, records
 from kitlib.analysis.rule import Diagnosis
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
@@ -14,7 +14,8 @@ from kitlib.units import plural
 def bad_index_in_data(case: Case) -> Iterator[Diagnosis]:
     """The run has blamed the value, by tracing the faulting thread with it and without."""
     findings, chains = case.findings, case.chains
-    blamed = chains[chains["shift"].notna() & chains["finding_id"].isin(findings["finding_id"])]
+    blamed = having(chains, "shift", "element", "value", "line")
+    blamed = blamed[blamed["finding_id"].isin(having(findings, "line")["finding_id"])]
     for _, loads in blamed.groupby(["launch_id", "name"], sort=False):
         load = first(loads)
         rows = matching(chains, finding_id=load.finding_id)
