@@ -46,7 +46,7 @@ class Reason(StrEnum):
     RANK_FAILED = auto()
     """A process ended in an exception or a signal that is not CUDA's, and others then timed out."""
     RESERVED_AT_START = auto()
-    """A server asked for its whole share of the card before it had allocated anything."""
+    """A server asked for its whole share of the GPU before it had allocated anything."""
     UNKNOWN_EXCEPTION = auto()
     """The program ended in an exception that speaks of the GPU, in words that no reader knows."""
 
@@ -64,11 +64,11 @@ class Reason(StrEnum):
 
     # The machine, and what is installed on it.
     FALLEN_OFF_BUS = auto()
-    """The driver lost a card."""
+    """The driver lost a GPU."""
     UNCORRECTABLE_ECC = auto()
     """A monitor counts errors in the GPU's memory that could not be corrected."""
     CARD_NOT_IN_BUILD = auto()
-    """A ready-made PyTorch has no code for the card, whose architecture is the `subject`. Or, in a finding of the kind
+    """A ready-made PyTorch has no code for the GPU, whose architecture is the `subject`. Or, in a finding of the kind
     `other`, CUDA's compiler does not know an architecture."""
 
     # Requests for memory.
@@ -248,6 +248,14 @@ class Reason(StrEnum):
     # Triton and PyTorch.
     HOST_TENSOR = auto()
     """A Triton kernel was given a tensor that is on the CPU."""
+    OUTSIDE_VIEW = auto()
+    """A Triton kernel stores to a part of a storage that none of its arguments' views holds."""
+    PAST_LAST_COLUMN = auto()
+    """A Triton kernel overruns each row of a tensor, of which the last leaves the storage."""
+    CONFIGURATIONS_DISAGREE = auto()
+    """Two configurations of an autotuner give different results. `subject` is the tensor."""
+    TUNING_ACCUMULATES = auto()
+    """The launches that an autotuner times change the result of the real one. `subject` is the tensor."""
     REMOVED_FEATURE = auto()
     """A note: the kernel uses block pointers, which the installed Triton has removed."""
     RAN_ON_HOST = auto()

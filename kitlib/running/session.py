@@ -1,6 +1,6 @@
-"""A stretch of checked work on one backend and card."""
+"""A stretch of checked work on one backend and GPU."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from numbers import Integral
@@ -34,6 +34,7 @@ class Settings:
     record: bool = False
     policy: Policy = field(default_factory=Policy)
     sample: int | None = None
+    tries_all_configurations: bool = True
 
     def __post_init__(self) -> None:
         if self.backend not in ("cpu", "gpu"):
@@ -44,12 +45,12 @@ class Settings:
             raise KitlibError("sample is for a run on the CPU. A GPU runs every block.")
 
     def is_default(self) -> bool:
-        """Whether it leaves the card and the checks as they would be."""
+        """Whether it leaves the GPU and the checks as they would be."""
         return all(option is None for option in (self.device, self.tools, self.timeout, self.max_steps, self.sample))
 
 
-def new_context(settings: Settings) -> Context:
-    """With an empty log, on the default device."""
+def new_context(settings: Settings, between_slices: Callable[[], None] = lambda: None) -> Context:
+    """With an empty log, on the default device. `between_slices` may raise to stop a launch on the CPU."""
     if settings.backend == "cpu" and (settings.tools is not None or settings.timeout is not None):
         raise KitlibError('tools and timeout are for backend="gpu". The CPU engine always makes every check.')
     gpu = limits.choose(settings.device)
@@ -57,7 +58,7 @@ def new_context(settings: Settings) -> Context:
     backend: Backend
     newest_target = NEWEST_TARGET
     if settings.backend == "cpu":
-        backend = CpuBackend(settings.max_steps, settings.sample)
+        backend = CpuBackend(settings.max_steps, settings.sample, between_slices)
     else:
         with needing_numba_cuda("The GPU backend"):
             from kitlib.running.gpu.gpu_backend import GpuBackend
@@ -65,14 +66,22 @@ def new_context(settings: Settings) -> Context:
         backend = GpuBackend(settings.tools, settings.timeout)
         newest_target = properties.architecture(limits.choose(backend.card))
         log.checks = " ".join(backend.tools)
-        # The real card is listed beside the one whose limits apply, or is that one.
+        # The real GPU is listed beside the one whose limits apply, or is that one.
         if gpu:
             log.devices.append(backend.card)
         else:
             gpu = limits.choose(backend.card)
     if gpu:
         log.devices.append(limits.gpu_row(gpu))
-    return Context(default_device(), backend, log, gpu, new_recorder(settings), newest_target=newest_target)
+    return Context(
+        default_device(),
+        backend,
+        log,
+        gpu,
+        new_recorder(settings),
+        newest_target=newest_target,
+        tries_all_configurations=settings.tries_all_configurations,
+    )
 
 
 def new_recorder(settings: Settings) -> Recorder:

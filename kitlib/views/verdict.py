@@ -127,7 +127,7 @@ def _recorded(case: Case, hints: Hints) -> str:
 def _debuggable(case: Case, hints: Hints) -> str:
     call = hints.call("kitlib.debug(case)")
     is_kept = case.findings.launch_id[case.findings.block_x.notna()].isin([*case.inputs, *case.recordings]).any()
-    return f"{call} steps through the threads." if call and is_kept else ""
+    return f"{call} steps through the kernels." if call and is_kept else ""
 
 
 def _summaries(analysis: Analysis, problems: list[RowValues], hints: Hints) -> list[ProblemSummary]:

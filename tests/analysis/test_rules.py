@@ -112,6 +112,10 @@ def in_triton(*findings, hazards=()):
     return case_of(*findings, hazards=hazards, launches=[launch(2, 128, language="triton")])
 
 
+def of_tuning(reason):
+    return in_triton({"kind": "other", "reason": reason, "subject": "out", "message": "out[0] is 1", "occurrences": 3})
+
+
 def expanded(offset):
     return in_triton(fault(offset, 512, access="read", shape="(6, 128)", strides="(0, 1)"))
 
@@ -345,6 +349,9 @@ EXAMPLES = [
     ("fragmentation", pooled(stream=7), "= 64 MiB", pooled(stream=0)),
     ("fragmentation", pooled(pool="private"), "= 64 MiB", pooled(pool="large")),
     ("report_incomplete", case_of({"kind": "tool_error", "reason": "step_limit", "message": "Stopped"}), "Stopped", tool_error("Stopped")),
+    ("store_outside_view", in_triton(fault(200, 600, reason="outside_view", shape="(50,)", occurrences=14)), "14 elements", in_triton(fault(600, 600))),
+    ("configurations_disagree", of_tuning("configurations_disagree"), "in 3 elements", of_tuning("tuning_accumulates")),
+    ("tuning_accumulates", of_tuning("tuning_accumulates"), "out[0] is", of_tuning("configurations_disagree")),
     ("view_taken_as_dense", expanded(3068), "reaches element 767", expanded(3072)),
     ("needs_atomic", between_programs("read", "write"), "by program (1,0,0)", between_programs("write")),
     ("missing_fence", between_programs("read", reason="missing_release"), "by program (0,0,0)", between_programs("read")),
@@ -364,6 +371,9 @@ EXAMPLES = [
     ("report_incomplete", strided(GIB, declared=150), "150 − 100 = 50", strided(GIB, declared=100)),
     ("report_incomplete", racecheck_summary(2), "warnings", racecheck_summary(0)),
     ("report_incomplete", tool_error("Maximum number of hazards reached", "warning"), "Maximum", tool_error("Device not supported")),
+    ("host_memory", case_of({"kind": "out_of_memory", "reason": "pinned_memory", "bytes": GIB}), "request for 1 GiB", case_of({"kind": "out_of_memory", "bytes": GIB})),
+    ("dangling_argument", case_of(fault(8, None, reason="dangling_argument", subject="out")), "out is 0x7f0000000000", case_of(fault(8, None, subject="out"))),
+    ("bad_index_in_data", case_of(fault(3600, 40), chains=[{"finding_id": 0, "launch_id": 0, "event": "load", "name": "ids", "element": 37, "value": "900", "line": 2, "shift": 900, "length": 10}]), "ids[37] is 900", case_of(fault(3600, 40))),
 ]  # fmt: skip
 
 

@@ -109,15 +109,17 @@ def first_ten(source, target):
     tl.store(target + i, tl.load(source + i), mask=i < 10)
 
 
-@pytest.mark.parametrize(("size", "kind"), [(10, "invalid_access"), (16, "uninitialized_read")])
-def test_a_load_is_checked_though_its_value_is_never_stored(size, kind):
+@pytest.mark.parametrize(
+    ("size", "kind", "severity"), [(10, "invalid_access", "error"), (16, "uninitialized_read", "info")]
+)
+def test_a_load_is_checked_though_its_value_is_never_stored(size, kind, severity):
     with kitlib.sanitize() as run:
         source = torch.empty(size, device="cuda")
         source[:10] = 1
         first_ten[(1,)](source, ones(16))
-    faults = run.case.findings.query("severity == 'error'")
-    assert set(faults["kind"]) == {kind}
-    assert faults["indices"].tolist() == [f"[{index}]" for index in range(10, 16)]
+    faults = run.case.findings.query("kind != 'other'")
+    assert set(zip(faults["kind"], faults["severity"], strict=True)) == {(kind, severity)}
+    assert (faults["indices"].iloc[0], faults["occurrences"].sum()) == ("[10]", 6)
 
 
 # Locks and overlapping stores
@@ -288,8 +290,8 @@ def square(p, SIDE: tl.constexpr):
 @pytest.mark.slow
 def test_too_much_shared_memory_is_a_finding_and_tritons_own_error_but_the_autotuner_passes_over_it():
     sizes = [triton.Config({"SIDE": side}, num_warps=16) for side in (256, 16)]
-    with kitlib.sanitize(device="Tesla T4") as run:
-        triton.autotune(sizes, key=[])(square)[(1,)](ones(256, 256, dtype=torch.half))
+    with kitlib.sanitize(device="L4") as run:
+        triton.autotune(sizes, key=[], restore_value=["p"])(square)[(1,)](ones(256, 256, dtype=torch.half))
         assert kitlib.status(run) == "clean"
         with pytest.raises(triton.OutOfResources):
             square[(1,)](ones(256, 256, dtype=torch.half), 256, num_warps=16)

@@ -20,9 +20,9 @@ SLOW = {"dot_precisions.py", "flash_attention.py", "layer_norm.py", "matmul_fp16
 # Each script's one cause, and words of its first finding and of its advice.
 BUGS = {
     "bias_grad_no_atomic.py": ("needs_atomic", "Race on db_ptr[0]", "tl.atomic_add"),
-    "embedding_pad_index.py": ("missing_bounds_guard", "Program 8 loads table[-1, ", "mask=index >= 0"),
+    "embedding_pad_index.py": ("bad_index_in_data", "Program 8 loads table[-1, ", "as padding is"),
     "gate_expanded_view.py": ("view_taken_as_dense", "shape (6, 128) and strides (0, 1)", ".contiguous()"),
-    "kv_append_past_cache.py": ("missing_bounds_guard", "Program 3 stores to k_cache[8, 0, 0]", "index that is loaded"),
+    "kv_append_past_cache.py": ("bad_index_in_data", "Program 3 stores to k_cache[8, 0, 0]", "fills block_table"),
     "label_device_assert.py": ("index_out_of_range", "`label out of range` failed, in program 0", "classes"),
     "matmul_k_tail.py": ("missing_bounds_guard", "loads b_ptr[80, 0], outside its shape (80, 64)", "other="),
     "outer_sum_one_axis_mask.py": ("missing_bounds_guard", "Program (1, 0) stores to out[41, 0]", "every axis"),

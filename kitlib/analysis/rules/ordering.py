@@ -223,7 +223,16 @@ def _is_lost_update(hazards: pd.DataFrame) -> pd.Series:
     toucher = pd.Series(group_numbers(hazards, who), hazards.index)
     reads_first = hazards["second_access"].eq("read") & hazards["address"].notna() & toucher.isin(toucher[collides])
     reads = (meets_collision & (_one_statement(hazards) | reads_first)).fillna(False)
-    return reads | (collides & hazards["first_line"].isin(writing_line[reads]))
+    return reads | (collides & hazards["first_line"].isin(writing_line[reads])) | _both_update(hazards, who)
+
+
+def _both_update(hazards: pd.DataFrame, who: list[str]) -> pd.Series:
+    """Each of two threads reads the element that the other writes. After a barrier, the writes show no clash."""
+    other = [f"first_{unit}_{axis}" for unit in ("thread", "block") for axis in "xyz"]
+    pair = pd.Series(group_numbers(hazards, who + other), hazards.index)
+    is_known = hazards["address"].notna() & hazards["first_thread_x"].notna()
+    read_first, read_second = (pair[hazards[f"{side}_access"].isin(["read"])] for side in ("first", "second"))
+    return is_known & pair.isin(read_first) & pair.isin(read_second)
 
 
 def _describe(case: Case, race: pd.DataFrame, hazards: pd.DataFrame) -> str:

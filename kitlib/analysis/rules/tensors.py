@@ -9,12 +9,14 @@ from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matchin
 from kitlib.analysis.languages import kernel_vocabulary
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import (
+    count,
     groups,
     numbers_in,
     place,
     reported,
 )
 from kitlib.case import Case
+from kitlib.case.reasons import Reason
 from kitlib.units import plural
 
 
@@ -36,6 +38,22 @@ def view_taken_as_dense(case: Case) -> Iterator[Diagnosis]:
             )
 
 
+def store_outside_view(case: Case) -> Iterator[Diagnosis]:
+    """A kernel that was given a slice writes the storage beside it."""
+    stores = having(reported(case, reasons=(Reason.OUTSIDE_VIEW,)), "alloc_name", "shape")
+    for run in groups(stores, "launch_id", "alloc_name"):
+        fault = first(run)
+        yield Diagnosis(
+            "high",
+            f"{place(fault)} writes outside the view {fault.alloc_name}, into the rest of its storage.",
+            f"It has the shape {fault.shape}, and no argument's view holds {plural(count(run), 'element')} that the "
+            f"kernel writes{f', the first at {fault.indices}' if fault.indices else ''}.",
+            "Give the store a mask that tests every axis, the columns too, and use the view's own strides. If the "
+            "kernel is meant to write there, pass it the whole tensor.",
+            {"findings": _with_consequences(case, run)},
+        )
+
+
 def unmasked_overruns(case: Case) -> Iterator[Diagnosis]:
     """The faults start right at the end of a tensor, or in the row before its start."""
     for run in _overruns(case):
@@ -44,7 +62,9 @@ def unmasked_overruns(case: Case) -> Iterator[Diagnosis]:
         access = f"the {kernel_vocabulary(case, fault).noun(fault.access)}"
         tally = _tally(case, fault)
         row_bytes = math.prod(shape[1:]) * fault.element_bytes
-        if -row_bytes - fault.bytes < fault.offset < 0:
+        if fault.reason == Reason.PAST_LAST_COLUMN:
+            yield _missing_column_mask(case, fault, run, access)
+        elif -row_bytes - fault.bytes < fault.offset < 0:
             yield Diagnosis(
                 "high",
                 f"{place(fault)} reaches before the start of {fault.alloc_name}.",
@@ -63,6 +83,19 @@ def unmasked_overruns(case: Case) -> Iterator[Diagnosis]:
                 _guard_advice(case, fault, access, len(shape)),
                 {"findings": _with_consequences(case, run)},
             )
+
+
+def _missing_column_mask(case: Case, fault: RowValues, run: pd.DataFrame, access: str) -> Diagnosis:
+    past = math.ceil((_end_of(case, fault, run) - fault.alloc_bytes) / fault.element_bytes)
+    other = ", and other= for the elements that it excludes" if fault.access == "read" else ""
+    return Diagnosis(
+        "high",
+        f"{place(fault)} lacks a column mask on {fault.alloc_name}.",
+        f"It has the shape {fault.shape}, and the kernel goes {plural(past, 'element')} past the end of each row. "
+        "That lands in the next row, so only the last shows as a fault.",
+        f"Give {access} a mask that tests the last axis, as in mask=columns < N{other}.",
+        {"findings": _with_consequences(case, run)},
+    )
 
 
 def _guard_advice(case: Case, fault: RowValues, access: str, rank: int) -> str:

@@ -11,7 +11,7 @@ from kitlib.case.reasons import Reason
 from kitlib.errors import NotCheckedError
 from kitlib.reference.gpus import Gpu
 from kitlib.running.compilers.flags import NEWEST_TARGET
-from kitlib.running.cuda import exceptions, grid_axes, launching, limits, properties
+from kitlib.running.cuda import exceptions, grid_axes, launching, limits, properties, tensor_faults
 from kitlib.running.cuda.compiler_warnings import warnings_of
 from kitlib.running.cuda.dependent_launches import previous_accesses
 from kitlib.running.cuda.device import Device
@@ -45,7 +45,7 @@ class Backend(Protocol):
         """How many a thread takes, if that can be known before the launch."""
 
     def run(self, launch: Launch) -> Result:
-        """Runs a launch that is within the card's limits."""
+        """Runs a launch that is within the GPU's limits."""
 
 
 class RecordsLaunches(Protocol):
@@ -84,6 +84,8 @@ class Context:
     """Whether a kernel's exception is raised on the host, as its framework would. Otherwise it is a finding."""
     blocks: Any = None
     """The only blocks of each launch to run, by number or as (x, y, z)."""
+    tries_all_configurations: bool = True
+    """Whether an autotuner's are all checked, or only the first that can launch."""
     capacity: limits.Capacity = field(default_factory=limits.Capacity)
     allocations: Allocations = field(default_factory=Allocations)
     races: StreamRaces = field(default_factory=StreamRaces)
@@ -253,7 +255,7 @@ class Context:
         if launch.is_dependent:
             launch.previous_accesses = list(previous_accesses(self.order.last_pending(stream)))
         launch.may_overlap = self._may_overlap(stream)
-        launch.needs_footprints = launch.may_overlap or self.host.may_add_streams
+        launch.needs_footprints = launch.may_overlap or self.host.may_add_streams or bool(launch.tensors)
         with self.host.around_launch():
             memory = self.recorder.before(launch) if self.recorder else None
             result = launch.review(launch, self._run(launch))
@@ -301,7 +303,7 @@ class Context:
         result.registers = result.registers or registers
         if launch.kernel.module.source.diagnostics and self.log.is_news(launch.kernel):
             result.findings += warnings_of(launch)
-        result.findings += grid_axes.notes(launch, result)
+        result.findings = tensor_faults.reviewed(launch, result) + grid_axes.notes(launch, result)
         result.raised = exceptions.raised_by(launch, result.raised)
         if result.raised and not launch.raises:
             result.findings.append(result.raised)

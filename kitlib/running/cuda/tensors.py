@@ -39,6 +39,14 @@ class Layout:
         """What a kernel adds to the tensor's pointer to get there."""
         return (offset - self.start) // self.element_bytes
 
+    def indices_past_row(self, offset: int) -> list[int] | None:
+        """As an overrun of the last row, or of the one that ends right there. None if it is neither."""
+        end = min(offset, self.stop)
+        indices = self.indices_at(end - self.element_bytes)
+        if not indices or self.strides[-1] != 1 or indices[-1] != self.shape[-1] - 1:
+            return None
+        return [*indices[:-1], self.shape[-1] + (offset - end) // self.element_bytes]
+
     def indices_at(self, offset: int) -> list[int] | None:
         """Only the outermost may be out of range. None if no indices lead there, as between the rows of a slice."""
         rest = self.element_at(offset)

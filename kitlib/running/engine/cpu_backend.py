@@ -23,7 +23,7 @@ class CpuBackend:
     def __init__(
         self, max_steps: int | None, sample: int | None = None, between_slices: Callable[[], None] = lambda: None
     ) -> None:
-        """`between_slices` is called many times a second during a launch, and may raise to stop it."""
+        """`between_slices` is called before a launch and many times a second during it, and may raise to stop it."""
         self._sample = sample
         self._repeats = Repeats()
         self._progress = progress.Series("launch")
@@ -42,6 +42,7 @@ class CpuBackend:
         return linker.registers(texts[0], kernel.entry.name, int(card.compute_capability.replace(".", "")))
 
     def run(self, launch: Launch) -> Result:
+        self._between_slices()
         kernel = launch.kernel
         if Program not in kernel.compiled:
             kernel.compiled[Program] = Program(kernel, [PageSaver()])

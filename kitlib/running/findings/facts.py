@@ -190,6 +190,15 @@ class InvalidAccess(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
+class OutsideView(Fact):
+    """A store to a tensor's storage, where no argument's view has an element. `access` has the first."""
+
+    kind: str = "invalid_access"
+    severity: str = "warning"
+    reason: Reason | None = Reason.OUTSIDE_VIEW
+
+
+@dataclass(frozen=True, kw_only=True)
 class HostOverrun(Fact):
     """Host code wrote past the end of pinned or managed memory, at some time before the call that found it."""
 

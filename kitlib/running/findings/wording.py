@@ -115,14 +115,13 @@ def columns_of(fact: Fact, launch: Launch | None) -> Columns:
     """Its message, and the columns of `case.findings` that only some facts fill."""
     columns = {"message": message_of(fact, launch), "tool": fact.tool or _TOOLS.get(fact.kind, "memcheck")}
     if launch and (element := _element_of(fact, launch)):
-        tensor, offset = element
-        return columns | _particulars(fact) | _layout_columns(tensor.layout, offset) | {"alloc_name": tensor.name}
+        return columns | _particulars(fact) | _element_columns(fact, element)
     return columns | _particulars(fact)
 
 
 def in_telling_order(found: Sequence[Fact], launch: Launch) -> Sequence[Fact]:
     """A program's elements are dealt out to threads far apart, so the first thread to fault seldom has the first
-    element past the end."""
+    element past the end. Several threads may have copies of one element, which is told once."""
     if launch.vocabulary.has_threads:
         return found
     lines: dict[object, int] = {}
@@ -131,7 +130,12 @@ def in_telling_order(found: Sequence[Fact], launch: Launch) -> Sequence[Fact]:
         line = lines.setdefault((fact.kind, fact.trace.place), len(lines))
         return line, abs(fact.access.offset or 0) if fact.access and not fact.hazards else 0
 
-    return sorted(found, key=rank)
+    by_element: dict[object, Fact] = {}
+    for fact in found:
+        is_of_element = not fact.hazards and _element_of(fact, launch)
+        key = (fact.kind, fact.severity, fact.trace, fact.block, fact.access) if is_of_element else id(fact)
+        by_element.setdefault(key, fact)
+    return sorted(by_element.values(), key=rank)
 
 
 def _sentence(fact: Fact, launch: Launch | None) -> str:
@@ -382,7 +386,7 @@ def _element_of(fact: Fact, launch: Launch) -> _Element | None:
     access = fact.access
     if not launch.tensors or fact.block is None or not access or not access.buffer or access.offset is None:
         return None
-    if not isinstance(fact, facts.InvalidAccess | facts.UnwrittenRead | facts.Race):
+    if not isinstance(fact, facts.InvalidAccess | facts.OutsideView | facts.UnwrittenRead | facts.Race):
         return None
     offset = access.offset
     views = [tensor for tensor in launch.tensors if tensor.buffer_address == access.buffer.address]
@@ -394,9 +398,29 @@ def _element_of(fact: Fact, launch: Launch) -> _Element | None:
     return _Element(tensor, max(offset, access.buffer.size) if is_overrun else offset)
 
 
+def _indices_past_row(fact: Fact, element: _Element) -> list[int] | None:
+    layout = element.tensor.layout
+    is_between_rows = isinstance(fact, facts.OutsideView) and not layout.indices_at(element.offset)
+    is_past_row = is_between_rows or fact.reason == Reason.PAST_LAST_COLUMN
+    return layout.indices_past_row(element.offset) if is_past_row else None
+
+
+def _element_columns(fact: Fact, element: _Element) -> Columns:
+    tensor, offset = element
+    columns = _layout_columns(tensor.layout, offset) | {"alloc_name": tensor.name}
+    if indices := _indices_past_row(fact, element):
+        columns["indices"] = str(indices)
+    if fact.access and not fact.hazards:
+        # One instruction accesses several elements, and the first to fault may start inside the tensor.
+        faulty_bytes = fact.occurrences * (fact.access.size or 0) - (offset - (fact.access.offset or 0))
+        columns["occurrences"] = max(faulty_bytes // tensor.layout.element_bytes, 1)
+    return columns
+
+
 def _of_element(fact: Fact, element: _Element, launch: Launch) -> str:
     assert fact.access and fact.access.target
-    name = element.tensor.element_name(element.offset)
+    past_row = _indices_past_row(fact, element)
+    name = f"{element.tensor.name}{past_row}" if past_row else element.tensor.element_name(element.offset)
     if fact.hazards:
         first, second, *_ = fact.hazards[0]
 
@@ -412,6 +436,10 @@ def _of_element(fact: Fact, element: _Element, launch: Launch) -> str:
     if fact.reason == Reason.FREED:
         return f"{act}, which was freed"
     layout = element.tensor.layout
+    if isinstance(fact, facts.OutsideView):
+        return f"{act}, which is in its storage but outside its shape {layout.shape} and strides {layout.strides}"
+    if fact.reason == Reason.PAST_LAST_COLUMN:
+        return f"{act}, past the last column of its shape {layout.shape}"
     if layout.is_contiguous and layout.stop - layout.start == fact.access.target.size:
         return f"{act}, outside its shape {layout.shape}"
     stored = plural(fact.access.target.size // layout.element_bytes, "element")

@@ -420,6 +420,10 @@ class Memory:
     def mark_unwritten(self, buffer: Buffer) -> None:
         self._set_bitmap(buffer, reserve(buffer.size // 8 + 8))
 
+    def restore_marks(self, buffer: Buffer, bitmap: np.ndarray) -> None:
+        """From an earlier copy of its bitmap."""
+        self._set_bitmap(buffer, bitmap.copy())
+
     def _set_bitmap(self, buffer: Buffer, bitmap: np.ndarray) -> None:
         with self.lock:
             buffer.written = bitmap

@@ -30,16 +30,19 @@ class ScatteringLines:
         }
 
 
+def scattering_lines(kernel: Kernel) -> set[tuple[str, int]]:
+    if ScatteringLines not in kernel.compiled:
+        kernel.compiled[ScatteringLines] = ScatteringLines(kernel)
+    return set(kernel.compiled[ScatteringLines].lines)
+
+
 def mark_scattered(launch: Launch, counts: Counts | None) -> None:
     """A buffer that such a launch did not touch counts too, since a compaction may keep nothing."""
     groups = [group for group in counts.groups if group.target and group.target.buffer] if counts else []
     touched = {group.target.buffer: None for group in groups if group.target and group.target.buffer}
     if all(buffer.written is None for buffer in [*touched, *launch.buffers]):
         return
-    kernel = launch.kernel
-    if ScatteringLines not in kernel.compiled:
-        kernel.compiled[ScatteringLines] = ScatteringLines(kernel)
-    if not (lines := kernel.compiled[ScatteringLines].lines):
+    if not (lines := scattering_lines(launch.kernel)):
         return
     written = {group.target for group in groups if group.access != "read" and (group.file, group.line) in lines}
     for buffer in [target.buffer for target in written if target] + list(launch.buffers.keys() - touched):

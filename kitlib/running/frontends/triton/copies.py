@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from kitlib.running.frontends.triton import repairs
 from kitlib.running.ptx.accesses import declared_space
 from kitlib.running.ptx.analysis.thread_values import ThreadStep, ThreadValues
 from kitlib.running.ptx.parser import parse
 from kitlib.running.ptx.syntax import Function, Instruction, Negated
 
 _WARP = 32
-_WARP_BARRIER = "bar.warp.sync -1;"
 
 
 def without_dropped_loads(ptx: str, threads: int) -> str:
@@ -25,13 +25,7 @@ def without_dropped_loads(ptx: str, threads: int) -> str:
     functions = [symbol for symbol in parse([ptx]).values() if isinstance(symbol, Function)]
     # Triton's count of warps is a power of two, unless some are set apart for loading.
     bodies = [function.body for function in functions if function.body and threads.bit_count() == 1]
-    edits = [edit for body in bodies for edit in _edits(ptx, body, threads)]
-    parts = []
-    done = 0
-    for instruction, text in sorted(edits, key=lambda edit: edit[0].span):
-        parts += [ptx[done : instruction.span.start], text]
-        done = instruction.span.stop
-    return "".join([*parts, ptx[done:]])
+    return repairs.edited(ptx, [edit for body in bodies for edit in _edits(ptx, body, threads)])
 
 
 def _edits(ptx: str, body: list[Instruction], threads: int) -> list[tuple[Instruction, str]]:
@@ -41,15 +35,7 @@ def _edits(ptx: str, body: list[Instruction], threads: int) -> list[tuple[Instru
     if not copied:
         return []
     uses = _Uses(steps, values)
-    edits = []
-    for step in copied:
-        dropped = uses.dropped_bits(step)
-        text = _guarded(ptx, step.instruction, dropped)
-        # A lone warp runs in step, so all its lanes have loaded an element before one of them stores it.
-        if threads == _WARP and dropped | values.bits_of(step.sources) != values.all_bits:
-            text = f"{_WARP_BARRIER} {text} {_WARP_BARRIER}"
-        edits.append((step.instruction, text))
-    return edits
+    return [(step.instruction, _guarded(ptx, step.instruction, uses.dropped_bits(step))) for step in copied]
 
 
 def _is_load(step: ThreadStep) -> bool:

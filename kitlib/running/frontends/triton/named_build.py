@@ -20,7 +20,7 @@ from triton.compiler.code_generator import CodeGenerator
 
 from kitlib.errors import CompileError
 from kitlib.reference.ownership import is_own_code
-from kitlib.running.frontends.triton import block_pointers, repairs
+from kitlib.running.frontends.triton import block_pointers, repairs, warps
 from kitlib.running.ptx import notes
 from kitlib.running.ptx.notes import Code, Note
 
@@ -72,7 +72,7 @@ def named_ptx(source: Any, metadata: Any) -> list[str]:
     except Exception as error:  # A global that is gone, or of another type, can make the compiler raise anything.
         raise CompileError(f"{error!r:.300}") from error
     ptx = repairs.with_wide_local_pointers(repairs.with_true_lines(_COMMENTED.sub("", compiled.asm["ptx"])))
-    return [_BLOCK_SIZE.sub(f".{notes.DYNAMIC_SHARED} {compiled.metadata.shared} ", ptx, count=1)]
+    return [_BLOCK_SIZE.sub(f".{notes.DYNAMIC_SHARED} {compiled.metadata.shared} ", warps.in_step(ptx), count=1)]
 
 
 def _hashable(option: Any) -> Any:

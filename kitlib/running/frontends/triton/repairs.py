@@ -1,12 +1,25 @@
-"""Mends what Triton's PTX has that would mislead a reader or stop the engine. No line of PTX moves."""
+"""Fixes what Triton's PTX has that would mislead a reader or stop the engine. No line of PTX moves."""
 
 import re
+from collections.abc import Iterable
+
+from kitlib.running.ptx.syntax import Instruction
 
 _INLINE_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _LOCATION = re.compile(r"\.loc\s.*")
 _WITH_LOCAL_ARRAY = re.compile(r"mov\.[bu](32|64)\s+%SPL, (__local_depot\d+);(.*?)(?=// -- End function)", re.DOTALL)
 _LOCAL_ACCESS = re.compile(r"((?:@\S+\s+)?(?:ld|st)\.local[^;\[]*\[)(%r\d+|%SPL)\b([^;]*;)")
 _TO_GENERIC = re.compile(r"cvta\.local\.u64\s+(%\w+), (%\w+);")
+
+
+def edited(ptx: str, edits: Iterable[tuple[Instruction, str]]) -> str:
+    """With another text in place of each of these instructions."""
+    parts = []
+    done = 0
+    for instruction, text in sorted(edits, key=lambda edit: edit[0].span):
+        parts += [ptx[done : instruction.span.start], text]
+        done = instruction.span.stop
+    return "".join([*parts, ptx[done:]])
 
 
 def with_true_lines(ptx: str) -> str:

@@ -1,7 +1,6 @@
 """The GPU that Triton compiles for and asks about."""
 
 from collections.abc import Callable, Sequence
-from contextvars import ContextVar
 from typing import Any
 
 from triton.backends.compiler import GPUTarget
@@ -12,9 +11,6 @@ from kitlib.reference import gpus
 from kitlib.running.cuda import properties
 from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.streams import synchronization
-
-IS_TUNING: ContextVar[bool] = ContextVar("is_tuning", default=False)
-"""Whether the autotuner is trying a configuration, which it drops if the GPU has no room for it."""
 
 _PROPERTIES = {
     "sm_clock_rate": "ClockRate",
@@ -93,16 +89,6 @@ class StandIn(DriverBase):
 
     def clear_cache(self, cache: None) -> None:
         """The engine has no cache to flush."""
-
-
-def try_configuration(call: Callable[[], object], quantiles: Sequence[float], **options: Any) -> list[float]:
-    """The autotuner's timer. Any configuration may win on a GPU, so each is checked. They tie, so the first wins."""
-    before = IS_TUNING.set(True)
-    try:
-        call()
-    finally:
-        IS_TUNING.reset(before)
-    return [1.0] * len(quantiles)
 
 
 def time_once(

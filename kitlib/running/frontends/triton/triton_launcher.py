@@ -23,7 +23,7 @@ from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import PythonSource
 from kitlib.running.cuda.tensors import Layout, TensorArgument
 from kitlib.running.findings.facts import Finding
-from kitlib.running.frontends.triton import block_pointers, copies, named_build, repairs, specialisations, target
+from kitlib.running.frontends.triton import block_pointers, copies, named_build, repairs, specialisations, target, warps
 from kitlib.running.places import Trace
 
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.{4})", re.DOTALL)
@@ -35,7 +35,8 @@ _NOT_ON_GPU = (
     'GPU, use `kitlib run --gpu -- python script.py` or kitlib.run_command(["python", "script.py"]).'
 )
 
-_kernels: WeakKeyDictionary[Any, Kernel] = WeakKeyDictionary()
+_kernels: WeakKeyDictionary[Any, dict[bool, Kernel]] = WeakKeyDictionary()
+"""For each that Triton has compiled, by whether its arguments have aliases."""
 
 
 def describe(compiled: Any) -> None:
@@ -46,6 +47,17 @@ def describe(compiled: Any) -> None:
     compiled.n_max_threads = gpus.largest_block(target.gpu_limits(), compiled.n_regs)
 
 
+def shortage_of(compiled: Any) -> OutOfResources | None:
+    """What Triton raises when it loads a kernel for which the GPU has no room."""
+    describe(compiled)
+    threads = compiled.metadata.num_warps * gpus.WARP_SIZE
+    needs = [
+        (compiled.metadata.shared, target.gpu_limits().shared_bytes, "shared memory"),
+        (threads, compiled.n_max_threads, "threads"),
+    ]
+    return next((OutOfResources(*need) for need in needs if need[0] > need[1]), None)
+
+
 def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> None:
     """It takes what Triton gives its own launcher."""
     _function, _packed_metadata, description, on_enter, on_exit, *values = rest
@@ -53,13 +65,9 @@ def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> No
     if context.log.origin != "cpu":
         raise context.refuse(_NOT_ON_GPU)
     metadata = compiled.metadata
-    room = target.gpu_limits().shared_bytes
-    if metadata.shared > room and target.IS_TUNING.get():
-        raise OutOfResources(metadata.shared, room, "shared memory")
     # Triton skips such a launch, where CUDA would refuse it.
     if 0 in (x, y, z):
         return
-    kernel = _kernel_of(context, compiled)
     descriptors = iter(getattr(metadata, "tensordesc_meta", None) or ())
     given = list(_flattened(compiled.src.signature, values, descriptors))
     x *= metadata.num_ctas
@@ -70,6 +78,7 @@ def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> No
     names = [name for name, _, _ in given]
     tensors: list[TensorArgument] = []
     encoded = [_encoded(context, name, kind, value, tensors) for name, kind, value in given]
+    kernel = _kernel_of(context, compiled, has_aliases=_has_aliases(given, tensors))
     # The pointers to scratch memory come last, and are null where there is none.
     unused = len(kernel.entry.parameters) - len(given)
     kernel.parameters = [Parameter(name, _type_name(kind)) for name, kind, _ in given] + [
@@ -78,34 +87,49 @@ def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> No
     packed = arguments.pack(context.device.memory, kernel, encoded + [0] * unused, names + [""] * unused)
     if on_enter:
         on_enter(description)
-    context.launch(
+    _, result = context.launch(
         kernel,
         (x, y, z),
         metadata.num_warps * gpus.WARP_SIZE,
         *packed,
         shared=metadata.shared,
         stream=context.stream_of(stream),
-        shared_limit=room,
+        shared_limit=target.gpu_limits().shared_bytes,
+        is_cooperative=metadata.launch_cooperative_grid,
         tensors=tensors,
         cluster=(metadata.num_ctas, 1, 1) if metadata.num_ctas > 1 else None,
         is_dependent=metadata.launch_pdl,
     )
     if block_pointers.are_stood_in_for(compiled):
         context.note_once(Reason.REMOVED_FEATURE, block_pointers.NOTE)
-    if metadata.shared > room:
-        raise OutOfResources(metadata.shared, room, "shared memory")
+    if not result.has_started and (shortage := shortage_of(compiled)):
+        raise shortage
     if on_exit:
         on_exit(description)
 
 
 def recompile(context: Context, function: Any, recipe: dict[str, Any]) -> Kernel:
     """The function under `@triton.jit`, compiled for the arguments of a recorded launch."""
-    return _kernel_of(context, specialisations.compile_alike(function, recipe))
+    return _kernel_of(context, specialisations.compile_alike(function, recipe), has_aliases=True)
 
 
-def _kernel_of(context: Context, compiled: Any) -> Kernel:
+def tensor_argument(context: Context, name: str, tensor: Any) -> TensorArgument:
+    """As a launch would take it."""
+    tensors: list[TensorArgument] = []
+    _pointer(context, name, tensor, tensors)
+    return tensors[0]
+
+
+def _has_aliases(given: list[tuple[str, str, Any]], tensors: list[TensorArgument]) -> bool:
+    """Whether two arguments may point into one buffer."""
+    pointers = sum(kind.startswith("*") or kind == "tensormap" for _, kind, _ in given)
+    return len({tensor.buffer_address for tensor in tensors}) < pointers
+
+
+def _kernel_of(context: Context, compiled: Any, has_aliases: bool) -> Kernel:
     with context.device.lock:
-        if compiled not in _kernels:
+        builds = _kernels.setdefault(compiled, {})
+        if has_aliases not in builds:
             ptx = repairs.with_wide_local_pointers(repairs.with_true_lines(compiled.asm["ptx"]))
             source = PythonSource()
             # Gluon's authors manage shared memory themselves, so it gets every check.
@@ -114,12 +138,12 @@ def _kernel_of(context: Context, compiled: Any) -> Kernel:
                 source.compile_named = cache(partial(named_build.named_ptx, compiled.src, compiled.metadata))
             try:
                 ptx = copies.without_dropped_loads(ptx, compiled.metadata.num_warps * gpus.WARP_SIZE)
-                kernel = context.load([ptx], source)[compiled.name]
+                kernel = context.load([warps.in_step(ptx, has_aliases=has_aliases)], source)[compiled.name]
             except (CompileError, NotCheckedError) as error:
                 raise context.refuse(str(error)) from None
             kernel.recipe = specialisations.recipe_of(compiled) | {"shared_bytes": compiled.metadata.shared}
-            _kernels[compiled] = kernel
-        return _kernels[compiled]
+            builds[has_aliases] = kernel
+        return builds[has_aliases]
 
 
 def _flattened(

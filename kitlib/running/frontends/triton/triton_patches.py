@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 from unittest import mock
-from weakref import WeakKeyDictionary
 
 from triton import language, testing
 from triton.compiler.compiler import ASTSource, CompiledKernel
@@ -15,11 +14,9 @@ from triton.runtime import Autotuner, JITFunction, driver
 from triton.runtime.interpreter import InterpretedFunction
 
 from kitlib.running.cuda.current import current_context
-from kitlib.running.cuda.run_log import Log
-from kitlib.running.frontends.triton import block_pointers, target, triton_launcher
+from kitlib.running.frontends.triton import autotuning, block_pointers, target, triton_launcher
 
 _hash_source = ASTSource.hash
-_choices: WeakKeyDictionary[Log, dict[Any, dict[Any, Any]]] = WeakKeyDictionary()
 
 
 @contextmanager
@@ -34,8 +31,10 @@ def applied() -> Iterator[None]:
         JITFunction: {"device_caches": _in_place_of("device_caches", _compiled_kernels)},
         InterpretedFunction: {"run": _refuse_interpreter},
         Autotuner: {
-            "do_bench": _in_place_of("do_bench", lambda tuner: target.try_configuration),
-            "cache": _in_place_of("cache", _chosen_configurations),
+            "run": autotuning.run,
+            "_bench": autotuning.bench,
+            "do_bench": _in_place_of("do_bench", lambda tuner: autotuning.time_once),
+            "cache": _in_place_of("cache", lambda tuner: autotuning.history_of(tuner).cache),
             "cache_results": _in_place_of("cache_results", lambda tuner: False),
         },
         testing: {"do_bench": target.time_once, "do_bench_cudagraph": target.time_once},
@@ -56,11 +55,6 @@ def _in_place_of(name: str, get: Any) -> property:
 def _compiled_kernels(function: JITFunction) -> Any:
     by_architecture = vars(function).setdefault("_compiled_by_kitlib", {})
     return by_architecture.setdefault(target.architecture(), defaultdict(function.create_binder))
-
-
-def _chosen_configurations(tuner: Autotuner) -> dict[Any, Any]:
-    """Each run tunes anew, so that its verdict covers every configuration."""
-    return _choices.setdefault(current_context().log, {}).setdefault(tuner, {})
 
 
 def _hash_with_file(source: ASTSource) -> str:
