@@ -105,7 +105,9 @@ def _even_writers(case: Case, read: RowValues) -> Iterator[tuple[LaunchShape, in
         fits = rows["min_offset"].min() == 0 and rows["max_offset"].max() < read.alloc_bytes
         if launch and fits and len(by_block) == launch.blocks and by_block.nunique() == 1:
             size, remainder = divmod(int(by_block.iloc[0]), launch.threads)
-            if size and not remainder:
+            # Where a guard stops half of the threads, the bytes may still divide evenly; the stores do not.
+            every_thread_stores = not rows["occurrences"].sum() % (launch.blocks * launch.threads)
+            if size and not remainder and every_thread_stores:
                 yield launch, size
 
 
