@@ -55,12 +55,16 @@ ANSWERS = dict(line.split(": ", 1) for line in (PROBE / "answers_of_an_h200.txt"
 RACES = {name for name, answer in ANSWERS.items() if answer.startswith(("seen=0", "read=99"))}
 
 
-@pytest.mark.parametrize("name", [name for name in ANSWERS if not name.startswith(("autotune", "cooperative"))])
+@pytest.mark.parametrize("name", ANSWERS)
 def test_the_answer_is_a_gpus_or_a_finding_where_that_shows_a_race(name, probe, run):
     (question,) = (each for each in probe["QUESTIONS"] if each.__name__ == name)
     answer = probe["answer"](question)
     assert ("race" in faults(run)) == (name in RACES)
-    assert name in RACES or answer == f"{name}: {ANSWERS[name]}"
+    if name == "cooperative_grid_too_large":
+        # As after any launch that a GPU refuses, the script goes on.
+        assert faults(run) == ["api_error"]
+    else:
+        assert name in RACES or answer == f"{name}: {ANSWERS[name]}"
 
 
 # What a GPU refuses
@@ -313,6 +317,13 @@ def test_so_is_one_that_was_compiled_before_the_block():
     with kitlib.sanitize() as run:
         assert double(ones(1)).item() == 2
     assert_not_checked(run, "torch.compile")
+
+
+def test_an_override_that_cpu_tensors_cannot_reach_is_not_checked(copy, run):
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("neg", torch.clone, "AutogradCUDA")
+        ones(1).neg()
+    assert_not_checked(run, "AutogradCUDA")
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ _IGNORE_SELF = {
     *("fill_", "fill", "zero_", "zero", "bernoulli.p", "copy_", "_foreach_zero_", "_foreach_copy_"),
     *("normal_", "uniform_", "random_", "bernoulli_", "exponential_", "geometric_", "cauchy_", "log_normal_"),
 }
-"""These names are exact."""
+"""These are exact names, of an operator or of one overload."""
 _IGNORE_ALL = {"is_same_size", "is_set_to", "is_pinned", "_has_compatible_shallow_copy_type", "record_stream"}
 _COPIES = {"clone": "self", "_to_copy": "self", "copy_": "src"}
 _GATHERS = {"index", "index_select", "gather", "take", "embedding", "masked_select"}

@@ -49,7 +49,15 @@ def is_overridden(operation: Any) -> bool:
     return not any(line.startswith("CUDA:") and "/torch/_native/" in line for line in kernels)
 
 
+def check_autograd(operation: Any) -> None:
+    """Of an operator that is called on the device. CPU tensors never reach the key of CUDA's autograd."""
+    if _registration(operation, "AutogradCUDA") in torch.library._impls:
+        _skip(f"The kernel of {operation.name()} for AutogradCUDA did not run, so it was not checked")
+
+
 def overrides_composite(name: str) -> bool:
+    for operation in _composites(name):
+        check_autograd(operation)
     return any(map(is_overridden, _composites(name)))
 
 
@@ -71,6 +79,7 @@ def _composites(name: str) -> list[Any]:
 
 def key_for(context: Context, operation: Any) -> Any:
     """Which kernel of a custom operator to run for tensors on the device."""
+    check_autograd(operation)
     if _registration(operation, "CUDA") in torch.library._impls:
         return _KEYS.CUDA
     keys = ("", "CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")

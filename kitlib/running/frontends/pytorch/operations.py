@@ -99,6 +99,7 @@ def _run(context: Context, call: Call) -> Any:
         return _empty(context, call.operation, call.args, call.kwargs)
     if has_device_input:
         context.note_once(Reason.RAN_ON_HOST, _NOTE)
+        foreign_code.check_autograd(call.operation)
         # Where a backward pass makes its own tensors is a guess, so only the user's calls are held to this.
         if _WANTED.get():
             call.check_devices()
