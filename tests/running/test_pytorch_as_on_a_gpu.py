@@ -13,7 +13,8 @@ import pytest
 import kitlib
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: install kitlib[triton]")
-pytest.importorskip("triton", reason="needs Triton: install kitlib[triton]")
+triton = pytest.importorskip("triton", reason="needs Triton: install kitlib[triton]")
+tl = triton.language
 
 PROBE = Path(__file__).with_name("pytorch_probe")
 F = torch.nn.functional
@@ -227,6 +228,24 @@ def test_a_wait_breaks_a_capture(code, run):
     with pytest.raises(RuntimeError, match="StreamCapture"), torch.cuda.graph(torch.cuda.CUDAGraph()):
         evaluate(code, x=x)
     assert faults(run) == ["api_error"]
+
+
+@triton.jit
+def keep_thirds(values, kept, IS_COMPACT: tl.constexpr):
+    offsets = tl.arange(0, 256)
+    value = tl.load(values + offsets)
+    wanted = (value % 3 == 0).to(tl.int32)
+    counts = tl.cumsum(wanted, 0)
+    tl.store(kept + (counts - 1 if IS_COMPACT else offsets), counts, mask=wanted == 1)
+
+
+@pytest.mark.parametrize("is_compact", [True, False])
+def test_only_a_compactions_output_may_be_copied_whole(is_compact, run):
+    values = torch.arange(256, dtype=torch.int32, device="cuda")
+    kept = torch.empty_like(values)
+    keep_thirds[(1,)](values, kept, is_compact)
+    kept.cpu()
+    assert faults(run) == ([] if is_compact else ["uninitialized_read"])
 
 
 # Streams

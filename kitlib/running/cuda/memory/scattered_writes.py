@@ -52,17 +52,27 @@ def mark_scattered(launch: Launch, counts: Counts | None) -> None:
 
 def _loaded_indices(def_use: DefUse, formals: set[Variable]) -> set[Any]:
     """The registers computed from data. A loaded word of 64 bits is taken for a pointer, until it is scaled."""
-    loads = (step for step in def_use.function_of if _loads_data(step, formals))
+    loads = [step for step in def_use.function_of if _loads_data(step, formals)]
+    from_shared = [each for step in loads if declared_space(step) == "shared" for each in def_use.results[step]]
     pending = [(register, register.size < 8) for step in loads for register in def_use.results[step]]
     seen = set(pending)
     for register, is_index in pending:
         for reader in def_use.readers[register]:
             is_scaled = reader.opcode in _SCALE and register in reader.operands[1:3]
-            for result in [] if memory_operands(reader) else def_use.results[reader]:
+            results = [] if memory_operands(reader) else def_use.results[reader]
+            # Triton hands addresses from one thread to another through shared memory.
+            if is_index and register.size == 8 and _stores_in_shared(reader, register):
+                results = from_shared
+            for result in results:
                 if result.size > 1 and (state := (result, is_index or is_scaled or result.size < 8)) not in seen:
                     seen.add(state)
                     pending.append(state)
     return {register for register, is_index in seen if is_index}
+
+
+def _stores_in_shared(step: Instruction, register: Any) -> bool:
+    is_store = step.opcode == "st" and declared_space(step) == "shared"
+    return is_store and memory_operands(step)[0].address.base is not register
 
 
 def _loads_data(step: Instruction, formals: set[Variable]) -> bool:
