@@ -31,15 +31,15 @@ class CpuBackend:
         self.max_steps = max_steps or engine.MAX_STEPS
         self._detailed_rows_left = _DETAILED_ROWS_A_RUN
 
-    def registers(self, kernel: Kernel, card: Gpu | None) -> int | None:
+    def registers(self, kernel: Kernel, gpu: Gpu | None) -> int | None:
         """A kernel of several texts would be optimised as a whole, so its count is unknown."""
-        if not card or not card.compute_capability or len(kernel.module.texts) > 1 or not find_spec("cuda"):
+        if not gpu or not gpu.compute_capability or len(kernel.module.texts) > 1 or not find_spec("cuda"):
             return None
         from kitlib.running.compilers import linker
 
         compile_plain = kernel.module.source.compile_plain
         texts = compile_plain() if compile_plain else kernel.module.texts
-        return linker.registers(texts[0], kernel.entry.name, int(card.compute_capability.replace(".", "")))
+        return linker.registers(texts[0], kernel.entry.name, int(gpu.compute_capability.replace(".", "")))
 
     def run(self, launch: Launch) -> Result:
         self._between_slices()
