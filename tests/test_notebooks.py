@@ -42,7 +42,8 @@ def assert_tells_its_story(notebook, name):
 def runs(request):
     """The selected notebooks, running two at a time."""
     pytest.importorskip("numba_cuda")
-    selected = [item.callspec.params["name"] for item in request.session.items if "runs" in item.fixturenames]
+    users = [item for item in request.session.items if item.path == request.path and "runs" in item.fixturenames]
+    selected = [item.callspec.params["name"] for item in users]
     if not HAS_TRITON:
         selected = [name for name in selected if name != "triton_product"]
     with ThreadPoolExecutor(2) as pool:
