@@ -28,11 +28,11 @@ from kitlib.reference.gpus import GPUS, find_gpu, largest_block, launch_violatio
         ("gtx 1080 ti", "GeForce GTX 1080 Ti"),
     ],
 )
-def test_a_card_is_found_under_the_names_that_tools_print(name, listed):
+def test_a_gpu_is_found_under_the_names_that_tools_print(name, listed):
     assert find_gpu(name).name == listed
 
 
-def test_every_card_is_found_under_its_own_name():
+def test_every_gpu_is_found_under_its_own_name():
     assert [find_gpu(gpu.name) for gpu in GPUS] == GPUS
 
 
@@ -61,7 +61,7 @@ def test_a_launch_at_the_limits_is_allowed():
 
 
 @pytest.mark.parametrize(("registers", "threads"), [(32, 1024), (64, 1024), (65, 896), (111, 512), (255, 256)])
-def test_registers_are_rounded_as_the_card_rounds_them(registers, threads):
+def test_registers_are_rounded_as_the_gpu_rounds_them(registers, threads):
     assert largest_block(limits("8.0"), registers) == threads
     assert launch_violations(limits("8.0"), [1], [threads], 0, registers) == []
     assert launch_violations(limits("8.0"), [1], [threads + 1], 0, registers)

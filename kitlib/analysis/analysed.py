@@ -152,7 +152,7 @@ class Analysis:
     @cached_property
     def configurations(self) -> pd.DataFrame:
         """Each distinct launch, with the compute capability of its GPU."""
-        return configurations.on_their_cards(self.placed)
+        return configurations.on_their_gpus(self.placed)
 
     @cached_property
     def refusals(self) -> pd.DataFrame:

@@ -52,14 +52,14 @@ def distinct(case: Case) -> pd.DataFrame:
     return launches.assign(times=np.bincount(numbers), kernel=kernels, registers=registers, did_run=did_run)
 
 
-def on_their_cards(case: Case) -> pd.DataFrame:
+def on_their_gpus(case: Case) -> pd.DataFrame:
     """The distinct launches, each with its GPU's `compute_capability` if that is known."""
     launches = distinct(case)
     capabilities = pd.Series(None, launches.index, "string")
     if len(case.devices):
-        for _, of_card in launches.groupby(["source_id", "device"], dropna=False):
-            launch = first(of_card)
-            capabilities[of_card.index] = capability(case, launch.source_id, launch.device)[0]
+        for _, of_gpu in launches.groupby(["source_id", "device"], dropna=False):
+            launch = first(of_gpu)
+            capabilities[of_gpu.index] = capability(case, launch.source_id, launch.device)[0]
     return launches.assign(compute_capability=capabilities)
 
 

@@ -41,7 +41,7 @@ _LIBRARY_LOGS = {
 # The ends of the names of libraries' statuses.
 _FAILS_TO_START = ("NOT_INITIALIZED", "INTERNAL_ERROR", "SETUP_FAILED", "INITIALIZATION_FAILED")
 _FAILS_IN_A_KERNEL = ("EXECUTION_FAILED", "EXEC_FAILED", "MAPPING_ERROR", "LAUNCH_FAILURE", "UnhandledCudaError")
-_NO_SUCH_CARD = ("cudaErrorInvalidDevice", "cudaErrorDevicesUnavailable", "cudaErrorInitializationError")
+_NO_SUCH_GPU = ("cudaErrorInvalidDevice", "cudaErrorDevicesUnavailable", "cudaErrorInitializationError")
 _FAULTS = ("invalid_access", "misaligned_access", "hardware_exception", "uvm_fault", "device_assert")
 
 
@@ -74,8 +74,8 @@ class _Known:
         if not self.tools and real["declared_errors"].notna().any():
             self.tools.add("memcheck")
         gpus = matching(case.devices, numbering="nvml")
-        self.has_cards = bool(len(gpus))
-        self.has_memory_over_time = self.has_cards and bool(gpus.duplicated(["source_id", "device"]).any())
+        self.has_gpus = bool(len(gpus))
+        self.has_memory_over_time = self.has_gpus and bool(gpus.duplicated(["source_id", "device"]).any())
         formats = set(", ".join(real["format"].dropna()).split(", "))
         self.has_bug_report = "nvidia-bug-report" in formats
         self.has_kernel_log = self.has_bug_report or "xid" in formats or "dmesg" in self.settings
@@ -152,9 +152,9 @@ def _for_a_report(finding: RowValues, known: _Known) -> Iterator[Step]:
         yield from _for_a_library(library, name, known)
     elif finding.kind in _FAULTS or is_sticky(name) or name == "cudaErrorUnknown":
         yield from _for_a_fault(finding, known)
-    elif name in _NO_SUCH_CARD:
+    elif name in _NO_SUCH_GPU:
         yield Step("echo $CUDA_VISIBLE_DEVICES", "A program sees only these GPUs, and counts them from 0.")
-        yield from _cards(known)
+        yield from _gpus(known)
     else:
         yield from _blocking(known)
         yield from known.sanitize("memcheck", "It reports each CUDA call that fails, with the stack that made it.")
@@ -194,7 +194,7 @@ def _for_a_sanitizers_finding(finding: RowValues, known: _Known) -> Iterator[Ste
 
 
 def _for_memory(finding: RowValues, known: _Known) -> Iterator[Step]:
-    yield from _cards(known)
+    yield from _gpus(known)
     yield from _without_preallocation(known)
     if known.framework in _ON_PYTORCH and not known.has_snapshot:
         yield Step(
@@ -233,7 +233,7 @@ def _for_a_library(library: str, name: str, known: _Known) -> Iterator[Step]:
             yield Step("nvidia-smi topo -m", "It shows the links between the GPUs, over which NCCL talks.")
         return
     if name.endswith(_FAILS_TO_START):
-        yield from _cards(known, f"{library} fails like this when the GPU has no memory left for it.")
+        yield from _gpus(known, f"{library} fails like this when the GPU has no memory left for it.")
         yield from _without_preallocation(known)
     if name.endswith(_FAILS_TO_START + _FAILS_IN_A_KERNEL):
         yield from _blocking(known, f"An earlier kernel's fault often surfaces in {library}; this shows it in place.")
@@ -267,7 +267,7 @@ def _for_no_finding(case: Case, known: _Known) -> Iterator[Step]:
         yield Step(
             f"{known.program} 2>&1 | tee run.log", "The program's whole output is needed, as text, with its error."
         )
-        yield from _cards(known)
+        yield from _gpus(known)
         yield from _kernel_log(known)
 
 
@@ -288,8 +288,8 @@ def _without_preallocation(known: _Known) -> Iterator[Step]:
     yield from known.rerun(setting, "The framework otherwise takes most of the GPU at its start.")
 
 
-def _cards(known: _Known, why: str = "") -> Iterator[Step]:
-    if not known.has_cards:
+def _gpus(known: _Known, why: str = "") -> Iterator[Step]:
+    if not known.has_gpus:
         yield Step("nvidia-smi", f"It shows the GPUs, the driver, and who holds their memory. {why}".strip())
 
 

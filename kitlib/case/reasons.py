@@ -67,7 +67,7 @@ class Reason(StrEnum):
     """The driver lost a GPU."""
     UNCORRECTABLE_ECC = auto()
     """A monitor counts errors in the GPU's memory that could not be corrected."""
-    CARD_NOT_IN_BUILD = auto()
+    GPU_NOT_IN_BUILD = "card_not_in_build"
     """A ready-made PyTorch has no code for the GPU, whose architecture is the `subject`. Or, in a finding of the kind
     `other`, CUDA's compiler does not know an architecture."""
 

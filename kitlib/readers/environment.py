@@ -42,7 +42,7 @@ _SETTINGS = {
 }
 _ADVICE = re.compile(r"(?i)\b(?:consider\s+passing|try|try\s+setting|please\s+set)\s+\S*$")
 """What comes before a setting that a message only advises."""
-_NO_CODE_FOR_THE_CARD = ("kernel image", "KernelImage", "NO_BINARY", "evice function", "DeviceFunction", "capabilit")
+_NO_CODE_FOR_THE_GPU = ("kernel image", "KernelImage", "NO_BINARY", "evice function", "DeviceFunction", "capabilit")
 _BUILT_FOR = re.compile(r"(?:entry function '[^'\n]*' for '|supports CUDA capabilities |code=)((?:sm_\d+a? ?)+)")
 _HAZARDS = re.compile(r"RACECHECK SUMMARY: ([\d,]{1,20}) hazard")
 
@@ -56,7 +56,7 @@ def of_text(text: str) -> Fields:
     if hazards := _HAZARDS.findall(ends):
         fields["declared_hazards"] = sum(integer(count) or 0 for count in hazards) % 2**63
         fields["checks"] = None if "ERROR SUMMARY" in ends else "racecheck"
-    if any(sign in ends for sign in _NO_CODE_FOR_THE_CARD):
+    if any(sign in ends for sign in _NO_CODE_FOR_THE_GPU):
         built = set(re.findall(r"sm_\d{1,4}", " ".join(_BUILT_FOR.findall(text))))
         fields["architectures"] = " ".join(sorted(built, key=lambda name: int(name.removeprefix("sm_"))))
     return {column: value for column, value in fields.items() if value not in (None, "")}

@@ -31,7 +31,7 @@ _REASONS: dict[str, dict[Reason, str]] = {
         Reason.MISALIGNED: r"misaligned address",
     },
     "other": {Reason.FALLEN_OFF_BUS: r"NVRM: .{0,200}fallen off the bus"},
-    "api_error": {Reason.CARD_NOT_IN_BUILD: r"capability sm_\d+ is not compatible"},
+    "api_error": {Reason.GPU_NOT_IN_BUILD: r"capability sm_\d+ is not compatible"},
     "out_of_memory": {Reason.PINNED_MEMORY: PINNED.pattern, Reason.SIZE_AT_LEAST: r"allocate more than"},
     "tool_error": {
         Reason.RECORDING_LIMIT: r"overflow|maximum number|dropped|skipped|not printed",

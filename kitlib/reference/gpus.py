@@ -110,7 +110,7 @@ _LIMITS_OF_FAMILIES = {
 _LIMITS = {capability: each for family, each in _LIMITS_OF_FAMILIES.items() for capability in family.split()}
 
 # Name, compute capability, multiprocessors, GiB. Where a model has variants, the first is the default.
-_CARDS = [
+_MODELS = [
     ("GeForce GTX 580", "2.0", 16, 1.5),
     ("GeForce GTX 680", "3.0", 8, 2),
     ("GeForce GTX 750 Ti", "5.0", 5, 2),
@@ -207,7 +207,7 @@ _CARDS = [
     ("B300", "10.3", 148, 270),
     ("GB10", "12.1", 48, 128),
 ]
-GPUS = [Gpu(name, capability, sm_count, int(gib * GIB)) for name, capability, sm_count, gib in _CARDS]
+GPUS = [Gpu(name, capability, sm_count, int(gib * GIB)) for name, capability, sm_count, gib in _MODELS]
 
 _FIRST_TOOLKITS = {80: "11.0", 86: "11.1", 89: "11.8", 90: "11.8", 100: "12.8", 103: "12.9", 120: "12.8", 121: "12.9"}
 _SIZE_IN_NAME = re.compile(r"\b(\d{1,3}) ?GB\b", re.IGNORECASE)

@@ -64,13 +64,13 @@ def new_context(settings: Settings, between_slices: Callable[[], None] = lambda:
             from kitlib.running.gpu.gpu_backend import GpuBackend
 
         backend = GpuBackend(settings.tools, settings.timeout)
-        newest_target = properties.architecture(limits.choose(backend.card))
+        newest_target = properties.architecture(limits.choose(backend.gpu))
         log.checks = " ".join(backend.tools)
         # The real GPU is listed beside the one whose limits apply, or is that one.
         if gpu:
-            log.devices.append(backend.card)
+            log.devices.append(backend.gpu)
         else:
-            gpu = limits.choose(backend.card)
+            gpu = limits.choose(backend.gpu)
     if gpu:
         log.devices.append(limits.gpu_row(gpu))
     return Context(

@@ -9,10 +9,10 @@ import kitlib
 pytestmark = pytest.mark.filterwarnings("ignore:.*nothing was recognised")
 
 SAMPLES = Path(__file__).parents[1] / "samples"
-CARDS = (SAMPLES / "h100/nvidia_smi.log").read_text()
+GPUS = (SAMPLES / "h100/nvidia_smi.log").read_text()
 TORCH = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate "
 FRAGMENTED = (SAMPLES / "h100/torch_fragmented.oom.log").read_text()
-NO_CARD = "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected\n"
+NO_GPU = "E cuda_driver.cc:271] failed call to cuInit: CUDA_ERROR_NO_DEVICE: no CUDA-capable device is detected\n"
 
 
 def causes(text):
@@ -59,9 +59,9 @@ def test_a_programs_own_check_of_the_driver_is_quoted(text):
     assert text[:40] in cause.evidence
 
 
-def test_no_card_is_not_the_cause_of_a_later_failure():
-    assert causes(NO_CARD)["rule"].tolist() == ["driver_setup"]
-    assert causes(NO_CARD + 'Traceback (most recent call last):\n  File "a.py", line 3\nKeyError: 7\n').empty
+def test_no_gpu_is_not_the_cause_of_a_later_failure():
+    assert causes(NO_GPU)["rule"].tolist() == ["driver_setup"]
+    assert causes(NO_GPU + 'Traceback (most recent call last):\n  File "a.py", line 3\nKeyError: 7\n').empty
 
 
 def test_idle_private_pools_are_not_live_data():
@@ -80,7 +80,7 @@ def test_a_setting_that_is_on_is_not_advised():
     assert "expandable_segments" not in causes(already + FRAGMENTED)["advice"][0]
 
 
-def test_registers_are_rounded_as_the_card_rounds_them():
+def test_registers_are_rounded_as_the_gpu_rounds_them():
     (evidence,) = causes(
         "ptxas info    : Compiling entry function '_Z1kPi' for 'sm_80'\nptxas info    : Used 111 registers\n"
         "CUDA error: too many resources requested for launch"
@@ -89,19 +89,19 @@ def test_registers_are_rounded_as_the_card_rounds_them():
 
 
 @pytest.mark.parametrize(
-    ("card", "advice"),
+    ("gpu", "advice"),
     [("sm_120", "Install a newer build of PyTorch, one for CUDA 12.8"), ("sm_35", "Install an older build")],
 )
-def test_a_stock_pytorch_gets_another_build(card, advice):
+def test_a_stock_pytorch_gets_another_build(gpu, advice):
     warning = (
-        f"A card with CUDA capability {card} is not compatible with the current PyTorch installation.\n"
+        f"A GPU with CUDA capability {gpu} is not compatible with the current PyTorch installation.\n"
         "The current PyTorch install supports CUDA capabilities sm_50 sm_80 sm_90."
     )
     assert causes(warning)["advice"][0].startswith(advice)
 
 
-def test_a_table_of_cards_is_clean_and_says_that_no_kernel_was_checked():
-    case = kitlib.loads(CARDS)
+def test_a_table_of_gpus_is_clean_and_says_that_no_kernel_was_checked():
+    case = kitlib.loads(GPUS)
     assert kitlib.status(case) == "clean"
     assert "no kernel was checked" in repr(case)
 
@@ -114,8 +114,8 @@ def test_a_table_of_cards_is_clean_and_says_that_no_kernel_was_checked():
         "OddError: no luck",
     ],
 )
-def test_a_table_of_cards_does_not_make_a_crash_clean(error):
-    case = kitlib.loads(f'{CARDS}\nTraceback (most recent call last):\n  File "t.py", line 3, in <module>\n{error}\n')
+def test_a_table_of_gpus_does_not_make_a_crash_clean(error):
+    case = kitlib.loads(f'{GPUS}\nTraceback (most recent call last):\n  File "t.py", line 3, in <module>\n{error}\n')
     assert kitlib.status(case) != "clean"
     assert error in " ".join(repr(case).split())
 

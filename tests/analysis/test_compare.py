@@ -58,7 +58,7 @@ def test_fixed_remaining_and_new_are_told_apart():
         "other kernel",
         "no racecheck",
         "global race",
-        "no card",
+        "no GPU",
         "no kernel",
         "no kernel log",
         "no host code",

@@ -11,7 +11,7 @@ import kitlib
 pytestmark = pytest.mark.filterwarnings("ignore:.*nothing was recognised")
 
 SAMPLES = Path(__file__).parents[1] / "samples" / "h100"
-CARDS = (SAMPLES / "nvidia_smi.log").read_text()
+GPUS = (SAMPLES / "nvidia_smi.log").read_text()
 ILLEGAL = "RuntimeError: CUDA error: an illegal memory access was encountered\n"
 ROOM = (
     "CUDA out of memory. Tried to allocate 2.00 GiB (GPU 0; 24.00 GiB total capacity; 3.00 GiB already allocated; "
@@ -39,7 +39,7 @@ def commands(text):
         ("NVRM: Xid (PCI:0000:06:00): 119, Timeout", "nvidia-bug-report.sh"),
         ((SAMPLES / "memcheck_clean.log").read_text(), "racecheck"),
         ("========= COMPUTE-SANITIZER\n", "--log-file"),
-        (CARDS, "tee run.log"),
+        (GPUS, "tee run.log"),
         ("It crashes, please help.", "tee run.log"),
     ],
     ids=lambda value: value[:30],
@@ -64,7 +64,7 @@ def test_only_what_the_engine_cannot_run_is_sent_to_a_gpu(reason, needs_gpu):
         (ILLEGAL, "BLOCKING", "os.environ['CUDA_LAUNCH_BLOCKING'] = '1'"),
         (ILLEGAL, "memcheck", "========= COMPUTE-SANITIZER\n========= ERROR SUMMARY: 0 errors"),
         (ILLEGAL, "dmesg", "NVRM: Xid (PCI:0000:06:00): 43, Ch 00000018"),
-        (ROOM, "nvidia-smi", CARDS),
+        (ROOM, "nvidia-smi", GPUS),
     ],
     ids=lambda value: value[:20],
 )

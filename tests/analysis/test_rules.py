@@ -203,30 +203,30 @@ def training(keep):
     return history(*(event for step in steps for event in step))
 
 
-def cards(numbering, *names):
+def gpus(numbering, *names):
     return [{"numbering": numbering, "device": n, "name": name, "log_line": n + 1} for n, name in enumerate(names)]
 
 
 def query(name, total):
     reading = {"numbering": "cuda", "device": 0, "total_bytes": total, "log_line": 2}
-    return case_of(devices=[*cards("cuda", name), reading])
+    return case_of(devices=[*gpus("cuda", name), reading])
 
 
 def rig(*cuda):
-    return case_of(devices=cards("cuda", *cuda) + cards("nvml", "GeForce GTX 106...", "GeForce GTX 1070"))
+    return case_of(devices=gpus("cuda", *cuda) + gpus("nvml", "GeForce GTX 106...", "GeForce GTX 1070"))
 
 
 def built_for(architecture):
     text = f"ptxas info : Compiling entry function 'k' for '{architecture}'\ninvalid device function"
-    return case_of(error("cudaErrorInvalidDeviceFunction"), devices=cards("cuda", "Tesla T4"), text=text)
+    return case_of(error("cudaErrorInvalidDeviceFunction"), devices=gpus("cuda", "Tesla T4"), text=text)
 
 
 def compiled(registers):
     return case_of(launches=[{"kernel": "_Z4foldPf", "registers": registers}, launch(1, 512, kernel="fold(float *)")])
 
 
-def on_card(name):
-    return case_of(launches=[launch(1, 32, shared_bytes=100 * KIB)], devices=cards("cuda", name))
+def on_gpu(name):
+    return case_of(launches=[launch(1, 32, shared_bytes=100 * KIB)], devices=gpus("cuda", name))
 
 
 def page_fault(engine):
@@ -254,7 +254,7 @@ def tool_error(message, severity="error"):
 
 BARE_FAILURE = case_of({"kind": "out_of_memory", "bytes": 20 * GIB, "log_line": 1})
 PTXAS_ERROR = "ptxas error   : Entry function '_Z1kPf' uses too much shared data (0x10000 bytes, 0xc000 max)"
-SMALL_CARD = case_of(devices=cards("nvml", "Tesla T4"))
+SMALL_GPU = case_of(devices=gpus("nvml", "Tesla T4"))
 
 # Rule, evidence for it, something that its arithmetic says, and a near miss.
 EXAMPLES = [
@@ -301,11 +301,11 @@ EXAMPLES = [
     ("read_before_write", case_of(fault(8, 64, kind="uninitialized_read")), "offset 8", case_of(error("cudaErrorInvalidValue"), {"kind": "uninitialized_read"}, source={"format": "run"})),
     ("launch_exceeds_limit", case_of(launches=[launch(1, 2048)]), "2,048", case_of(launches=[launch(1, 1024)])),
     ("launch_exceeds_limit", compiled(168), "512 threads × 168 registers", compiled(128)),
-    ("launch_exceeds_limit", on_card("GeForce RTX 3090"), "99 KiB", on_card("A100 80GB")),
+    ("launch_exceeds_limit", on_gpu("GeForce RTX 3090"), "99 KiB", on_gpu("A100 80GB")),
     ("launch_exceeds_limit", case_of(error("CUDA_ERROR_INVALID_VALUE", api="cuLaunchKernel")), "dimension", case_of(error("cudaErrorInvalidValue", api="cudaMemcpy"))),
     ("launch_exceeds_limit", kitlib.loads(PTXAS_ERROR, "a.log"), "16 KiB too much", case_of(launches=[{"shared_bytes": 48 * KIB}])),
     ("request_exceeds_device", out_of_memory(32, 16, 15, 0, 0), "2.0 ×", out_of_memory(15, 16, 10, 5, 0)),
-    ("request_exceeds_device", BARE_FAILURE + SMALL_CARD, "16 GiB", BARE_FAILURE + out_of_memory(1, 8, 0, 7, 0)),
+    ("request_exceeds_device", BARE_FAILURE + SMALL_GPU, "16 GiB", BARE_FAILURE + out_of_memory(1, 8, 0, 7, 0)),
     ("other_process", out_of_memory(1, 24, 0.5, 2, 0.5), "= 21 GiB", out_of_memory(1, 24, 0.5, 22, 0.5)),
     ("other_process", out_of_memory(1, 24, 0, 2, 0, "this process has 3.00 GiB"), "= 21 GiB", out_of_memory(1, 24, 0, 2, 0, "this process has 23.90 GiB")),
     ("fragmentation", out_of_memory(1, 8, 0, 5, 2.5), "= 2.5 GiB", out_of_memory(0.01, 24, 0, 23, 0.1)),

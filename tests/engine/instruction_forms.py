@@ -1,4 +1,4 @@
-"""Forms of the instructions that compute, with operands on which the engine and a card must give the same bits."""
+"""Forms of the instructions that compute, with operands on which the engine and a GPU must give the same bits."""
 
 import itertools
 import re

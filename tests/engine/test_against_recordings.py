@@ -1,4 +1,4 @@
-"""Instructions, tensor cores and textures give the bits that a card gave. record_on_a_card.py makes the checksums."""
+"""Instructions, tensor cores and textures give the bits that a GPU gave. record_on_a_gpu.py makes the checksums."""
 
 from pathlib import Path
 
@@ -47,7 +47,7 @@ def test_tensor_cores(kernel):
 def test_textures_and_surfaces(kernel):
     case, output = texture_runs.run(kernel, kernel.texels(), kernel.input())
     assert kernel.digest(output) == RECORDED[kernel.name]
-    # A card reads only zeros through an instruction that does not fit the object, and the engine reports that.
+    # A GPU reads only zeros through an instruction that does not fit the object, and the engine reports that.
     reads_only_zeros = not output[:, 0].any() and not kernel.instruction.startswith("tld4")
     assert alarms(case) == ({"invalid_access"} if reads_only_zeros else set())
 

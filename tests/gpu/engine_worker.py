@@ -1,4 +1,4 @@
-"""A worker whose card is the CPU engine, so that the counters and transfers can be tested with no GPU."""
+"""A worker whose GPU is the CPU engine, so that the counters and transfers can be tested with no GPU."""
 
 import json
 
@@ -13,7 +13,7 @@ from kitlib.running.gpu.workers import STAGING_BYTES
 from kitlib.running.ptx.syntax import pack
 
 MEMORY = default_device().memory
-CARD = {"name": "NVIDIA H100", "compute_capability": "9.0", "sm_count": 132, "total_bytes": 80 << 30}
+GPU = {"name": "NVIDIA H100", "compute_capability": "9.0", "sm_count": 132, "total_bytes": 80 << 30}
 
 
 def link(modules, architecture, options):
@@ -41,8 +41,8 @@ class EngineWorker:
     def take(self, name):
         return ""
 
-    def cards(self):
-        return [CARD]
+    def gpus(self):
+        return [GPU]
 
     def free_bytes(self):
         return 0  # so that the runs take turns

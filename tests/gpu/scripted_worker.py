@@ -1,4 +1,4 @@
-"""The real worker's loop around a card that does as the file named by SCENE says, for the tool in TOOL."""
+"""The real worker's loop around a GPU that does as the file named by SCENE says, for the tool in TOOL."""
 
 import json
 import os
@@ -9,14 +9,14 @@ import time
 from pathlib import Path
 
 worker = runpy.run_path(sys.argv[1])
-CARD = {"name": "NVIDIA H100", "compute_capability": "9.0", "sm_count": 132, "total_bytes": 80 << 30}
+GPU = {"name": "NVIDIA H100", "compute_capability": "9.0", "sm_count": 132, "total_bytes": 80 << 30}
 
 
 def scene():
     return json.loads(Path(os.environ["SCENE"]).read_text()).get(os.environ.get("TOOL", "counters"), {})
 
 
-class Card:
+class Driver:
     def __init__(self):
         self.addresses = []
 
@@ -31,8 +31,8 @@ class Card:
     def is_sanitized(self):
         return scene().get("attached", True)
 
-    def cards(self):
-        return [CARD | scene().get("card", {}) | {"pci_bus_id": "0000:4b:00"}]
+    def gpus(self):
+        return [GPU | scene().get("gpu", {}) | {"pci_bus_id": "0000:4b:00"}]
 
     def allocate(self, size):
         self.addresses.append(0x7F12_0000_0000 + (len(self.addresses) << 20))
@@ -63,4 +63,4 @@ class Card:
         return 24
 
 
-worker["serve"](Card())
+worker["serve"](Driver())

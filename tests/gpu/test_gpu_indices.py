@@ -1,4 +1,4 @@
-"""Numba's index checks on the GPU backend: with the CPU engine as the card, and again on a real one."""
+"""Numba's index checks on the GPU backend: with the CPU engine as the GPU, and again on a real one."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ from numba import cuda, float32
 
 import kitlib
 
-pytestmark = pytest.mark.usefixtures("any_card")
+pytestmark = pytest.mark.usefixtures("any_gpu")
 
 WEIGHTS = np.arange(8, dtype=np.float32).reshape(2, 4)
 TOLD = ["line", "subject", "block_x", "thread_x", "indices", "shape", "axis", "reason", "occurrences"]

@@ -1,4 +1,4 @@
-"""Counts, results and memory: each test runs with the CPU engine as the card, and again on a real one."""
+"""Counts, results and memory: each test runs with the CPU engine as the GPU, and again on a real one."""
 
 import numpy as np
 import pandas as pd
@@ -7,7 +7,7 @@ from numba import cuda, float32
 
 import kitlib
 
-pytestmark = pytest.mark.usefixtures("any_card")
+pytestmark = pytest.mark.usefixtures("any_gpu")
 
 SPACES = """__constant__ int weights[4] = {1, 2, 3, 4};
 __device__ int total;
@@ -117,7 +117,7 @@ def test_scattered_writes_to_a_huge_buffer_come_back():
 
 
 @pytest.mark.parametrize(("covered", "kinds"), [(3000, []), (2999, ["uninitialized_read"])])
-def test_a_copy_to_the_host_knows_what_the_card_wrote(covered, kinds):
+def test_a_copy_to_the_host_knows_what_the_gpu_wrote(covered, kinds):
     @cuda.jit
     def fill(out, start, stop):
         if start <= cuda.grid(1) < stop:
@@ -184,7 +184,7 @@ def test_a_modules_variables_pass_between_the_backends():
     assert kernel.module.read("total", np.int32).tolist() == [321]
 
 
-def test_a_launch_recorded_on_a_card_replays_on_the_engine():
+def test_a_launch_recorded_on_a_gpu_replays_on_the_engine():
     kernel = kitlib.Kernel.from_cuda("__global__ void k(int* at, int* out) { out[at[threadIdx.x]] = 1; }")
     case = kitlib.run(kernel, 1, 3, np.int32([0, 70, 1]), np.zeros(4, np.int32), backend="gpu", record=True)
     assert kitlib.replay(case).findings[["thread_x", "offset"]].values.tolist() == [[1, 280]]

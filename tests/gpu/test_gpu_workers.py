@@ -180,7 +180,7 @@ input()"""
         ({"counters": {"version": 0}}, "No NVIDIA driver"),
         ({"counters": {"refuses": "CUDA_ERROR_NO_DEVICE"}}, "No NVIDIA GPU"),
         ({"counters": {"version": 11_040}}, "supports CUDA 11.4, and is too old"),
-        ({"counters": {"card": {"compute_capability": "6.1"}}}, "compute capability is 6.1"),
+        ({"counters": {"gpu": {"compute_capability": "6.1"}}}, "compute capability is 6.1"),
         ({"synccheck": {"attached": False}}, "synccheck cannot check this GPU: it did not attach"),
     ],
 )
@@ -222,10 +222,10 @@ def test_a_command_that_does_not_end_well_is_not_clean(scene, script, words):
     assert words in case.findings["message"].item()
 
 
-def memory_of(card, _):
-    if card == 2:
+def memory_of(gpu, _):
+    if gpu == 2:
         raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
-    return SimpleNamespace(total=100, free=90 - card, used=10 + card)
+    return SimpleNamespace(total=100, free=90 - gpu, used=10 + gpu)
 
 
 def test_a_snapshot_matches_the_numberings_by_bus_and_survives_unreported_memory(scene):
@@ -235,10 +235,10 @@ def test_a_snapshot_matches_the_numberings_by_bus_and_survives_unreported_memory
         nvmlShutdown=mock.DEFAULT,
         nvmlDeviceGetCount=lambda: 3,
         nvmlDeviceGetHandleByIndex=lambda number: number,
-        nvmlDeviceGetName=lambda card: f"card {card}",
+        nvmlDeviceGetName=lambda gpu: f"GPU {gpu}",
         nvmlDeviceGetMemoryInfo=memory_of,
-        nvmlDeviceGetPciInfo=lambda card: SimpleNamespace(domain=0, bus=0x4A + card, device=0),
-        nvmlDeviceGetCudaComputeCapability=lambda card: (9, 0),
+        nvmlDeviceGetPciInfo=lambda gpu: SimpleNamespace(domain=0, bus=0x4A + gpu, device=0),
+        nvmlDeviceGetCudaComputeCapability=lambda gpu: (9, 0),
     ):
         rows = (
             kitlib.snapshot().devices[["numbering", "device", "used_bytes"]].fillna({"used_bytes": -1}).values.tolist()
@@ -263,7 +263,7 @@ def test_initcheck_looks_at_shared_memory_where_its_version_can(scene, monkeypat
 
 def test_an_interrupted_command_keeps_its_report_and_runs_no_further_tool(monkeypatch, ctrl_c_after):
     script = 'echo "========= Invalid __global__ write of size 4 bytes" > "$0"; sleep 100'
-    monkeypatch.setattr("kitlib.running.gpu.workers.cards", list)
+    monkeypatch.setattr("kitlib.running.gpu.workers.gpus", list)
     monkeypatch.setattr("kitlib.running.gpu.sanitizer.command", lambda _, log: ["sh", "-c", script, str(log)])
     ctrl_c_after(2)
     assert kitlib.run_command(["true"]).findings["kind"].tolist() == ["invalid_access", "tool_error"]

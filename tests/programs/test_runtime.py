@@ -34,7 +34,7 @@ def test_errors_are_those_that_an_h100_returned(capsys):
     assert capsys.readouterr().out == (FOLDER / "error_codes.txt").read_text()
 
 
-def test_a_named_card_gives_the_properties(capsys):
+def test_a_named_gpu_gives_the_properties(capsys):
     run("correct.cu", "properties", device="Tesla T4")
     assert capsys.readouterr().out == "Tesla T4 7.5 40 16 64\n"
 

@@ -17,7 +17,7 @@ def line_of(fault):
 
 
 @pytest.mark.slow
-def test_the_runtime_answers_as_a_card_does(capfd):
+def test_the_runtime_answers_as_a_gpu_does(capfd):
     kitlib.run_file(FOLDER / "texture_calls.cu")
     assert capfd.readouterr().out.splitlines() == (FOLDER / "texture_calls.txt").read_text().splitlines()
 

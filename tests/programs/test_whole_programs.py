@@ -264,7 +264,7 @@ def test_run_file_takes_a_script_too(tmp_path, capsys):
 
 
 @pytest.mark.gpu
-def test_a_program_is_built_and_run_on_a_card():
+def test_a_program_is_built_and_run_on_a_gpu():
     case = run("host_bugs.cu", "one_too_many", backend="gpu", tools=["memcheck"])
     assert rules(case)[0] == "missing_bounds_guard"
 

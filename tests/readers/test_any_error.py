@@ -172,13 +172,13 @@ def test_an_unknown_failure_on_the_gpu_keeps_its_place():
     assert_rows(case.findings, {"reason": "unknown_exception", "file": "/r/joints.cpp", "line": 85})
 
 
-def test_the_cards_figures_go_on_the_errors_line():
+def test_the_gpus_figures_go_on_the_errors_line():
     case = kitlib.loads("start\nbad_alloc: cudaErrorMemoryAllocation\n- Free memory: 2 GB\n- Requested memory: 3 GB")
     assert_rows(case.findings, {"bytes": 3 * GIB, "log_line": 2})
     assert_rows(case.devices, {"free_bytes": 2 * GIB, "log_line": 2})
 
 
-def test_a_pools_free_memory_is_not_the_cards():
+def test_a_pools_free_memory_is_not_the_gpus():
     case = kitlib.loads("cuda/memory_pool.h:30: Error: Out of memory. Requested 8 MB; Free 5 MB")
     assert_rows(case.findings, {"bytes": 8 * MIB})
     assert case.devices.empty

@@ -203,7 +203,7 @@ def test_a_pools_own_limit(text):
     assert evidence == "800 bytes in use + 300 bytes asked for = 1.07 KiB, against 900 bytes."
 
 
-def test_the_statistics_of_a_host_pool_are_not_the_cards():
+def test_the_statistics_of_a_host_pool_are_not_the_gpus():
     text = "CUDA error: out of memory\nAllocator (cuda_host_bfc) ran out of memory\nLimit:  900\nInUse:  800"
     assert kitlib.loads(text).allocations.empty
 

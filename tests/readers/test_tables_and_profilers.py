@@ -1,4 +1,4 @@
-"""Launch and card tables that no sample shows."""
+"""Launch and GPU tables that no sample shows."""
 
 import io
 import json
@@ -124,9 +124,9 @@ def test_nvidia_smi_csv_cut_inside_a_number():
 
 
 @pytest.mark.parametrize(("attached", "indices"), [(2, [0, 1]), (8, [None, None])])
-def test_a_query_is_numbered_only_if_it_lists_every_card(attached, indices):
-    card = "GPU 00000000:{}:00.0\n  FB Memory Usage\n    Total : 100 MiB\n  BAR1 Memory Usage\n    Total : 256 MiB\n"
-    case = kitlib.loads(f"Attached GPUs  : {attached}\n" + card.format("3B") + card.format("AF"))
+def test_a_query_is_numbered_only_if_it_lists_every_gpu(attached, indices):
+    gpu = "GPU 00000000:{}:00.0\n  FB Memory Usage\n    Total : 100 MiB\n  BAR1 Memory Usage\n    Total : 256 MiB\n"
+    case = kitlib.loads(f"Attached GPUs  : {attached}\n" + gpu.format("3B") + gpu.format("AF"))
     assert_rows(case.devices, *({"device": index, "total_bytes": 100 * MIB} for index in indices))
 
 
@@ -185,7 +185,7 @@ def test_ptxas_under_visual_studio():
         ('Device 1: "T4"\n  Total amount of global memory:   900 MBytes (943718400', {"total_bytes": 900 * MIB}),
     ],
 )
-def test_other_lists_of_cards(text, wanted):
+def test_other_lists_of_gpus(text, wanted):
     assert_rows(kitlib.loads(text).devices, {"device": 1} | wanted)
 
 

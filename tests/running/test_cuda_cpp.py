@@ -18,7 +18,7 @@ def test_a_pasted_programs_headers_pass_and_its_host_code_is_pointed_out():
         kitlib.Kernel.from_cuda(source + "int main() {}")
 
 
-def test_a_named_card_limits_a_blocks_registers():
+def test_a_named_gpu_limits_a_blocks_registers():
     source = """__global__ void k(double* p, int n) {
         double a[60];
         for (int i = 0; i < 60; i++) a[i] = p[i];
@@ -119,7 +119,7 @@ def test_static_shared_memory_ends_at_48_kib(count, causes):
 
 
 @pytest.mark.parametrize(("blocks", "errors"), [(160, []), (161, ["cudaErrorCooperativeLaunchTooLarge"])])
-def test_a_cooperative_grid_must_fit_the_named_card(blocks, errors):
+def test_a_cooperative_grid_must_fit_the_named_gpu(blocks, errors):
     source = "#include <cooperative_groups.h>\n__global__ void k() { cooperative_groups::this_grid().sync(); }"
     case = kitlib.run(kitlib.Kernel.from_cuda(source), blocks, 256, device="Tesla T4")
     assert case.findings["error_name"].tolist() == errors

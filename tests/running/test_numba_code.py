@@ -113,7 +113,7 @@ def test_an_impossible_launch_is_a_finding_at_the_launching_line(grid, block, sh
     assert words in finding.message
 
 
-def test_a_cards_memory_applies_by_name_or_by_row():
+def test_a_gpus_memory_applies_by_name_or_by_row():
     def allocate(device):
         with kitlib.sanitize(device=device) as run:
             cuda.device_array(7 << 30, np.uint8)
@@ -208,7 +208,7 @@ def test_a_linked_c_function_with_no_result():
 
 
 @pytest.mark.gpu
-def test_a_kernel_compiled_in_a_block_still_links_for_a_real_card():
+def test_a_kernel_compiled_in_a_block_still_links_for_a_real_gpu():
     with kitlib.sanitize():
 
         @cuda.jit("void(float16[:])")
@@ -230,7 +230,7 @@ def test_without_numba_cuda_the_error_says_what_is_missing(task, monkeypatch):
         task()
 
 
-def test_managed_memory_may_exceed_the_card():
+def test_managed_memory_may_exceed_the_gpu():
     with kitlib.sanitize(device="GeForce GTX 1060 6GB") as run:
         cuda.managed_array(8 << 30, np.uint8)
     assert run.case.findings.empty
@@ -268,7 +268,7 @@ def test_a_reset_frees_the_device_arrays(reset, use):
     assert kitlib.diagnose(run)["rule"].tolist() == ["use_after_free"]
 
 
-def test_the_device_has_every_attribute_that_a_card_has():
+def test_the_device_has_every_attribute_that_a_gpu_has():
     with kitlib.sanitize(device="Tesla T4"):
         device = cuda.get_current_device()
         assert (device.MULTIPROCESSOR_COUNT, device.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR) == (40, 64 * 1024)

@@ -324,7 +324,7 @@ def slide(img, out):
 
 @pytest.fixture
 def elsewhere(tmp_path, monkeypatch):
-    """A module that was compiled as on a card, with no subscript noted, and that filled Numba's cache."""
+    """A module that was compiled as on a GPU, with no subscript noted, and that filled Numba's cache."""
     (tmp_path / "elsewhere.py").write_text(ELSEWHERE)
     monkeypatch.syspath_prepend(tmp_path)
     with kitlib.sanitize(), mock.patch.object(lowering.CUDALower, "lower_inst", lowering.Lower.lower_inst):

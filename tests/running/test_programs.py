@@ -65,7 +65,7 @@ def test_a_planted_bug_is_found_on_its_line_and_nothing_else_is(name):
 
 
 @pytest.mark.parametrize("name", sorted(PROGRAMS.keys() - BUGGY))
-def test_a_correct_program_draws_no_alarm_and_gives_the_cards_output(name):
+def test_a_correct_program_draws_no_alarm_and_gives_the_gpus_output(name):
     case, output, _ = execute(name)
     assert case.findings.query("severity != 'info'").empty
     wanted = np.load(Path(__file__).parent / "programs" / "outputs.npz")[name]

@@ -1,4 +1,4 @@
-"""CPU tensors that stand in for a card's."""
+"""CPU tensors that stand in for a GPU's."""
 
 import copy
 import io
@@ -64,7 +64,7 @@ ON_THE_HOST = [
 
 
 @pytest.mark.parametrize("expression", ON_THE_DEVICE + ON_THE_HOST)
-def test_a_tensor_lies_where_it_would_on_a_card(expression, run):
+def test_a_tensor_lies_where_it_would_on_a_gpu(expression, run):
     host = torch.arange(6.0)
     tensor = eval(expression, {"torch": torch, "host": host, "device": host.cuda(), "deepcopy": copy.deepcopy})
     assert tensor.is_cuda == (expression in ON_THE_DEVICE)
@@ -206,7 +206,7 @@ def test_a_tensor_stays_on_the_device_from_one_block_to_the_next_and_nothing_sta
         assert tensor.is_cuda
 
 
-def test_the_card_is_the_one_chosen_and_its_memory_is_a_limit():
+def test_the_gpu_is_the_one_chosen_and_its_memory_is_a_limit():
     with kitlib.sanitize(device="Tesla T4") as run:
         assert torch.cuda.is_available()
         assert torch.cuda.get_device_capability() == (7, 5)

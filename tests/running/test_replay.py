@@ -64,7 +64,7 @@ def test_a_saved_launch_replays_with_its_pointers_variables_and_written_state(se
 
 
 @pytest.mark.parametrize(("last", "outcomes"), [(0, ["fixed"]), (1, ["remaining"]), (2, ["fixed", "new"])])
-def test_a_mended_kernel_gets_the_same_arguments(sent, last, outcomes):
+def test_a_fixed_kernel_gets_the_same_arguments(sent, last, outcomes):
     assert kitlib.compare(sent, kitlib.replay(sent, walker(last)))["outcome"].tolist() == outcomes
 
 
@@ -129,20 +129,20 @@ def test_a_small_recording_with_a_long_list_is_refused(counted, field):
         recording.decode(zlib.compress(msgspec.msgpack.encode(fields).replace(b"\xa2@@", zeros)))
 
 
-def test_a_numba_kernel_replays_and_is_mended_in_numba():
+def test_a_numba_kernel_replays_and_is_fixed_in_numba():
     @cuda.jit(debug=True, opt=False)
     def check(points, limits):
         if points[0, cuda.grid(1)].x > limits[1]:
             raise ValueError("too far")
 
     @cuda.jit
-    def mended(points, limits):
+    def fixed(points, limits):
         points[0, cuda.grid(1)].x = limits[1]
 
     points = np.rec.array([[(1, 0), (9, 0)]], np.dtype([("x", np.int32), ("y", np.float64)], align=True))
     sent = kitlib.run(check, 1, 2, points, (0.5, 3), record=True)
     same_findings(sent, kitlib.replay(sent))
-    assert kitlib.compare(sent, kitlib.replay(sent, mended))["outcome"].tolist() == ["fixed"]
+    assert kitlib.compare(sent, kitlib.replay(sent, fixed))["outcome"].tolist() == ["fixed"]
 
 
 def test_only_faulting_launches_are_kept_and_untouched_pages_cost_nothing():
@@ -216,7 +216,7 @@ def test_cut_or_garbled_bytes_are_refused(sent, data):
         kitlib.replay(replace(sent, recordings={0: whole[:cut] + data.draw(st.binary(max_size=2)) * 9}))
 
 
-def test_a_numba_script_that_was_recorded_on_an_h100_replays_without_a_card():
+def test_a_numba_script_that_was_recorded_on_an_h100_replays_without_a_gpu():
     sent = kitlib.load(Path(__file__).parents[1] / "sharing" / "recorded_on_h100.kitcase")
     assert sent.sources["origin"].tolist() == ["gpu"]
     assert kitlib.compare(sent, kitlib.replay(sent))[["outcome", "reproduced"]].values.tolist() == [["remaining", 1]]

@@ -406,7 +406,7 @@ def test_a_kernel_may_use_local_memory_and_print(capsys):
     assert kitlib.status(run) == "clean"
 
 
-def test_a_recorded_launch_is_replayed_alike_and_a_mended_kernel_is_tried(tmp_path):
+def test_a_recorded_launch_is_replayed_alike_and_a_fixed_kernel_is_tried(tmp_path):
     with kitlib.sanitize(record=True) as run:
         double[(2,)](ones(5, 40), ones(200), 200, 128)
     kitlib.save(run.case, tmp_path / "a.kitcase")
@@ -417,20 +417,20 @@ def test_a_recorded_launch_is_replayed_alike_and_a_mended_kernel_is_tried(tmp_pa
         again.findings[columns].values.tolist() == case.findings.query("severity == 'error'")[columns].values.tolist()
     )
     assert causes(again) == ["missing_bounds_guard"]
-    mended = kitlib.replay(case, double_masked)
-    assert kitlib.status(mended) == "clean"
-    assert kitlib.compare(case, mended)["outcome"].tolist() == ["fixed"]
+    fixed = kitlib.replay(case, double_masked)
+    assert kitlib.status(fixed) == "clean"
+    assert kitlib.compare(case, fixed)["outcome"].tolist() == ["fixed"]
     with pytest.raises(KitlibError, match="has 4 arguments"):
         kitlib.replay(case, rotate)
 
 
-def test_a_mended_kernel_under_an_autotuner_replaces_the_one_of_its_name(monkeypatch):
+def test_a_fixed_kernel_under_an_autotuner_replaces_the_one_of_its_name(monkeypatch):
     with kitlib.sanitize(record=True) as run:
         double[(2,)](ones(200), ones(200), 200, 128)
         first_ten[(1,)](ones(10), ones(16))
-    mended = triton.jit(double_masked.fn)
-    monkeypatch.setattr(mended.fn, "__name__", "double")
-    again = kitlib.replay(run, triton.autotune([triton.Config({"BLOCK": 128})], key=[])(mended))
+    fixed = triton.jit(double_masked.fn)
+    monkeypatch.setattr(fixed.fn, "__name__", "double")
+    again = kitlib.replay(run, triton.autotune([triton.Config({"BLOCK": 128})], key=[])(fixed))
     outcomes = kitlib.compare(run, again).set_index("kernel")["outcome"]
     assert outcomes.to_dict() == {"double": "fixed", "first_ten": "remaining"}
 

@@ -44,7 +44,7 @@ def test_every_script_has_an_expectation():
 
 
 @pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name in SLOW)) for name in PRINTED])
-def test_a_correct_script_is_clean_and_prints_what_a_card_did(name, capsys):
+def test_a_correct_script_is_clean_and_prints_what_a_gpu_did(name, capsys):
     case = checked(name)
     assert capsys.readouterr().out == PRINTED[name]
     assert kitlib.status(case) == "clean"
@@ -86,7 +86,7 @@ def test_the_command_runs_a_script(name, code):
 def test_pytest_fails_only_the_test_whose_kernel_faults(pytester):
     body = f"runpy.run_path(r'{SCRIPTS}/' + name)"
     cases = '@pytest.mark.parametrize("name", ["masked_axpy.py", "residual_load_no_mask.py"])'
-    needs = 'pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no card")'
+    needs = 'pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")'
     pytester.makepyfile(f"import pytest, runpy, torch\n{needs}\n{cases}\ndef test_script(name):\n    {body}")
     result = pytester.runpytest_subprocess("--kitlib")
     result.assert_outcomes(passed=1, failed=1)

@@ -174,7 +174,7 @@ def test_source_code_is_not_taken_for_a_wrapped_log():
     assert redact(kitlib.loads(code, name="a.cu")).case.texts[0] == code
 
 
-def test_a_host_named_after_its_card_leaves_the_card_s_name():
+def test_a_host_named_after_its_gpu_leaves_the_gpu_s_name():
     assert redact_text("wren@tesla:~$ nvidia-smi -L\nTesla T4") == "USER@HOST:~$ nvidia-smi -L\nTesla T4"
 
 

@@ -128,7 +128,7 @@ def test_a_vector_that_straddles_the_end_faults():
 
 
 @pytest.mark.parametrize("name", ["racecheck_hazards.log", "racecheck_analysis.log"])
-def test_a_race_is_reproduced_and_a_barrier_mends_it(name):
+def test_a_race_is_reproduced_and_a_barrier_fixes_it(name):
     cell = kitlib.scaffold(load(name))
     assert kitlib.diagnose(execute(cell))["rule"].tolist() == ["missing_barrier"]
     assert execute(cell.replace("# cuda.syncthreads() here", "cuda.syncthreads()  #")).findings.empty

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import vl_convert
-from view_cases import crowded_card, history, launched, overrun, race, stream_race
+from view_cases import crowded_gpu, history, launched, overrun, race, stream_race
 
 import kitlib
 from kitlib import Case, KitlibError, plot
@@ -125,8 +125,8 @@ def test_races_between_blocks_are_placed_in_the_grid():
     assert drawn(figure, "address")[["x", "y"]].to_numpy().tolist() == [[64, 63]]
 
 
-def test_memory_accounts_for_the_whole_card():
-    figure = plot.memory(crowded_card())
+def test_memory_accounts_for_the_whole_gpu():
+    figure = plot.memory(crowded_gpu())
     assert figure.title == "A request for 1 GiB fails: other processes and driver hold 3 GiB of 6 GiB"
     assert drawn(figure, "part")["size"].tolist() == ["2.5 GiB", "256 MiB", "3 GiB", "256 MiB", "1 GiB"]
 
@@ -236,7 +236,7 @@ def test_timeline_keeps_a_brief_peak_and_what_was_live_before_the_history():
 
 
 @pytest.mark.parametrize(
-    ("launch", "card", "title", "broken"),
+    ("launch", "gpu", "title", "broken"),
     [
         (((4,), (1024,), {"registers": 64}), None, "No limit is broken", []),
         (((4,), (1024,), {"registers": 65}), None, "66,560 registers", ["registers per block"]),
@@ -246,8 +246,8 @@ def test_timeline_keeps_a_brief_peak_and_what_was_live_before_the_history():
         (((1,), (32,), {"shared_bytes": 70_000}), "NVIDIA A100 80GB", "No limit is broken", []),
     ],
 )
-def test_launches_are_held_against_the_card_s_limits(launch, card, title, broken):
-    figure = plot.launches(launched(("small", (1,), (32,), {}), ("k", *launch), card=card))
+def test_launches_are_held_against_the_gpu_s_limits(launch, gpu, title, broken):
+    figure = plot.launches(launched(("small", (1,), (32,), {}), ("k", *launch), gpu=gpu))
     assert title in figure.title
     assert drawn(figure, "state").query("state == 'breaks the limit'").measure.tolist() == broken
 
@@ -272,7 +272,7 @@ def test_a_stranger_s_names_stay_text(chart):
     parts = [
         overrun(kernel=HOSTILE, file=HOSTILE, buffer=HOSTILE),
         race([("RAW", 0, 1, 0, 2)], kernel=HOSTILE, file=HOSTILE),
-        crowded_card(HOSTILE),
+        crowded_gpu(HOSTILE),
         history(("alloc", 1, 1, 3), function=HOSTILE),
         Case.from_rows(warps=[{"source_id": 0, "block_x": 0, "warp": 0, "file": HOSTILE, "line": 1}]),
     ]
@@ -284,9 +284,9 @@ def test_a_stranger_s_names_stay_text(chart):
 
 
 def test_source_keeps_two_versions_of_one_file_apart():
-    mended = overrun(size=512)
-    mended.listings["text"] = "mended"
-    lines = drawn(plot.source(overrun() + mended), "code").set_index("line")
+    fixed = overrun(size=512)
+    fixed.listings["text"] = "mended"
+    lines = drawn(plot.source(overrun() + fixed), "code").set_index("line")
     assert (lines.code[6], lines.accesses[6]) == ("out[i] = w", 512)
 
 
@@ -346,7 +346,7 @@ def test_memory_does_not_mix_a_crash_with_a_later_post_s_machine():
     ],
 )
 def test_memory_s_title_says_where_the_room_went(active, cached, asked, title):
-    case = crowded_card()
+    case = crowded_gpu()
     case.allocations["bytes"] = pd.array([active, cached])
     case.findings.loc[0, "bytes"] = asked
     assert plot.memory(case).title == title

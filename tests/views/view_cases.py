@@ -81,7 +81,7 @@ def stream_race(pairs):
     return case
 
 
-def crowded_card(name="GeForce GTX 1060 6GB"):
+def crowded_gpu(name="GeForce GTX 1060 6GB"):
     return Case.from_rows(
         sources=[{"source_id": 0, "name": "train.log", "format": "log", "origin": "file"}],
         devices=with_source(
@@ -112,10 +112,10 @@ def history(*steps, held=0, function="step"):
     )
 
 
-def launched(*rows, card=None):
+def launched(*rows, gpu=None):
     launches = [
         {"launch_id": at, "kernel": kernel, **xyz("grid_dim", grid), **xyz("block_dim", block), **more}
         for at, (kernel, grid, block, more) in enumerate(rows)
     ]
-    devices = [{"device": 0, "numbering": "cuda", "name": card}] if card else []
+    devices = [{"device": 0, "numbering": "cuda", "name": gpu}] if gpu else []
     return Case.from_rows(sources=[RUN], launches=with_source(launches), devices=with_source(devices))

@@ -141,7 +141,7 @@ def wrong_architecture(case: Case) -> Iterator[Diagnosis]:
         failure = first(run)
         source = source_of(case, failure)
         gpus = candidates(case, failure.source_id, failure.device, "compute_capability")
-        warned = matching(run, reason=Reason.CARD_NOT_IN_BUILD)
+        warned = matching(run, reason=Reason.GPU_NOT_IN_BUILD)
         needed = _architectures(warned["subject"].dropna()) or _architectures(gpus["compute_capability"])
         built = _architectures((source.architectures or "").split())
         is_ambiguous = run["error_name"].eq("cudaErrorInvalidDeviceFunction").fillna(False).all()
@@ -160,7 +160,7 @@ def wrong_architecture(case: Case) -> Iterator[Diagnosis]:
 
 
 def _unknown_to_the_compiler(case: Case) -> Iterator[Diagnosis]:
-    refusals = matching(case.findings, kind="other", reason=Reason.CARD_NOT_IN_BUILD)
+    refusals = matching(case.findings, kind="other", reason=Reason.GPU_NOT_IN_BUILD)
     for run in split_by(refusals, "source_id"):
         yield Diagnosis(
             "high",

@@ -95,8 +95,8 @@ def _logged_runs(case: Case) -> pd.DataFrame:
     launches = having(case.launches[[*keys, "grid_dim_x", "block_dim_x"]], "log_line", "grid_dim_x")
     lines = pd.concat([launches.assign(launch=launches.index), allocations]).sort_values("log_line", kind="stable")
     for fill in ("ffill", "bfill"):
-        of_card = lines.groupby(["source_id", "device"], dropna=False)[["launch", "grid_dim_x", "block_dim_x"]]
-        lines = lines.assign(**of_card.transform(fill))
+        of_gpu = lines.groupby(["source_id", "device"], dropna=False)[["launch", "grid_dim_x", "block_dim_x"]]
+        lines = lines.assign(**of_gpu.transform(fill))
     runs = having(lines.assign(threads=lines["grid_dim_x"] * lines["block_dim_x"]), "bytes", "threads")
     return runs[runs["threads"] > 0]
 

@@ -6,7 +6,7 @@ from kitlib.readers.values import BUS_ID, CTIME, Fields
 _MEMORY = r"\d+ ?Mi?B"
 
 
-def _card(reader: LineReader, fields: Fields) -> None:
+def _gpu(reader: LineReader, fields: Fields) -> None:
     reader.add("devices", {"numbering": "nvml", "time": reader.memory.get("time")} | fields)
     if "version" in reader.memory:
         reader.collector.source.setdefault("tool_version", reader.memory["version"])
@@ -28,9 +28,9 @@ def _report(reader: LineReader, fields: Fields) -> None:
     reader.memory["attached"] = int(fields["attached"])
 
 
-def _reported_card(reader: LineReader, fields: Fields) -> None:
+def _reported_gpu(reader: LineReader, fields: Fields) -> None:
     """A report has no indices. They follow from the order, but only if every GPU is listed."""
-    _card(reader, fields)
+    _gpu(reader, fields)
     gpus = reader.memory.setdefault("numbered", [])
     gpus.append(reader.latest["devices"])
     if len(gpus) == reader.memory.get("attached"):
@@ -52,14 +52,14 @@ _PATTERNS = [
     LinePattern(
         r"(?:^|\|)\s*(?P<device>\d+)(?:\\?\.)? +(?P<name>[A-Za-z][^|]*?)"
         rf"(?: +(?:On|Off|TCC|WDDM|MCDM|N/A|ERR!))? *\| *(?:(?P<pci_bus_id>{BUS_ID})\.\d|N/A +N/A *\|)",
-        _card,
+        _gpu,
     ),
     extends("devices", rf"\| *(?:\d+% +)?(?P<used_bytes>{_MEMORY}) */ *(?P<total_bytes>{_MEMORY}) *\|", within=2),
     # The list of `nvidia-smi -L`.
-    LinePattern(r"^GPU (?P<device>\d+): (?P<name>.+) \(UUID: ", _card),
+    LinePattern(r"^GPU (?P<device>\d+): (?P<name>.+) \(UUID: ", _gpu),
     # The report.
     LinePattern(r"(?:^Attached GPUs +: |<attached_gpus>)(?P<attached>\d{1,4})\b", _report),
-    LinePattern(rf'(?:^GPU |<gpu id=")(?P<pci_bus_id>{BUS_ID})\.\d(?:$|")', _reported_card),
+    LinePattern(rf'(?:^GPU |<gpu id=")(?P<pci_bus_id>{BUS_ID})\.\d(?:$|")', _reported_gpu),
     extends("devices", r"(?:^Product Name +: |<product_name>)(?P<name>[^<]+[^<\s])", within=4),
     remembers(r"^(?P<section>[\w ]*Memory) Usage$"),
     remembers(r"<(?P<section>\w*memory)_usage>"),

@@ -31,7 +31,7 @@ def run_sanitized(words: list[str], tools: Sequence[str] | None, timeout: float 
     """
     if not (chosen := sanitizer.choose(tools)):
         raise KitlibError("tools names none of compute-sanitizer's tools")
-    gpus = workers.cards()
+    gpus = workers.gpus()
     if not (program := shutil.which(words[0])):
         raise KitlibError(f"{words[0]}: there is no such program")
     cases = []

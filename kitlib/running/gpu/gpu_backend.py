@@ -25,8 +25,8 @@ class GpuBackend:
     def __init__(self, tools: Sequence[str] | None, timeout: float | None) -> None:
         self.tools = sanitizer.choose(tools)
         self.timeout = sanitizer.seconds(timeout) or TIMEOUT
-        self.card = workers.cards()[0]
-        self._architecture = architecture_of(self.card["compute_capability"], workers.living().driver_version)
+        self.gpu = workers.gpus()[0]
+        self._architecture = architecture_of(self.gpu["compute_capability"], workers.living().driver_version)
         self._workers()
 
     def _workers(self) -> list[workers.Worker]:

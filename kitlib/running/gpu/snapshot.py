@@ -35,7 +35,7 @@ def snapshot() -> Case:
             f"The GPUs cannot be listed: {error}. That needs an NVIDIA GPU and its driver; see that nvidia-smi works."
         ) from None
     try:
-        visible = workers.cards()
+        visible = workers.gpus()
     except NotCheckedError:  # CUDA_VISIBLE_DEVICES may hide them all, which is itself worth recording
         visible = []
     by_bus = {gpu["pci_bus_id"]: gpu for gpu in listed}

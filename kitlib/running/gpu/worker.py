@@ -1,4 +1,4 @@
-"""The script that a worker runs: it serves calls to a `Card` over the socket that is its standard input.
+"""The script that a worker runs: it serves calls to a `Driver` over the socket that is its standard input.
 
 It imports only the standard library, so that a crashed worker is soon replaced.
 """
@@ -31,7 +31,7 @@ class Failure(Exception):
     """Its arguments are the call, and the driver's name and number for the error."""
 
 
-class Card:
+class Driver:
     """The first visible GPU, through the real CUDA driver."""
 
     def __init__(self) -> None:
@@ -61,11 +61,11 @@ class Card:
     def is_sanitized(self) -> bool:
         return "libsanitizer-collection" in Path("/proc/self/maps").read_text()
 
-    def cards(self) -> list[dict[str, Any]]:
+    def gpus(self) -> list[dict[str, Any]]:
         """In CUDA's order. This makes no context."""
-        return [self._card(number) for number in range(self._get(c_int, "cuDeviceGetCount"))]
+        return [self._gpu(number) for number in range(self._get(c_int, "cuDeviceGetCount"))]
 
-    def _card(self, number: int) -> dict[str, Any]:
+    def _gpu(self, number: int) -> dict[str, Any]:
         name = ctypes.create_string_buffer(256)
         bus = ctypes.create_string_buffer(32)
         self._call("cuDeviceGetName", name, len(name), number)
@@ -100,9 +100,9 @@ class Card:
         self._reservations.append((start, reserved))
         address = (start + _SPREAD // 2 + _FOUR_GIB) // _FOUR_GIB * _FOUR_GIB + _SKEW
         # A CUmemAllocationProp and a CUmemAccessDesc, for GPU 0.
-        pinned_on_card = (c_int * 8)(1, 0, 1, 0)
+        pinned_on_gpu = (c_int * 8)(1, 0, 1, 0)
         read_and_write = (c_int * 3)(1, 0, 3)
-        memory = self._get(c_uint64, "cuMemCreate", size, pinned_on_card, 0)
+        memory = self._get(c_uint64, "cuMemCreate", size, pinned_on_gpu, 0)
         self._call("cuMemMap", address, size, 0, memory, 0)
         self._mappings.append((address, size))
         self._call("cuMemRelease", memory)
@@ -188,4 +188,4 @@ def serve(gpu: Any) -> None:
 
 
 if __name__ == "__main__":
-    serve(Card())
+    serve(Driver())

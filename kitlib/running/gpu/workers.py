@@ -24,7 +24,7 @@ _LIVING = ["--destroy-on-device-error", "kernel", "--show-backtrace", "device", 
 _PATIENCE = 120
 """Seconds for any call but the user's launch."""
 _OR_USE_THE_CPU = 'backend="cpu" needs no GPU.'
-_MENDS = {
+_FIXES = {
     "CUDA_ERROR_NO_DEVICE": "No NVIDIA GPU is visible. See that nvidia-smi lists one, that CUDA_VISIBLE_DEVICES does "
     f"not hide it, and that a container was started with --gpus all. {_OR_USE_THE_CPU}",
     "CUDA_ERROR_STUB_LIBRARY": "libcuda.so.1 is the toolkit's stub. Take its stubs folder off LD_LIBRARY_PATH.",
@@ -49,7 +49,7 @@ class TimeLimitError(WorkerError):
 
 
 class Worker:
-    """A process that holds a `worker.Card`: under one of compute-sanitizer's tools or, with none, on its own."""
+    """A process that holds a `worker.Driver`: under one of compute-sanitizer's tools or, with none, on its own."""
 
     def __init__(self, tool: str | None = None) -> None:
         self.tool = tool
@@ -100,8 +100,8 @@ class Worker:
         try:
             self.driver_version = self.driver_version or self.call("start")
         except WorkerError as error:
-            mend = _MENDS.get(error.name) if isinstance(error, DriverError) else None
-            raise self._refusal(mend, error) from None
+            fix = _FIXES.get(error.name) if isinstance(error, DriverError) else None
+            raise self._refusal(fix, error) from None
         if not self.driver_version:
             raise self._refusal(
                 "No NVIDIA driver is installed: libcuda.so.1 was not found. Install the driver, or start the "
@@ -159,8 +159,8 @@ def living(tool: str | None = None) -> Worker:
     return POOL[tool]
 
 
-def cards() -> list[dict[str, Any]]:
+def gpus() -> list[dict[str, Any]]:
     """Rows of `devices` for the GPUs that CUDA sees, from a worker that need not make a context for it."""
     worker = living()
     worker.start()
-    return [{"device": number, "numbering": "cuda", **gpu} for number, gpu in enumerate(worker.call("cards"))]
+    return [{"device": number, "numbering": "cuda", **gpu} for number, gpu in enumerate(worker.call("gpus"))]

@@ -135,7 +135,7 @@ class Inputs:
             parameters=launch.parameters,
             buffers=[replace(each, is_output=each.address in self.outputs) for each in buffers],
             stack=launch.stack,
-            card=self._gpu,
+            gpu=self._gpu,
             registers=result.registers,
             tensors=list(launch.tensors),
             host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),

@@ -7,7 +7,7 @@ import zlib
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from kitlib.errors import ReadError
 from kitlib.reference.gpus import Gpu
@@ -129,7 +129,7 @@ class Recording(Struct):
     parameters: bytes
     buffers: list[RecordedBuffer]
     stack: tuple[Place, ...]
-    card: Gpu | None
+    gpu: Gpu | None = field(name="card")
     registers: Count | None
     tensors: list[TensorArgument] = []
     host_ranges: list[HostRange] = []

@@ -36,10 +36,10 @@ class _Engine(CpuBackend):
     """Takes a kernel's registers from its recording, so that a stranger's PTX reaches no compiler but kitlib's."""
 
     recorded_registers: int | None = None
-    is_mended = False
+    is_fixed = False
 
     def registers(self, kernel: Kernel, gpu: Gpu | None) -> int | None:
-        return super().registers(kernel, gpu) if self.is_mended else self.recorded_registers
+        return super().registers(kernel, gpu) if self.is_fixed else self.recorded_registers
 
 
 class _Host(Host):
@@ -87,14 +87,14 @@ def replay(
     case = as_case(case)
     if not case.recordings:
         raise KitlibError(_why_nothing_is_recorded(case))
-    mended_name = _name_to_replace(case, kernel)
+    fixed_name = _name_to_replace(case, kernel)
     log = Log("cpu", is_replay=True, policy=policy_of(suppress, strict))
     engine = _Engine(max_steps)
     recorder = session.new_recorder(session.Settings())
     for launch_id, data in sorted(case.recordings.items()):
         context = Context(Device(), engine, log, recorder=recorder, host=_Host())
         try:
-            _replay_one(launch_id, bytes(data), case, context, engine, kernel, mended_name)
+            _replay_one(launch_id, bytes(data), case, context, engine, kernel, fixed_name)
         except KeyboardInterrupt:
             context.end_early("The replay was interrupted, so the rest of it was not checked")
             break
@@ -132,26 +132,26 @@ def _replay_one(
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
     pairs = list(zip(recording.buffers, buffers, strict=True))
     variables = {recorded.variable: buffer for recorded, buffer in pairs if recorded.variable}
-    mended = _compiled(kernel, recording) if recording.code.name == name else None
+    fixed = _compiled(kernel, recording) if recording.code.name == name else None
     try:
         # Its module frees the variables when it is dropped, so it must outlive the launch of a fix too.
         restored = original = restore_kernel(context.device, recording.code, variables)
     except CompileError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
     parameters = _fitting(recording, restored, f"The recording of launch {launch_id} is damaged: its kernel")
-    if mended:
+    if fixed:
         # A framework's function is compiled for the recorded types, but C++ declares its own.
         is_cpp = isinstance(kernel, Kernel)
-        parameters = converted(recording, original.entry, mended) if is_cpp else _fitting(recording, mended, "The fix")
-        restored = restore_kernel(context.device, recording.code, variables, mended)
+        parameters = converted(recording, original.entry, fixed) if is_cpp else _fitting(recording, fixed, "The fix")
+        restored = restore_kernel(context.device, recording.code, variables, fixed)
     engine.recorded_registers = recording.registers
-    engine.is_mended = mended is not None
+    engine.is_fixed = fixed is not None
     if recording.dump and isinstance(context.recorder, Recorder):
         context.recorder = replace(context.recorder, known_memory=recording.buffers)
-    context.gpu = recording.card
+    context.gpu = recording.gpu
     context.blocks = recording.chosen_blocks
-    if recording.card and not context.log.devices:
-        context.log.devices.append(limits.gpu_row(recording.card))
+    if recording.gpu and not context.log.devices:
+        context.log.devices.append(limits.gpu_row(recording.gpu))
     named = {buffer: recorded.parameter for recorded, buffer in pairs if recorded.parameter is not None}
     # A kernel that the engine refuses is in the log, and the other launches can still be checked.
     with suppress(NotCheckedError), context.on_behalf_of(recording.stack):
@@ -162,13 +162,13 @@ def _replay_one(
             parameters,
             named,
             # Triton's compiler, and not the launch, says how much a kernel needs.
-            shared=(mended.recipe if mended else {}).get("shared_bytes", recording.dynamic_shared),
+            shared=(fixed.recipe if fixed else {}).get("shared_bytes", recording.dynamic_shared),
             shared_limit=recording.shared_limit,
             stack_limit=recording.stack_limit,
-            architecture=None if mended else recording.architecture,
-            is_cooperative=None if mended else recording.is_cooperative,
+            architecture=None if fixed else recording.architecture,
+            is_cooperative=None if fixed else recording.is_cooperative,
             tensors=recording.tensors,
-            review=partial(held_against, recording.dump, is_fixed=mended is not None),
+            review=partial(held_against, recording.dump, is_fixed=fixed is not None),
             host_range=recording.host_range,
             runtime_call=recording.runtime_call,
             cluster=recording.cluster,

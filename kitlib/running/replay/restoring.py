@@ -69,18 +69,18 @@ def restore_buffers(memory: Memory, recorded: list[RecordedBuffer]) -> list[Buff
 
 
 def restore_kernel(
-    device: Device, code: RecordedCode, variables: dict[str, Buffer], mended: Kernel | None = None
+    device: Device, code: RecordedCode, variables: dict[str, Buffer], fixed: Kernel | None = None
 ) -> Kernel:
     """The recorded kernel, or a fixed one in its place."""
-    if mended:
-        module = Module(mended.module.texts, mended.module.source, device)
+    if fixed:
+        module = Module(fixed.module.texts, fixed.module.source, device)
     else:
         module = Module(code.texts, RecordedSource(code), device)
-    return bind_kernel(module, code, variables, mended)
+    return bind_kernel(module, code, variables, fixed)
 
 
 def bind_kernel(
-    module: Module, code: RecordedCode, variables: dict[str, Buffer], mended: Kernel | None = None
+    module: Module, code: RecordedCode, variables: dict[str, Buffer], fixed: Kernel | None = None
 ) -> Kernel:
     """Variables of the same symbol and size get their values."""
     for name, address in code.function_addresses.items():
@@ -90,9 +90,9 @@ def bind_kernel(
         variable = module.symbols.get(name)
         if isinstance(variable, Variable) and _fits(variable, buffer):
             module.variables.buffers[variable] = buffer
-    kernel = module[mended.entry.name if mended else code.symbol]
+    kernel = module[fixed.entry.name if fixed else code.symbol]
     kernel.name = code.name
-    if table := mended.exceptions if mended else code.exceptions:
+    if table := fixed.exceptions if fixed else code.exceptions:
         exceptions.watch(kernel, table)
     return kernel
 

@@ -52,7 +52,7 @@ def launches(case: CaseLike) -> Figure:
     broken = []
     for order, launch in enumerate(records(rows.loc[shown])):
         row = rows.loc[launch.label]
-        name = _name(row, with_card=rows.device.nunique(dropna=False) > 1)
+        name = _name(row, with_gpu=rows.device.nunique(dropna=False) > 1)
         reasons = broken_limits(launch, launch.compute_capability)
         broken += [f"{name}: {reason}" for reason in reasons]
         for measure, (value, limit) in _readings(row, gpus.limits(launch.compute_capability)).items():
@@ -73,10 +73,10 @@ def launches(case: CaseLike) -> Figure:
     return figure(chart, broken[0] if broken else _no_violation(case, rows), notes, reflows=False)
 
 
-def _name(row: pd.Series, with_card: bool) -> str:
+def _name(row: pd.Series, with_gpu: bool) -> str:
     name = kernel_name(row.kernel)
     name = name if len(name) <= _NAME_LENGTH else one_line(name.rpartition("::")[2], _NAME_LENGTH)
-    return f"{name}, GPU {row.device}" if with_card and pd.notna(row.device) else name
+    return f"{name}, GPU {row.device}" if with_gpu and pd.notna(row.device) else name
 
 
 def _no_violation(case: Case, rows: pd.DataFrame) -> str:

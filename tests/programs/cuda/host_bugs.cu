@@ -128,11 +128,11 @@ SCENARIO(swapped_copy, wrong_side_pointer) {
     cudaFree(in);
 }
 
-SCENARIO(wrong_kind_that_a_card_forgives, wrong_side_pointer) {
+SCENARIO(wrong_kind_that_a_gpu_forgives, wrong_side_pointer) {
     int *pinned, *out = allocate();
     cudaMallocHost(&pinned, BYTES);
     fill<<<1, N>>>(out);
-    OK(cudaMemcpy(pinned, out, BYTES, cudaMemcpyHostToDevice));  // FINDS(wrong_kind_that_a_card_forgives, api_error)
+    OK(cudaMemcpy(pinned, out, BYTES, cudaMemcpyHostToDevice));  // FINDS(wrong_kind_that_a_gpu_forgives, api_error)
 }
 
 SCENARIO(managed_by_count, elements_for_bytes) {

@@ -77,7 +77,7 @@ _EVERYDAY_WORDS = re.compile(
 _ABOUT_CUDA = re.compile(
     r"(?i:cuda|\.cuh?\b|thrust|device (?:vector|memory)|gpu(?:assert|err| ?#?\d| api| error|_?check))|\bcu[A-Z]"
 )
-_ABOUT_A_CARD = re.compile(r"(?i:cuda|gpu|vram|\.cuh?\b|device (?:memory|vector)|on device|video memory)|\bcu[A-Z]")
+_ABOUT_A_GPU = re.compile(r"(?i:cuda|gpu|vram|\.cuh?\b|device (?:memory|vector)|on device|video memory)|\bcu[A-Z]")
 _OF_ANOTHER_MAKE = re.compile(r"\b(?:hip[A-Z]|HIP\b|ROCm|Vulkan|vk[A-Z]|OpenCL|cl[A-Z]|MPS backend|Metal|SYCL)")
 _NO_FAILURE = re.compile(r"(?i)\b(?:info|debug|warn(?:ing)?|retry\w*|falling back|may|might|if you|to avoid)\b")
 _A_HEADING = re.compile(rf"(?i:error|fatal|exception|what\(\)|assert|abort)|^\W*{ERROR}|: *{ERROR}|\[E\]")
@@ -171,7 +171,7 @@ def _is_cudas(wording: str, before: str, after: str) -> bool:
     if not _EVERYDAY_WORDS.match(wording):
         return True
     if wording.lower() == "out of memory":
-        return bool(_ABOUT_A_CARD.search(before + after))
+        return bool(_ABOUT_A_GPU.search(before + after))
     is_as_cuda_spells_it = wording.islower() or _CUDA.search(before[-40:]) is not None
     return is_as_cuda_spells_it and bool(_ABOUT_CUDA.search(before + after))
 
@@ -200,7 +200,7 @@ def _library_error(line: str) -> Fields:
 
 def _no_memory(line: str) -> Fields:
     """A failed allocation on a GPU, in the program's own words."""
-    if not _ABOUT_A_CARD.search(line) or clues.ON_THE_HOST.search(line) or _OF_ANOTHER_MAKE.search(line):
+    if not _ABOUT_A_GPU.search(line) or clues.ON_THE_HOST.search(line) or _OF_ANOTHER_MAKE.search(line):
         return {}
     for before, _, after in _MEMORY.splits(line):
         if before.endswith("CUDA_ERROR_"):

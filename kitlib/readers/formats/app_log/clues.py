@@ -67,7 +67,7 @@ _REQUESTS = [
     Regex(r"(?i:alloc\w*)\((?:[^()]*[ ,])?(?:n|num_)?bytes ?[=:] ?(?P<bytes>\d+) ?[,)]"),
 ]
 _MEMORY = r"(?: (?:gpu |device )?mem(?:ory)?)?"
-_CARD = [
+_GPU_MEMORY = [
     Regex(rf"\b(?i:(?:free|available){_MEMORY}(?: is(?: only)?)?)[:= ]+(?P<free_bytes>{SIZE})"),
     Regex(rf"(?P<free_bytes>{SIZE}) (?:is )?(?:free|available)(?:$|[,.;)]| of| out of| on)"),
     Regex(rf"\b(?i:total{_MEMORY})[:= ]+(?P<total_bytes>{SIZE})"),
@@ -101,7 +101,7 @@ def sizes(line: str) -> Fields:
         return {}
     found = _first(_REQUESTS, line)
     # A pool's free memory is not the GPU's.
-    for regex in [] if _OF_A_POOL.search(line) else _CARD:
+    for regex in [] if _OF_A_POOL.search(line) else _GPU_MEMORY:
         found = (regex.search(line) or {}) | found
     return found
 

@@ -62,7 +62,7 @@ def _assertion(reader: LineReader, fields: Fields) -> None:
     add_error(reader, fields | {"kind": "device_assert"})
 
 
-def _unsupported_card(reader: LineReader, fields: Fields) -> None:
+def _unsupported_gpu(reader: LineReader, fields: Fields) -> None:
     add_error(reader, {"error_name": "cudaErrorNoKernelImageForDevice", "severity": "warning"})
     capability = f"{fields['major']}.{fields['minor']}"
     reader.add("devices", {"numbering": "cuda", "name": fields.get("name"), "compute_capability": capability})
@@ -146,7 +146,7 @@ PATTERNS = [
     LinePattern(
         r"(?:(?:^|Warning: +)(?P<name>\w[\w .-]*) with )?"
         r"CUDA capability sm_(?P<major>\d+)(?P<minor>\d)[af]? is not compatible",
-        _unsupported_card,
+        _unsupported_gpu,
     ),
     LinePattern(r"The current PyTorch install supports CUDA capabilities .*", _supported_architectures),
     _error(r"The NVIDIA driver on your system is too old", error_name="cudaErrorInsufficientDriver"),

@@ -66,7 +66,7 @@ PATTERNS = [
     _says(Reason.NO_VIDEO_LIBRARY, rf"{_VIDEO_FILE}: cannot open shared object|Cannot load {_VIDEO_FILE}"),
     LinePattern(rf"^.*?(?P<subject>{_DRIVER_TOO_OLD}).*", _old_driver),
     _says(
-        Reason.CARD_NOT_IN_BUILD,
+        Reason.GPU_NOT_IN_BUILD,
         r"nvrtc: error: invalid value for --gpu-architecture",
         r"(?:nvcc|ptxas) fatal *: (?:Unsupported gpu architecture '\w+'|Value 'sm_\w+' is not defined for option)",
     ),

@@ -9,8 +9,8 @@ from kitlib.readers.formats.app_log.clues import AMOUNT, CALL, FILE, LIBRARY, LI
 from kitlib.readers.line_patterns import LineReader, watches
 from kitlib.readers.values import SIZE, Fields
 
-_CARD = ("free_bytes", "total_bytes")
-_SIZES = {"bytes", *_CARD}
+_GPU_MEMORY = ("free_bytes", "total_bytes")
+_SIZES = {"bytes", *_GPU_MEMORY}
 _FIELD_REACH = 4
 """Lines from one field of an error's block to the next, or to its message."""
 
@@ -28,7 +28,7 @@ def add_error(reader: LineReader, fields: Fields) -> Fields:
     reader.memory.pop("pending", None)
     if "line" in fields:
         earlier = {name: value for name, value in earlier.items() if name not in ("file", "line", "function")}
-    own = {name: value for name, value in fields.items() if name not in _CARD}
+    own = {name: value for name, value in fields.items() if name not in _GPU_MEMORY}
     if reader.rank is not None:
         own["process_rank"] = reader.rank
     was_pinning = any("pin_memory" in (call.function or "") for call in tracebacks.recent_calls(reader)[-1:])
@@ -39,7 +39,7 @@ def add_error(reader: LineReader, fields: Fields) -> Fields:
         if was_pinning:
             finding["reason"] = Reason.PINNED_MEMORY.value
     reader.memory["gpu"] = None
-    extend_error(reader, {name: fields[name] for name in _CARD if name in fields})
+    extend_error(reader, {name: fields[name] for name in _GPU_MEMORY if name in fields})
     return finding
 
 
@@ -52,9 +52,11 @@ def recent_error(reader: LineReader, within: int) -> Fields | None:
 def extend_error(reader: LineReader, fields: Fields) -> None:
     """Fill the last error's gaps. The GPU's figures become a row of `devices` on the error's line."""
     finding = reader.latest["findings"]
-    finding.update({name: value for name, value in fields.items() if name not in _CARD and finding.get(name) is None})
+    finding.update(
+        {name: value for name, value in fields.items() if name not in _GPU_MEMORY and finding.get(name) is None}
+    )
     api_errors.complete(finding)
-    if figures := {name: fields[name] for name in _CARD if name in fields}:
+    if figures := {name: fields[name] for name in _GPU_MEMORY if name in fields}:
         if not reader.memory["gpu"]:
             row = {"numbering": "cuda", "device": finding.get("device"), "log_line": finding["log_line"]}
             reader.memory["gpu"] = reader.add("devices", row)

@@ -21,7 +21,7 @@ _SHAPE = rf"(?:dim3)?[(\[{{] ?{DIMENSIONS} ?[)\]}}]|\d+(?: ?x ?\d+){{0,2}}"
 _BLOCKS_OF_THREADS = rf"(?P<grid_dim_x>{COUNT}) blocks (?:of|with|x) (?P<block_dim>\d+) threads"
 
 
-def _card(regex: str) -> LinePattern:
+def _gpu(regex: str) -> LinePattern:
     """A GPU, and the launch planned for it if the line has one."""
 
     def act(reader: LineReader, fields: Fields) -> None:
@@ -33,7 +33,7 @@ def _card(regex: str) -> LinePattern:
     return LinePattern(regex, act)
 
 
-def _more_of_card(regex: str) -> LinePattern:
+def _more_of_gpu(regex: str) -> LinePattern:
     return LinePattern(regex, lambda reader, fields: reader.extend("devices", _with_capability(fields), within=5))
 
 
@@ -65,39 +65,39 @@ def _restart(reader: LineReader, fields: Fields) -> None:
 
 PATTERNS = [
     # Miners. xmrig prints threads before blocks.
-    _card(rf"{_GPU}: {_MODEL} \((?P<sm_count>\d+) SMX?\), using {_BLOCKS_OF_THREADS}"),
-    _card(
+    _gpu(rf"{_GPU}: {_MODEL} \((?P<sm_count>\d+) SMX?\), using {_BLOCKS_OF_THREADS}"),
+    _gpu(
         rf"{_GPU}:? +(?:PCI:{_BUS} )?{_MODEL} @ \d+/\d+ MHz (?P<block_dim>\d+)x(?P<grid_dim>\d+) \d+x\d+ "
         r"arch:(?P<major>\d+)(?P<minor>\d) SMX:(?P<sm_count>\d+)"
     ),
-    _card(
+    _gpu(
         rf"CUDA GPU +#{_DEVICE} \S+ {_MODEL} \d+/\d+ MHz smx:(?P<sm_count>\d+) arch:(?P<major>\d+)(?P<minor>\d)"
         rf"(?: mem:\d+/{_TOTAL})?"
     ),
-    _card(rf"cu(?:da)?-{_DEVICE} +Using Pci Id : \S+ {_MODEL} \(Compute {_CAPABILITY}\) Memory : {_TOTAL}"),
+    _gpu(rf"cu(?:da)?-{_DEVICE} +Using Pci Id : \S+ {_MODEL} \(Compute {_CAPABILITY}\) Memory : {_TOTAL}"),
     # The CUDA samples
-    _card(rf'GPU Device {_DEVICE}: "{_MODEL}" with compute capability {_CAPABILITY}'),
+    _gpu(rf'GPU Device {_DEVICE}: "{_MODEL}" with compute capability {_CAPABILITY}'),
     # llama.cpp
-    _card(rf"Device {_DEVICE}: {_MODEL}, compute capability {_CAPABILITY}(?:.*VRAM: {_TOTAL})?"),
-    _card(rf"using device CUDA{_DEVICE} \({_MODEL}\)(?: \({_BUS}\.\d\))? - {_FREE} free"),
+    _gpu(rf"Device {_DEVICE}: {_MODEL}, compute capability {_CAPABILITY}(?:.*VRAM: {_TOTAL})?"),
+    _gpu(rf"using device CUDA{_DEVICE} \({_MODEL}\)(?: \({_BUS}\.\d\))? - {_FREE} free"),
     _allocation(rf"CUDA{_DEVICE} +(?P<name>(?:\w+ )?buffer) size = +{_BYTES}"),
     # TensorFlow
-    _card(rf"device: {_DEVICE}, name: {_MODEL}, pci bus id: {_BUS}\.\d(?:, compute capability: {_CAPABILITY})?"),
-    _card(rf"StreamExecutor device \({_DEVICE}\): {_MODEL}, Compute Capability {_CAPABILITY}"),
-    _card(rf"Found device {_DEVICE} with properties:"),
-    _more_of_card(rf"^(?:name: {_MODEL} )?major: (?P<major>\d+) minor: (?P<minor>\d)"),
-    _more_of_card(rf"^name: {_MODEL}$"),
-    _more_of_card(rf"^pciBusID:? {_BUS}\.\d(?: name: {_MODEL} computeCapability: {_CAPABILITY})?"),
-    _more_of_card(rf"(?:totalMemory|deviceMemorySize): {_TOTAL}(?: freeMemory: {_FREE})?"),
-    _more_of_card(rf"^(?:Total memory: {_TOTAL}|Free memory: {_FREE})$"),
-    _card(r"\bMemory usage: (?P<free_bytes>\d+) bytes free, (?P<total_bytes>\d+) bytes total"),
+    _gpu(rf"device: {_DEVICE}, name: {_MODEL}, pci bus id: {_BUS}\.\d(?:, compute capability: {_CAPABILITY})?"),
+    _gpu(rf"StreamExecutor device \({_DEVICE}\): {_MODEL}, Compute Capability {_CAPABILITY}"),
+    _gpu(rf"Found device {_DEVICE} with properties:"),
+    _more_of_gpu(rf"^(?:name: {_MODEL} )?major: (?P<major>\d+) minor: (?P<minor>\d)"),
+    _more_of_gpu(rf"^name: {_MODEL}$"),
+    _more_of_gpu(rf"^pciBusID:? {_BUS}\.\d(?: name: {_MODEL} computeCapability: {_CAPABILITY})?"),
+    _more_of_gpu(rf"(?:totalMemory|deviceMemorySize): {_TOTAL}(?: freeMemory: {_FREE})?"),
+    _more_of_gpu(rf"^(?:Total memory: {_TOTAL}|Free memory: {_FREE})$"),
+    _gpu(r"\bMemory usage: (?P<free_bytes>\d+) bytes free, (?P<total_bytes>\d+) bytes total"),
     # ComfyUI
-    _card(rf"(?:Device|Name):\W* cuda:{_DEVICE} {_MODEL}(?: : \w+)?$"),
-    _more_of_card(r"^\W*VRAM Total:\W* (?P<total_bytes>\d+)$"),
-    _more_of_card(r"^\W*VRAM Free:\W* (?P<free_bytes>\d+)$"),
+    _gpu(rf"(?:Device|Name):\W* cuda:{_DEVICE} {_MODEL}(?: : \w+)?$"),
+    _more_of_gpu(r"^\W*VRAM Total:\W* (?P<total_bytes>\d+)$"),
+    _more_of_gpu(r"^\W*VRAM Free:\W* (?P<free_bytes>\d+)$"),
     # Any program
     LinePattern(r"^(?:\(\w+\) )?(?:\S+@\S+)?\$ \S", _restart),  # a shell's prompt
-    _card(rf"{_SOME_GPU}[^\[\d]*?{_FREE} free,? (?:/ |of |out of )?{_TOTAL} total"),
+    _gpu(rf"{_SOME_GPU}[^\[\d]*?{_FREE} free,? (?:/ |of |out of )?{_TOTAL} total"),
     LinePattern(rf"{_SOME_GPU}.*?{_FREE_IS}[,;]? +{_TOTAL_IS}", _free_and_total),
     LinePattern(rf"{_SOME_GPU}.*?{_TOTAL_IS}[,;]? +{_FREE_IS}", _free_and_total),
     _allocation(rf"(?:{_GPU}: )?{_ALLOCATING} \((?P<name>[A-Za-z_][\w.\[\]]*)\)"),

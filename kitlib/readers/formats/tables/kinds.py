@@ -11,7 +11,7 @@ from kitlib.readers.paste import Line
 _METRIC_FIELDS = launch_rows.FIELDS | {"id": "id", "metricname": "metric", "metricunit": "unit", "metricvalue": "value"}
 _TOOLS = cells.by_heading({"ncu": "processid", "nvprof": "staticsmem", "nsys": "stcsmem corrid instances"})
 """The headings that only one tool has."""
-_CARD_FIELDS = cells.by_heading(
+_GPU_FIELDS = cells.by_heading(
     {
         "device": "index",
         "name": "name gpuname",
@@ -120,16 +120,16 @@ class _Metrics(Table):
         return True
 
 
-class _Cards(Table):
-    FIELDS = _CARD_FIELDS
+class _Gpus(Table):
+    FIELDS = _GPU_FIELDS
 
     def format_name(self) -> str | None:
-        return "nvidia-smi" if _describes_cards(self.columns) else None
+        return "nvidia-smi" if _describes_gpus(self.columns) else None
 
     def _add(self, texts: dict[str, str]) -> bool:
         memory = {field: text for field, text in texts.items() if field.endswith("bytes")}
         gpu, unread = cells.convert(texts | values.with_memory_unit(memory))
-        if not _describes_cards(gpu):
+        if not _describes_gpus(gpu):
             return False
         cells.warn(unread, self._reader.line.number, self._reader.collector)
         self._reader.add("devices", gpu | {"numbering": "nvml"})
@@ -140,13 +140,13 @@ def _is_number(cell: str) -> bool:
     return cell[:1].isdigit()
 
 
-def _describes_cards(fields: Collection[str]) -> bool:
+def _describes_gpus(fields: Collection[str]) -> bool:
     return any(field.endswith("bytes") or field == "pci_bus_id" for field in fields)
 
 
 def table_of(reader: LineReader, headings: list[str], split: Callable[[Line], list[str]]) -> Table | None:
     """The table that has these headings, if any has."""
-    for kind in _Metrics, _Launches, _Cards:
+    for kind in _Metrics, _Launches, _Gpus:
         table = kind(reader, headings, split)
         if format_name := table.format_name():
             reader.format_name = format_name

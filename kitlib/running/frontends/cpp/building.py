@@ -30,7 +30,7 @@ def build_for_cpu(files: Sequence[Path], options: Sequence[str], device: limits.
 
 def build_for_gpu(files: Sequence[Path], options: Sequence[str]) -> Path:
     """For this machine's GPU. A toolkit's own nvcc comes first, since it has cuBLAS and the rest beside it."""
-    capability = workers.cards()[0]["compute_capability"]
+    capability = workers.gpus()[0]["compute_capability"]
     compiler = shutil.which("nvcc") or shutil.which(Path(sanitizer.find()).with_name("nvcc"))
     return _build(compiler, files, flags.for_gpu(nvcc.with_defaults(options), capability))
 

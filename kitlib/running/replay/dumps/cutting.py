@@ -133,7 +133,7 @@ class _Cutter:
             parameters=self._parameters,
             buffers=[],
             stack=(),
-            card=None,
+            gpu=None,
             registers=launch.registers,
         )
 

@@ -1,6 +1,6 @@
 """Runs the kernels and instruction_forms.py of this folder on a GPU, and prints a checksum of each result.
 
-python tests/engine/record_on_a_card.py > tests/engine/h100_checksums.txt
+python tests/engine/record_on_a_gpu.py > tests/engine/h100_checksums.txt
 """
 
 import ctypes
@@ -154,8 +154,8 @@ def describe_map(tensor_map):
 
 
 def main():
-    card = checked(runtime.cudaGetDeviceProperties(0)).name.decode()
-    print(f"# CRC-32 of the results on an {card}, with CUDA {checked(runtime.cudaDriverGetVersion()) / 1000}")
+    gpu = checked(runtime.cudaGetDeviceProperties(0)).name.decode()
+    print(f"# CRC-32 of the results on an {gpu}, with CUDA {checked(runtime.cudaDriverGetVersion()) / 1000}")
     for kernel in MATRIX_KERNELS:
         print(kernel.digest(run_matrix_kernel(kernel)), kernel.name)
     for kernel in TEXTURE_KERNELS:

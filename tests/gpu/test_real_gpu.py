@@ -1,4 +1,4 @@
-"""What only a real card and compute-sanitizer can show."""
+"""What only a real GPU and compute-sanitizer can show."""
 
 import sys
 from pathlib import Path
