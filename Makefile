@@ -1,15 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: lab test test-slow test-floors test-install lint
+.PHONY: lab bytecode test test-slow test-floors test-install lint
 
 lab: .venv/installed
 	$(BIN)/python -m kitlib.lab $(LAB_FLAGS)
 
-test: .venv/installed
+# Many tests start Python. Where PYTHONDONTWRITEBYTECODE is set, as in many containers, each would compile kitlib anew.
+bytecode: .venv/installed
+	$(BIN)/python -m compileall -q kitlib
+
+test: bytecode
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m 'not slow'
 
-test-slow: .venv/installed
+test-slow: bytecode
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m slow
 
 # A few minutes of tests, which between them use every dependency but JupyterLab itself and NVML.
