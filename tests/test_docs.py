@@ -1,42 +1,87 @@
+import contextlib
+import io
 import re
 import runpy
+import shlex
 from pathlib import Path
 
 import pytest
 
+from kitlib import cli
+
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-
-
-def examples(name):
-    return re.findall(r"^```python\n(.*?)^```", PAGES[name].read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
-
-
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.gpu] * (name == "gpu.md")) for name in PAGES if examples(name)]
+PAGES = {
+    path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
+    for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+}
+GENERATED = runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"]
+# A `console` block is a command and what it prints. An `output` block is what the Python above it prints.
+EXAMPLE = re.compile(
+    r"^```python\n(?P<python>.*?)^```\n(?:\n```text output\n(?P<output>.*?)^```)?"
+    r"|^```console\n\$ kitlib (?P<command>[^\n]*)\n(?P<printed>.*?)^```",
+    re.DOTALL | re.MULTILINE,
 )
-def test_a_pages_examples_run_in_order(name, tmp_path, monkeypatch):
+
+
+def assert_shows(shown, printed):
+    """An ellipsis stands for anything, and lines may be wrapped anywhere."""
+    pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))
+    assert re.fullmatch(pattern, " ".join(printed.split())), printed
+
+
+def pages_with_examples():
+    for name, text in PAGES.items():
+        if EXAMPLE.search(text):
+            yield pytest.param(name, marks=[pytest.mark.gpu] * name.endswith("/gpu.md"))
+
+
+@pytest.mark.parametrize("name", list(pages_with_examples()))
+def test_a_pages_examples_run_in_order_and_print_what_it_shows(name, tmp_path, monkeypatch):
     pytest.importorskip("numba_cuda")
-    if name == "triton.md":
-        for package in ("torch", "triton"):
-            pytest.importorskip(package, reason="needs Triton and PyTorch: install kitlib[triton]")
+    for package in re.findall("^import (torch|triton)$", PAGES[name], re.MULTILINE):
+        pytest.importorskip(package, reason="needs Triton and PyTorch: install kitlib[triton]")
     (tmp_path / "data").symlink_to(ROOT / "data")
     monkeypatch.chdir(tmp_path)
-    Path("page.py").write_text("\n".join(examples(name)), encoding="utf-8")
-    assert "kitlib" in runpy.run_path("page.py")
+    names = {}
+    for number, example in enumerate(EXAMPLE.finditer(PAGES[name])):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            if example["command"]:
+                cli.main(shlex.split(example["command"]))
+            else:
+                script = tmp_path / str(number) / "example.py"
+                script.parent.mkdir()
+                script.write_text(example["python"], encoding="utf-8")
+                exec(compile(example["python"], script, "exec"), names)
+        assert_shows(example["output"] or example["printed"] or "…", printed.getvalue())
+
+
+def prose(text):
+    return re.sub(r"```.*?```|\n\n    [^\n]*(?:\n    [^\n]*)*", "", text, flags=re.DOTALL)
+
+
+def assert_leads_somewhere(target, anchor):
+    assert target.exists(), target
+    if anchor:
+        headings = re.findall(r"^#+ (.*)", prose(target.read_text(encoding="utf-8")), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings], target
 
 
 @pytest.mark.parametrize("name", PAGES)
 def test_a_pages_links_lead_somewhere(name):
-    prose = re.sub(r"```.*?```|`[^`\n]*`", "", PAGES[name].read_text(encoding="utf-8"), flags=re.DOTALL)
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]+)#?([^)]*)\)", prose):
-        target = PAGES[name].parent / file
-        assert target.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w-]", "", heading.lower().replace(" ", "-")) for heading in headings]
+    text = re.sub(r"`[^`\n]*`", "", prose(PAGES[name]))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert_leads_somewhere((ROOT / name).parent / file if file else ROOT / name, anchor)
 
 
-def test_the_page_of_frames_is_that_of_the_schema():
-    page = runpy.run_path(str(ROOT / "docs/frames.py"))["page"]()
-    assert page == PAGES["frames.md"].read_text(encoding="utf-8"), "Run python docs/frames.py"
+def test_the_pages_that_the_code_names_exist():
+    sources = [path for folder in ("kitlib", "tests", "benchmarks") for path in (ROOT / folder).rglob("*.py")]
+    text = "\n".join(path.read_text(encoding="utf-8") for path in [*sources, *ROOT.glob("notebooks/*.ipynb")])
+    named = set(re.findall(r"(?<![\w/])(docs/[\w/-]+\.md)#?([\w-]*)", text))
+    assert named
+    for file, anchor in named:
+        assert_leads_somewhere(ROOT / file, anchor)
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_a_generated_page_is_current(name):
+    assert GENERATED[name]() == PAGES[f"docs/reference/{name}.md"], f"Run python docs/generate.py {name}"

@@ -1,4 +1,4 @@
-"""The rows of docs/races.md, each with its faulty twin. The verdicts are model-labelled."""
+"""The rows of docs/reference/races.md, each with its faulty twin. The verdicts are model-labelled."""
 
 import pytest
 from cuda_source import run

@@ -1,4 +1,4 @@
-"""A plain, slow model of docs/races.md: a vector clock for each thread, and every access against every other."""
+"""A plain, slow model of docs/reference/races.md: a vector clock for each thread, and all pairs of accesses."""
 
 from collections import defaultdict
 from itertools import combinations

@@ -1,4 +1,4 @@
-"""What part each access plays for the race detector: data, a flag, a peek, a lock or a counter. See docs/races.md."""
+"""What an access is to the race detector: data, a flag, a peek, a lock or a counter. See docs/reference/races.md."""
 
 from collections.abc import Mapping
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Judges an access against a granule's History, by the rules of docs/races.md, and adds it to that History."""
+"""Judges an access against a granule's History, by the rules of docs/reference/races.md, and adds it to that."""
 
 from kitlib.running.cuda.regions import SHARED_SLOTS, Space
 from kitlib.running.engine.native.intrinsics import address_of, inlined, native, words
