@@ -14,6 +14,8 @@ from kitlib.readers.paste.json_logs import KEY_OF_A_FORMAT
 
 _ENTITY = "<!ENTITY"
 _JSON_START = re.compile(r'^[ \t]*+(?=\{\s*+"|\[\s*+[{\[])', re.MULTILINE)
+_FENCED_ROWS = re.compile(r"```(?:json)?\s*+\[\s*+\[")
+"""A list of lists, such as a memory timeline, has no key to be found by."""
 _JSON_KEYS = re.compile(KEY_OF_A_FORMAT)
 
 
@@ -25,7 +27,8 @@ def read(text: str, collector: Collector) -> str:
             collector.note_end(complete=False)
     elif may_hold(text, saved_xml.OPEN):
         text = saved_xml.read(text, collector)
-    if ('"' in text and _JSON_KEYS.search(text)) or _JSON_START.match(text):
+    has_key = '"' in text and _JSON_KEYS.search(text)
+    if has_key or _JSON_START.match(text) or ("`" in text and _FENCED_ROWS.search(text)):
         text = _read_json(text, collector)
     return text
 

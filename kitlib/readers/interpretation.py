@@ -59,7 +59,7 @@ _FIGURES = {
     "out_of_memory": {
         "process_bytes": rf"this process has {_PYTORCH_SIZE}",
         "private_pool_bytes": rf"{_PYTORCH_SIZE} allocated in private pools",
-        "limit_bytes": rf"{_PYTORCH_SIZE} allowed|(?:Limit|limit set to): +([\d,]{{1,26}})",
+        "limit_bytes": rf"{_PYTORCH_SIZE} allowed|limit set to: +([\d,]{{1,26}})",
     },
     "api_error": {"limit_bytes": r"shared memory, .{0,40}Hardware limit: ?(\d{1,12})|(0x[0-9a-f]{1,12}) max"},
 }

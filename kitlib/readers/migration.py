@@ -1,5 +1,6 @@
 """Case files of the first release have no reasons, figures or settings. They get them here when they are opened."""
 
+import re
 from dataclasses import replace
 
 import pandas as pd
@@ -7,7 +8,7 @@ import pandas as pd
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.readers import environment, interpretation
-from kitlib.readers.values import Fields
+from kitlib.readers.values import Fields, integer
 
 # The words that the first release's own runs gave their findings. Runs now give a reason.
 _RELEASED_REASONS: dict[str, dict[Reason, str]] = {
@@ -19,6 +20,8 @@ _RELEASED_REASONS: dict[str, dict[Reason, str]] = {
         Reason.ENDED_EARLY: r"^The program exited with status",
     },
 }
+_POOL_LIMIT = re.compile(r"Limit: +(\d+)")
+"""That release added this line of the BFC allocator's to its failure's message."""
 
 
 def migrate(case: Case) -> Case:
@@ -35,8 +38,10 @@ def migrate(case: Case) -> Case:
 
 
 def _meaning(kind: str, message: str) -> Fields:
-    own_reason = interpretation.first_reason(_RELEASED_REASONS.get(kind, {}), message)
-    return {"kind": kind, "message": message, **interpretation.of_message(kind, message), **own_reason}
+    own = interpretation.first_reason(_RELEASED_REASONS.get(kind, {}), message)
+    if kind == "out_of_memory" and (limit := _POOL_LIMIT.search(message)):
+        own["limit_bytes"] = integer(limit[1])
+    return {"kind": kind, "message": message, **interpretation.of_message(kind, message), **own}
 
 
 def _filled(frame: pd.DataFrame, rows: list[Fields], keys: list[str]) -> pd.DataFrame:

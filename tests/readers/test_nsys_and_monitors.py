@@ -121,6 +121,23 @@ def test_dmon_with_times():
     assert str(kitlib.load(SAMPLES / "h200/dmon.log").devices["time"][0]) == "2026-12-31 14:11:17+00:00"
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#Time, gpu, pwr (W), fb (MB)\n14:11:17, 3, 130, 20\n",
+        '"fb";"dbecc";"gpu"\n"20";"0";"3"\n',
+        "gpu\tpwr\tfb\n3\t130\t20\n3 epochs done\n",
+    ],
+)
+def test_dmon_as_csv(text):
+    assert_rows(kitlib.loads(text).devices, {"device": 3, "used_bytes": 20 * MIB})
+
+
+@pytest.mark.parametrize("text", ["#gpu, pid, type, fb\n0, 4410, C, 20\n", "gpu,temp,sm\n0,41,9\n"])
+def test_other_tables_of_gpus_are_not_dmons(text):
+    assert quietly(text).devices.empty
+
+
 def metric(name, value, gpu=0, more=""):
     return f'DCGM_FI_DEV_{name}{{gpu="{gpu}", UUID="GPU-{gpu}",modelName="NVIDIA A10"{more}}} {value}\n'
 

@@ -94,6 +94,30 @@ def test_a_failure_of_rmm_that_a_retry_overcomes_is_a_warning(retry, severity):
     assert_rows(case.findings, {"bytes": 4096, "severity": severity})
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Thread,Time,Action,Pointer,Size,Stream\n7,10:02:11.1,allocate,0x7a00,4096,0\n7,10:02:12.1,free,0x7a00,4096,0\n",
+        "7;10:02:11.1;allocate;0x7a00;4096;0\nsaving\n7;10:02:12.1;free;0x7a00;4096;0\n",
+        'size\tNote\tpointer\taction\n"4,096"\tx\t0x7a00\tallocate\n4096.0\t\t0x7a00\tfree\n',
+    ],
+    ids=["as written", "with no header", "from a spreadsheet"],
+)
+def test_rmms_log_is_a_table(text):
+    block = {"address": 0x7A00, "bytes": 4096}
+    assert_rows(kitlib.loads(text).memory_events, block | {"action": "alloc"}, block | {"action": "free"})
+
+
+def test_an_unreadable_size_in_rmms_log_is_told():
+    with pytest.warns(kitlib.KitlibWarning, match="line 3: bytes '#REF!' is unreadable"):
+        case = kitlib.loads("Action,Pointer,Size\nallocate,0x7a00,4096\nallocate,0x9a00,#REF!\n")
+    assert len(case.memory_events) == 1
+
+
+def test_a_timeline_may_be_pasted_as_code():
+    assert_rows(kitlib.loads("It has:\n```json\n[[-1, 1, 512, 0]]\n```\n").memory_events, {"bytes": 512})
+
+
 def test_a_tensor_that_changes_its_category_is_freed_as_what_it_became():
     now = 1_700_000_000 * 10**9
     rows = [[-1, 1, MIB, 0], [now, 2, 512, 7], [now + 1, 3, -512, 7], [now + 1, 3, 512, 5], [now + 2, 4, -512, 5]]

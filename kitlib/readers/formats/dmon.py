@@ -2,32 +2,41 @@
 
 from kitlib.case.reasons import Reason
 from kitlib.readers import values
-from kitlib.readers.line_patterns import Format, LinePattern, LineReader
+from kitlib.readers.formats.tables import cells, layouts
+from kitlib.readers.formats.tables.table import Table
+from kitlib.readers.line_patterns import Format, LinePattern, LineReader, watches
 from kitlib.readers.paste import Line
 from kitlib.readers.values import Fields
 
+_FIGURES = cells.by_heading({"figure": "pwr gtemp enc mclk fb sbecc dbecc rxpci pviol"})
+"""Each of its options prints one of these."""
 
-class _Table:
-    def __init__(self, reader: LineReader) -> None:
-        self._reader = reader
-        self._headings = _cells(reader.line)
+
+class _Samples(Table):
+    # `fb` is the memory in use, in MiB; `mem` is a share of the bandwidth.
+    FIELDS = cells.by_heading(
+        {"device": "gpu", "used_bytes": "fb", "errors": "dbecc", "date": "date", "time": "time", "process": "pid"}
+    )
+
+    def format_name(self) -> str | None:
+        """The rows of `nvidia-smi pmon` are processes."""
+        has_figures = any(cells.field(heading, _FIGURES) for heading in self._headings)
+        return "dmon" if has_figures and "device" in self.columns and "process" not in self.columns else None
 
     def take(self, line: Line) -> bool:
-        cells = _cells(line)
-        # A time at a row's start has been taken off as a logger's.
-        headings = self._headings[1:] if self._headings[0] == "time" else self._headings
-        row = dict(zip(headings, cells, strict=False))
-        if len(cells) != len(headings) or not row["gpu"].isdigit():
+        return len(self._split(line)) == len(self._headings) and super().take(line)
+
+    def _unit(self, index: int) -> str:
+        return "MiB"
+
+    def _add(self, texts: dict[str, str]) -> bool:
+        if values.integer(texts["device"]) is None:
             return False
-        # `fb` is the memory in use, in MiB; `mem` is a share of the bandwidth.
-        texts = {
-            "device": row.get("gpu"),
-            "used_bytes": f"{row.get('fb')} MiB",
-            "time": f"{row.get('date')}T{row.get('time')}",
-        }
-        gpu = self._reader.add("devices", values.convert(texts) | {"numbering": "nvml"})
-        if values.integer(row.get("dbecc", "")):
-            add_uncorrectable_errors(self._reader, gpu, f"dbecc is {row['dbecc']}")
+        errors = values.integer(texts.pop("errors", ""))
+        texts["time"] = f"{texts.pop('date', '')}T{texts.get('time')}"
+        gpu = self._reader.add("devices", cells.convert(texts)[0] | {"numbering": "nvml"})
+        if errors:
+            add_uncorrectable_errors(self._reader, gpu, f"dbecc is {errors}")
         return True
 
 
@@ -39,14 +48,19 @@ def add_uncorrectable_errors(reader: LineReader, gpu: Fields, message: str) -> N
         reader.memory[key] = reader.add("findings", finding | place | {"message": message})
 
 
-def _cells(line: Line) -> list[str]:
-    return line.text.lstrip("#").lower().replace(",", " ").split()
+def _words(line: Line) -> list[str]:
+    return line.text.lstrip("#").split()
 
 
-def _header(reader: LineReader, fields: Fields) -> None:
-    reader.follower = _Table(reader).take
+def _header_in_columns(reader: LineReader, fields: Fields) -> None:
+    headings = _words(reader.line)
+    # A time at a row's start has been taken off as a logger's.
+    reader.follower = _Samples(reader, headings[1:] if headings[0].lower() == "time" else headings, _words).take
 
 
-_COLUMNS = "pwr|g?temp|sm|mclk|fb|sbecc|rxpci|pviol"
-
-FORMAT = Format("dmon", [LinePattern(rf"(?i)^#? ?(?:Date,? +)?(?:Time,? +)?gpu,? +(?:{_COLUMNS})\b.*", _header)])
+_FIGURE = "|".join(_FIGURES)
+_PATTERNS = [
+    LinePattern(rf"(?i)^#? ?(?:Date +)?(?:Time +)?gpu +(?:{_FIGURE}|temp|sm)\b.*", _header_in_columns),
+    watches(rf"(?i)[,;\t|][ \"]*(?:{_FIGURE})\b", lambda reader, _: layouts.follow_delimited(reader, [_Samples])),
+]
+FORMAT = Format("dmon", _PATTERNS)

@@ -1,12 +1,10 @@
-"""The kinds of table, each of which knows its headings and keeps its rows, however their cells are parted."""
+"""Tables of launches, of their metrics, and of GPUs."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection
 
 from kitlib.readers import values
 from kitlib.readers.formats.tables import cells, launch_rows
-from kitlib.readers.line_patterns import LineReader
-from kitlib.readers.paste import Line
+from kitlib.readers.formats.tables.table import Table
 
 _METRIC_FIELDS = launch_rows.FIELDS | {"id": "id", "metricname": "metric", "metricunit": "unit", "metricvalue": "value"}
 _TOOLS = cells.by_heading({"ncu": "processid", "nvprof": "staticsmem", "nsys": "stcsmem corrid instances"})
@@ -23,55 +21,6 @@ _GPU_FIELDS = cells.by_heading(
         "compute_capability": "computecap",
     }
 )
-
-
-class Table(ABC):
-    """Takes the lines after a header that have its shape. A program's output may come between them."""
-
-    FIELDS: Mapping[str, str]
-
-    def __init__(self, reader: LineReader, headings: list[str], split: Callable[[Line], list[str]]) -> None:
-        self._reader = reader
-        self._headings = headings
-        self._split = split
-        named = [(cells.field(heading, self.FIELDS), index) for index, heading in enumerate(headings)]
-        self.columns = {field: index for field, index in reversed(named) if field}
-        self._units = list(map(cells.unit, headings))
-        self._last_cell = ""
-
-    @abstractmethod
-    def format_name(self) -> str | None:
-        """Whose table it is, or None if the header is not of this kind."""
-
-    @abstractmethod
-    def _add(self, texts: dict[str, str]) -> bool:
-        """Keep a row, given its cells by field, and say whether it was one of this table's."""
-
-    def take(self, line: Line) -> bool:
-        row = self._split(line)
-        if row == self._headings or not any(row) or row[0].lower() == "total":
-            return True
-        if len(row) <= max(self.columns.values()):
-            return False
-        if line.text.count('"') % 2 and not line.cut:
-            self._reader.collector.warn(line.number, "a row with an unclosed quotation mark was left out")
-            return False
-        if line.cut and row[-1][-1:].isdigit() and self._last_cell[-1:].isalpha():
-            row[-1] = ""  # "76" is all that is left of "76244 MiB".
-        if self._is_units(row):
-            self._units[: len(row)] = row
-            return True
-        self._last_cell = row[-1]
-        return self._add({field: self._text(field, index, row[index]) for field, index in self.columns.items()})
-
-    def _is_units(self, row: list[str]) -> bool:
-        return "kernel" in self.columns and not row[self.columns["kernel"]] and not any(map(_is_number, row))
-
-    def _text(self, field: str, index: int, cell: str) -> str:
-        return f"{cell} {self._unit(index)}".strip() if field.endswith("bytes") and cell[-1:].isdigit() else cell
-
-    def _unit(self, index: int) -> str:
-        return self._units[index]
 
 
 class _Launches(Table):
@@ -136,19 +85,8 @@ class _Gpus(Table):
         return True
 
 
-def _is_number(cell: str) -> bool:
-    return cell[:1].isdigit()
-
-
 def _describes_gpus(fields: Collection[str]) -> bool:
     return any(field.endswith("bytes") or field == "pci_bus_id" for field in fields)
 
 
-def table_of(reader: LineReader, headings: list[str], split: Callable[[Line], list[str]]) -> Table | None:
-    """The table that has these headings, if any has."""
-    for kind in _Metrics, _Launches, _Gpus:
-        table = kind(reader, headings, split)
-        if format_name := table.format_name():
-            reader.format_name = format_name
-            return table
-    return None
+KINDS = [_Metrics, _Launches, _Gpus]

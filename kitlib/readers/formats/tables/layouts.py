@@ -1,11 +1,13 @@
 """Finds how a table's cells are parted: by commas, semicolons, tabs or bars, or in columns under a row of dashes."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
 
 from kitlib.readers.formats.tables import cells, launch_rows
-from kitlib.readers.formats.tables.kinds import Table, table_of
+from kitlib.readers.formats.tables.kinds import KINDS
+from kitlib.readers.formats.tables.table import Table, table_of
 from kitlib.readers.line_patterns import LineReader
 from kitlib.readers.paste import Line
 from kitlib.readers.values import Fields
@@ -17,11 +19,8 @@ _RULE = re.compile(r"[- ]+")
 
 def read_header(reader: LineReader, fields: Fields) -> None:
     """If the line is a table's header, have the lines that follow it read as its rows."""
-    for delimiter in _DELIMITERS:
-        split = partial(_split, delimiter)
-        if table := table_of(reader, split(reader.line), split):
-            reader.follower = table.take
-            return
+    if follow_delimited(reader, KINDS):
+        return
     if (aligned := _Aligned(reader)).table:
         reader.follower = aligned.take
         return
@@ -30,7 +29,17 @@ def read_header(reader: LineReader, fields: Fields) -> None:
         reader.collector.warn(reader.line.number, f"a table of launches needs a {missing.pop().split('_')[0]} column")
 
 
-def _split(delimiter: str, line: Line) -> list[str]:
+def follow_delimited(reader: LineReader, kinds: Sequence[type[Table]]) -> bool:
+    """Whether the line is the header of one of these kinds, whose rows are then read."""
+    for delimiter in _DELIMITERS:
+        split = partial(split_at, delimiter)
+        if table := table_of(reader, kinds, split(reader.line), split):
+            reader.follower = table.take
+            return True
+    return False
+
+
+def split_at(delimiter: str, line: Line) -> list[str]:
     return cells.split(line.text, delimiter)
 
 
@@ -41,7 +50,7 @@ class _Aligned:
         self._reader = reader
         self._headings = re.split(r" {2,}", _COMMENT.sub("", reader.line.text).strip())
         self._spans: list[tuple[int, int]] = []
-        self.table: Table | None = table_of(reader, self._headings, self._split)
+        self.table: Table | None = table_of(reader, KINDS, self._headings, self._split)
 
     def take(self, line: Line) -> bool:
         text = _uncommented(line)
