@@ -91,7 +91,7 @@ def _read_file(file: containers.Unpacked, sha256: str) -> Loaded:
     else:
         text = _decode(data)
         del data
-        text = _read_text(text, name, collector)
+        text = read_text(text, name, collector)
     if not collector.formats:
         if collector.skipped:
             raise ReadError(collector.skipped)
@@ -105,7 +105,7 @@ def _decode(data: bytes) -> str:
     return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors="replace").read()
 
 
-def _read_text(text: str, name: str, collector: Collector) -> str:
+def read_text(text: str, name: str, collector: Collector) -> str:
     """Read the text, and return it as `log_line` counts its lines."""
     start = text[: 1 << 16]
     looks_binary = "\0" in start[:1024] and "\ufffd" in start[:1024]

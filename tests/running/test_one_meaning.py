@@ -1,5 +1,6 @@
 """The same steps get one kind, severity and rule in Numba, C++, PyTorch and a replay, as model-labelled here."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from numba import cuda
 
 import kitlib
+from kitlib.running.replay.recording import encode
 
 CLEAN = None
 STREAM_RACE = "race", "error", "stream_race"
@@ -150,8 +152,17 @@ def test_a_scenario_has_one_verdict(name, frontend):
     case = FRONTENDS[frontend](steps_of(text))
     assert verdict(case) == wanted
     # A replay has a launch's own findings, and not those between streams or of the host's copies.
-    if wanted and wanted[1] == "error" and wanted != STREAM_RACE:
-        assert verdict(kitlib.replay(case)) == wanted
+    is_in_a_launch = wanted and wanted[1] == "error" and wanted != STREAM_RACE
+    assert bool(case.recordings) == bool(is_in_a_launch)
+    again = kitlib.replay(with_every_launch_recorded(case))
+    assert len(again.launches) == len(case.launches)
+    assert verdict(again) == (wanted if is_in_a_launch else CLEAN)
+    assert "fixed" not in kitlib.compare(case, again)["outcome"].tolist()
+
+
+def with_every_launch_recorded(case):
+    kept = {number: encode(inputs.recording()) for number, inputs in case.inputs.items()}
+    return replace(case, recordings=kept | case.recordings)
 
 
 @pytest.mark.parametrize(

@@ -220,3 +220,11 @@ def test_a_numba_script_that_was_recorded_on_an_h100_replays_without_a_gpu():
     sent = kitlib.load(Path(__file__).parents[1] / "sharing" / "recorded_on_h100.kitcase")
     assert sent.sources["origin"].tolist() == ["gpu"]
     assert kitlib.compare(sent, kitlib.replay(sent))[["outcome", "reproduced"]].values.tolist() == [["remaining", 1]]
+
+
+def test_a_launch_that_waits_for_another_stream_is_no_hang_in_its_replay():
+    wait = kitlib.Kernel.from_cuda("__global__ void wait(volatile int* flag) { while (!*flag); }")
+    with kitlib.sanitize(record=True) as run:
+        wait[1, 1, cuda.stream()](cuda.to_device(np.zeros(1, np.int32)))
+    assert run.case.findings["kind"].tolist() == ["tool_error"]
+    same_findings(run.case, kitlib.replay(run))

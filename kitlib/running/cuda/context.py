@@ -254,7 +254,7 @@ class Context:
         self._note_target(launch)
         if launch.is_dependent:
             launch.previous_accesses = list(previous_accesses(self.order.last_pending(stream)))
-        launch.may_overlap = self._may_overlap(stream)
+        launch.may_overlap |= self._may_overlap(stream)
         launch.needs_footprints = launch.may_overlap or self.host.may_add_streams or bool(launch.tensors)
         with self.host.around_launch():
             memory = self.recorder.before(launch) if self.recorder else None

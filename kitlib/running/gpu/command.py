@@ -5,23 +5,27 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-import pandas as pd
-
-from kitlib.analysis import status
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
-from kitlib.case.schema import conform
-from kitlib.errors import KitlibError
-from kitlib.readers.inputs import loads
+from kitlib.errors import KitlibError, KitlibWarning
+from kitlib.readers.assembly import assemble
+from kitlib.readers.collector import Collector, Reading, as_table
+from kitlib.readers.content import read_text
 from kitlib.running.gpu import sanitizer, workers
 from kitlib.running.processes.groups import ProcessGroup
 
 # A pool hides an overrun that stays inside one of its segments.
 _ENVIRONMENT = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
+
+
+class _Failure(NamedTuple):
+    reason: Reason
+    message: str
 
 
 def run_sanitized(words: list[str], tools: Sequence[str] | None, timeout: float | None, input: str | None) -> Case:
@@ -34,18 +38,21 @@ def run_sanitized(words: list[str], tools: Sequence[str] | None, timeout: float 
     gpus = workers.gpus()
     if not (program := shutil.which(words[0])):
         raise KitlibError(f"{words[0]}: there is no such program")
-    cases = []
+    readings = []
     for tool in chosen:
-        cases.append(_run([program, *words[1:]], tool, timeout, input, tool == chosen[0]))
-        if cases[-1].findings["reason"].eq(Reason.INTERRUPTED).any():
+        text, failure = _run([program, *words[1:]], tool, timeout, input, tool == chosen[0])
+        readings.append(_read(text, failure, tool, f"{Path(program).name} under {tool}"))
+        if failure and failure.reason == Reason.INTERRUPTED:
             break
-    runs = Case.concat(cases)
-    if runs.devices.empty:
-        return replace(runs, devices=conform("devices", [{"source_id": 0, **gpu} for gpu in gpus]))
-    return runs
+    if gpus:  # unless the program has listed them itself
+        readings[0].tables.setdefault("devices", [as_table("devices", gpus)])
+    return assemble(readings)
 
 
-def _run(command: list[str], tool: str, timeout: float | None, input: str | None, is_first: bool) -> Case:
+def _run(
+    command: list[str], tool: str, timeout: float | None, input: str | None, is_first: bool
+) -> tuple[str, _Failure | None]:
+    """Gives the tool's log, and after it what the program printed."""
     with tempfile.TemporaryDirectory(prefix="kitlib-") as folder:
         log = Path(folder, "log")
         output = Path(folder, "output")
@@ -59,30 +66,29 @@ def _run(command: list[str], tool: str, timeout: float | None, input: str | None
                 stdout=file,
                 stderr=file,
             )
-        stop = None
         try:
-            ending = group.process.wait(timeout)
+            status = group.process.wait(timeout)
+            failure = _Failure(Reason.ENDED_EARLY, f"The program exited with status {status}") if status else None
         except subprocess.TimeoutExpired:
-            stop = Reason.TIME_LIMIT, f"The program was stopped at the time limit of {timeout:g} s"
+            failure = _Failure(Reason.TIME_LIMIT, f"The program was stopped at the time limit of {timeout:g} s")
         except KeyboardInterrupt:
-            stop = Reason.INTERRUPTED, "The program was interrupted"
+            failure = _Failure(Reason.INTERRUPTED, "The program was interrupted")
         finally:
             group.kill()
         report = log.read_text(errors="replace")
         printed = output.read_text(errors="replace") if is_first else ""
     sys.stdout.write(printed)
     # The banner stands in for the log of a tool that never began, which is then read as having no end.
-    case = loads((report or "========= COMPUTE-SANITIZER\n") + printed, f"{Path(command[0]).name} under {tool}")
-    case = replace(case, sources=conform("sources", case.sources.assign(origin="gpu", checks=tool)))
-    if stop:
-        return _with_failure(case, tool, *stop)
-    # A program that dies before its first launch can still get "0 errors".
-    if ending and status(case) == "clean":
-        return _with_failure(case, tool, Reason.ENDED_EARLY, f"The program exited with status {ending}")
-    return case
+    return (report or "========= COMPUTE-SANITIZER\n") + printed, failure
 
 
-def _with_failure(case: Case, tool: str, reason: Reason, message: str) -> Case:
-    row = {"source_id": 0, "finding_id": len(case.findings), "tool": tool, "kind": "tool_error", "message": message}
-    failure = conform("findings", [row | {"severity": "error", "occurrences": 1, "reason": reason.value}])
-    return replace(case, findings=pd.concat([case.findings, failure], ignore_index=True))
+def _read(text: str, failure: _Failure | None, tool: str, name: str) -> Reading:
+    collector = Collector()
+    text = read_text(text, name, collector)
+    collector.source |= {"origin": "gpu", "checks": tool}
+    # A program that dies before its first launch can still get "0 errors". After an error, its status is no news.
+    if failure and not (failure.reason == Reason.ENDED_EARLY and collector.has_errors):
+        collector.add("findings", {"tool": tool, "kind": "tool_error", **failure._asdict()})
+    for warning in collector.warnings:
+        warnings.warn(f"{name}: {warning}", KitlibWarning, stacklevel=5)
+    return collector.finish(name, None, text)

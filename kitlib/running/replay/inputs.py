@@ -20,7 +20,7 @@ from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Overwritten, Result
 from kitlib.running.findings.facts import InvalidAccess
 from kitlib.running.ptx.syntax import Function, round_up
-from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording
+from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording, options_of
 from kitlib.running.replay.snapshots import described
 from kitlib.units import MIB, format_bytes
 
@@ -123,25 +123,12 @@ class Inputs:
         buffers = self._snapshot if self._snapshot is not None else [*map(self._before, self._parts or ())]
         faults = [finding for finding in result.findings if isinstance(finding, InvalidAccess)]
         return Recording(
+            **options_of(launch),
             code=self._code_with_builds() if with_builds else _code(launch.kernel),
-            grid=launch.grid,
-            block=launch.block,
-            dynamic_shared=launch.dynamic_shared,
-            shared_limit=launch.shared_limit,
-            stack_limit=launch.stack_limit,
-            architecture=launch.architecture,
-            is_cooperative=launch.is_cooperative,
-            chosen_blocks=launch.chosen_blocks,
-            parameters=launch.parameters,
             buffers=[replace(each, is_output=each.address in self.outputs) for each in buffers],
-            stack=launch.stack,
             gpu=self._gpu,
             registers=result.registers,
-            tensors=list(launch.tensors),
             host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),
-            runtime_call=launch.runtime_call,
-            cluster=launch.cluster,
-            previous_accesses=list(launch.previous_accesses),
             has_races=any(each.hazards and each.hazards[0].where.space != "shared" for each in result.findings),
         )
 

@@ -4,6 +4,7 @@ The names of these fields are the format. A later release may add one with a def
 """
 
 import zlib
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -14,7 +15,7 @@ from kitlib.reference.gpus import Gpu
 from kitlib.running.compilers.diagnostics import Diagnostic
 from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda.exceptions import Exceptions
-from kitlib.running.cuda.launch import HostRange, PreviousAccess
+from kitlib.running.cuda.launch import LARGEST_CLUSTER, HostRange, Launch, PreviousAccess
 from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, SLOTS
 from kitlib.running.cuda.results import PAGE as PAGE
@@ -118,37 +119,48 @@ class Dump(Struct):
     absent_arguments: list[AbsentArgument]
 
 
-class Recording(Struct):
-    code: RecordedCode
+class LaunchOptions(Struct, kw_only=True):
+    """The fields of a Launch that are recorded as they are, under the same names."""
+
     grid: tuple[Count, Count, Count]
     block: tuple[Count, Count, Count]
     dynamic_shared: Count
-    shared_limit: Count | None
-    is_cooperative: bool
-    chosen_blocks: list[Count] | None
     parameters: bytes
-    buffers: list[RecordedBuffer]
-    stack: tuple[Place, ...]
-    gpu: Gpu | None = field(name="card")
-    registers: Count | None
-    tensors: list[TensorArgument] = []
-    host_ranges: list[HostRange] = []
-    """Those of the host's that the launch strayed into."""
-    runtime_call: str | None = None
-    has_races: bool = True
-    """False if the launch is known to have none in global memory."""
+    stack: tuple[Place, ...] = ()
+    shared_limit: Count | None = None
     stack_limit: Count | None = None
     architecture: Count | None = None
+    chosen_blocks: list[Count] | None = None
+    is_sampled: bool = False
+    may_overlap: bool = False
+    is_cooperative: bool = False
     cluster: tuple[Count, Count, Count] | None = None
-    previous_accesses: list[PreviousAccess] = []
+    largest_cluster: Annotated[int, Meta(gt=0, le=LARGEST_CLUSTER)] = LARGEST_CLUSTER
+    previous_accesses: Sequence[PreviousAccess] = ()
+    tensors: Sequence[TensorArgument] = ()
+    runtime_call: str | None = None
+
+
+def options_of(launch: Launch | LaunchOptions) -> dict[str, Any]:
+    return {name: getattr(launch, name) for name in LaunchOptions.__struct_fields__}
+
+
+class Recording(LaunchOptions, kw_only=True):
+    code: RecordedCode
+    buffers: list[RecordedBuffer]
+    gpu: Gpu | None = field(name="card", default=None)
+    registers: Count | None = None
+    host_ranges: list[HostRange] = []
+    """Those of the host's that the launch strayed into."""
+    has_races: bool = True
+    """False if the launch is known to have none in global memory."""
+    dump: Dump | None = None
+    """If it was cut from a core dump."""
 
     def host_range(self, address: int) -> HostRange | None:
         """A variable's lies inside a wider one."""
         holders = [each for each in self.host_ranges if each.start <= address < each.stop]
         return min(holders, key=lambda each: each.stop - each.start, default=None)
-
-    dump: Dump | None = None
-    """If it was cut from a core dump."""
 
 
 class _Data(Struct):

@@ -14,9 +14,9 @@ from kitlib.running import frontends, session
 from kitlib.running.cuda import current, limits
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.host import Host
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.run_log import Log
+from kitlib.running.cuda.streams.order import DEFAULT_STREAM
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.findings.policies import SuppressionFile, policy_of
 from kitlib.running.findings.rows import case_of
@@ -26,7 +26,7 @@ from kitlib.running.replay.dumps.agreement import held_against
 from kitlib.running.replay.dumps.naming import with_source
 from kitlib.running.replay.recorder import Recorder
 from kitlib.running.replay.recording import Recording, decode
-from kitlib.running.replay.restoring import restore_buffers, restore_kernel
+from kitlib.running.replay.restoring import restore_buffers, restore_kernel, restore_launch, variables_among
 from kitlib.units import printable
 
 _DUMP_LACKS = [Reason.DUMP_LACKS_MEMORY, Reason.DUMP_LACKS_PTX]
@@ -42,10 +42,9 @@ class _Engine(CpuBackend):
         return super().registers(kernel, gpu) if self.is_fixed else self.recorded_registers
 
 
-class _Host(Host):
-    def write_output(self, text: str) -> None:
-        """It is a stranger's kernel that prints."""
-        super().write_output(printable(text))
+def _print_safely(text: str) -> None:
+    """It is a stranger's kernel that prints."""
+    print(printable(text), end="")
 
 
 def replay(
@@ -92,7 +91,7 @@ def replay(
     engine = _Engine(max_steps)
     recorder = session.new_recorder(session.Settings())
     for launch_id, data in sorted(case.recordings.items()):
-        context = Context(Device(), engine, log, recorder=recorder, host=_Host())
+        context = Context(Device(), engine, log, recorder=recorder)
         try:
             _replay_one(launch_id, bytes(data), case, context, engine, kernel, fixed_name)
         except KeyboardInterrupt:
@@ -107,7 +106,8 @@ def _why_nothing_is_recorded(case: Case) -> str:
         return f"{'. '.join(notes['message'].dropna().unique())}. The case's next steps say what to change."
     return (
         "The case holds no recorded launch. Run with record=True or --record, which keeps the launches that have an "
-        "error or a warning, or load the core dump of a fault. Save it without redact."
+        "error or a warning, or load the core dump of a fault. Save it without redact. What is found between "
+        "launches, such as a race between streams or a bad copy, cannot be replayed: run the program again."
     )
 
 
@@ -130,50 +130,40 @@ def _replay_one(
         buffers = restore_buffers(context.device.memory, recording.buffers)
     except KitlibError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
-    pairs = list(zip(recording.buffers, buffers, strict=True))
-    variables = {recorded.variable: buffer for recorded, buffer in pairs if recorded.variable}
+    variables = variables_among(recording, buffers)
     fixed = _compiled(kernel, recording) if recording.code.name == name else None
     try:
         # Its module frees the variables when it is dropped, so it must outlive the launch of a fix too.
         restored = original = restore_kernel(context.device, recording.code, variables)
     except CompileError as error:
         raise ReadError(f"The recording of launch {launch_id} is damaged: {error}") from error
-    parameters = _fitting(recording, restored, f"The recording of launch {launch_id} is damaged: its kernel")
+    _fitting(recording, restored, f"The recording of launch {launch_id} is damaged: its kernel")
+    changes = {}
     if fixed:
+        restored = restore_kernel(context.device, recording.code, variables, fixed)
         # A framework's function is compiled for the recorded types, but C++ declares its own.
         is_cpp = isinstance(kernel, Kernel)
         parameters = converted(recording, original.entry, fixed) if is_cpp else _fitting(recording, fixed, "The fix")
-        restored = restore_kernel(context.device, recording.code, variables, fixed)
+        changes = {
+            "parameters": parameters,
+            # Triton's compiler, and not the launch, says how much a kernel needs.
+            "dynamic_shared": fixed.recipe.get("shared_bytes", recording.dynamic_shared),
+            "architecture": fixed.module.source.architecture,
+            "is_cooperative": fixed.uses_grid_barrier,
+        }
     engine.recorded_registers = recording.registers
     engine.is_fixed = fixed is not None
     if recording.dump and isinstance(context.recorder, Recorder):
         context.recorder = replace(context.recorder, known_memory=recording.buffers)
     context.gpu = recording.gpu
-    context.blocks = recording.chosen_blocks
     if recording.gpu and not context.log.devices:
         context.log.devices.append(limits.gpu_row(recording.gpu))
-    named = {buffer: recorded.parameter for recorded, buffer in pairs if recorded.parameter is not None}
+    launch = restore_launch(recording, restored, buffers, **changes)
+    launch.write_output = _print_safely
+    launch.review = partial(held_against, recording.dump, is_fixed=fixed is not None)
     # A kernel that the engine refuses is in the log, and the other launches can still be checked.
     with suppress(NotCheckedError), context.on_behalf_of(recording.stack):
-        context.launch(
-            restored,
-            recording.grid,
-            recording.block,
-            parameters,
-            named,
-            # Triton's compiler, and not the launch, says how much a kernel needs.
-            shared=(fixed.recipe if fixed else {}).get("shared_bytes", recording.dynamic_shared),
-            shared_limit=recording.shared_limit,
-            stack_limit=recording.stack_limit,
-            architecture=None if fixed else recording.architecture,
-            is_cooperative=None if fixed else recording.is_cooperative,
-            tensors=recording.tensors,
-            review=partial(held_against, recording.dump, is_fixed=fixed is not None),
-            host_range=recording.host_range,
-            runtime_call=recording.runtime_call,
-            cluster=recording.cluster,
-            previous_accesses=recording.previous_accesses,
-        )
+        context.start(launch, DEFAULT_STREAM)
 
 
 def _fitting(recording: Recording, kernel: Kernel, whose: str) -> bytes:

@@ -1,6 +1,7 @@
 """Puts a recording back on a device of its own. Buffers keep their addresses, so every pointer is still right."""
 
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from kitlib.errors import ReadError
 from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda import exceptions
 from kitlib.running.cuda.device import Device
+from kitlib.running.cuda.launch import Launch, block_numbers
 from kitlib.running.cuda.memory import textures
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
 from kitlib.running.cuda.modules.module import Kernel, Module
@@ -15,7 +17,7 @@ from kitlib.running.cuda.modules.sources import Listing, Source
 from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
 from kitlib.running.ptx.syntax import Function, Location, Variable
-from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode
+from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording, options_of
 
 
 class RecordedSource(Source):
@@ -95,6 +97,21 @@ def bind_kernel(
     if table := fixed.exceptions if fixed else code.exceptions:
         exceptions.watch(kernel, table)
     return kernel
+
+
+def restore_launch(recording: Recording, kernel: Kernel, buffers: list[Buffer], **changes: Any) -> Launch:
+    """`buffers` are in the order of the recording's. `changes` are fields of the Launch."""
+    pairs = zip(recording.buffers, buffers, strict=True)
+    named = {buffer: recorded.parameter for recorded, buffer in pairs if recorded.parameter is not None}
+    launch = Launch(kernel, buffers=named, host_range=recording.host_range, **options_of(recording) | changes)
+    if launch.chosen_blocks is not None:
+        launch.chosen_blocks = block_numbers(launch.chosen_blocks, launch.grid)
+    return launch
+
+
+def variables_among(recording: Recording, buffers: list[Buffer]) -> dict[str, Buffer]:
+    pairs = zip(recording.buffers, buffers, strict=True)
+    return {recorded.variable: buffer for recorded, buffer in pairs if recorded.variable}
 
 
 def _fits(variable: Variable, buffer: Buffer) -> bool:

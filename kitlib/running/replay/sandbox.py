@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from kitlib.errors import KitlibError, ReadError
 from kitlib.running.cuda import limits
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.launch import Launch, block_numbers
+from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
 from kitlib.running.cuda.modules.module import Kernel, Module
 from kitlib.running.cuda.regions import SLOT_SHIFT, SLOTS
@@ -22,7 +22,13 @@ from kitlib.running.engine.codegen.program import Program
 from kitlib.running.ptx.notes import DYNAMIC_SHARED
 from kitlib.running.ptx.syntax import pack
 from kitlib.running.replay.recording import Recording
-from kitlib.running.replay.restoring import RecordedSource, bind_kernel, restore_buffers
+from kitlib.running.replay.restoring import (
+    RecordedSource,
+    bind_kernel,
+    restore_buffers,
+    restore_launch,
+    variables_among,
+)
 
 P = TypeVar("P", bound=Probe)
 
@@ -101,11 +107,8 @@ class _Sandbox:
             self.recording = recording
         if texts not in self.modules:
             self.modules[texts] = Module(texts, RecordedSource(recording.code), self.device)
-        pairs = list(zip(recording.buffers, self.buffers, strict=True))
-        variables = {recorded.variable: buffer for recorded, buffer in pairs if recorded.variable}
-        kernel = bind_kernel(self.modules[texts], recording.code, variables)
-        named = {buffer: recorded.parameter for recorded, buffer in pairs if recorded.parameter is not None}
-        return Restored(_launch(recording, kernel, named), self.buffers)
+        kernel = bind_kernel(self.modules[texts], recording.code, variables_among(recording, self.buffers))
+        return Restored(_launch(recording, kernel, self.buffers), self.buffers)
 
     def undo(self, restored: Restored) -> None:
         memory = self.device.memory
@@ -152,27 +155,14 @@ def restored(recording: Recording, texts: Sequence[str] | None = None) -> Iterat
             sandbox.undo(launch)
 
 
-def _launch(recording: Recording, kernel: Kernel, buffers: dict[Buffer, str]) -> Launch:
+def _launch(recording: Recording, kernel: Kernel, buffers: list[Buffer]) -> Launch:
     if pack(kernel.entry.parameters)[1] != len(recording.parameters):
         raise ReadError("its kernel takes other parameters than were recorded")
-    launch = Launch(
-        kernel,
-        recording.grid,
-        recording.block,
-        kernel.entry.bounds.get(DYNAMIC_SHARED, [recording.dynamic_shared])[0],
-        recording.parameters,
-        buffers,
-        recording.stack,
-        write_output=lambda text: None,
-        stack_limit=recording.stack_limit,
-        chosen_blocks=recording.chosen_blocks,
-        is_cooperative=recording.is_cooperative,
-        cluster=recording.cluster,
-        previous_accesses=recording.previous_accesses,
-        tensors=recording.tensors,
+    # The build with names may need more shared memory than the launch's own had opted in to.
+    shared = kernel.entry.bounds.get(DYNAMIC_SHARED, [recording.dynamic_shared])[0]
+    launch = restore_launch(
+        recording, kernel, buffers, dynamic_shared=shared, shared_limit=None, write_output=lambda text: None
     )
     if refusal := limits.refusal(replace(launch, is_cooperative=False), None, None):
         raise KitlibError(refusal.message)
-    if launch.chosen_blocks:
-        launch.chosen_blocks = block_numbers(launch.chosen_blocks, launch.grid)
     return launch

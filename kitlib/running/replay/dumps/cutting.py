@@ -127,13 +127,10 @@ class _Cutter:
             block=launch.block,
             cluster=launch.cluster,
             dynamic_shared=self._dynamic_shared(),
-            shared_limit=None,
             is_cooperative=self._reach.uses_grid_barrier(),
             chosen_blocks=blocks[:MOST_DUMPED_BLOCKS] or None,
             parameters=self._parameters,
             buffers=[],
-            stack=(),
-            gpu=None,
             registers=launch.registers,
         )
 
