@@ -8,12 +8,11 @@ import pandas as pd
 from kitlib.analysis.frame_rows import RowValues, first, firsts_of_groups, group_numbers, records
 from kitlib.analysis.machines import capability
 from kitlib.analysis.selection import reported
+from kitlib.analysis.strides import BLOCK_DIM, GRID_DIM
 from kitlib.case import Case
 from kitlib.reference.gpus import launch_violations, limits
 from kitlib.reference.short_names import short_name
 
-GRID_DIM = ["grid_dim_x", "grid_dim_y", "grid_dim_z"]
-BLOCK_DIM = ["block_dim_x", "block_dim_y", "block_dim_z"]
 REFUSALS = {
     "cudaErrorInvalidConfiguration": "a dimension of the grid or block is zero or too large, or the shared memory is",
     "cudaErrorLaunchOutOfResources": "registers per thread × threads per block is more than a multiprocessor has",

@@ -8,8 +8,8 @@ import pandas as pd
 
 from kitlib.analysis import rules
 from kitlib.analysis.frame_rows import distinct_values, records
+from kitlib.analysis.phrases import first_few
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import first_few
 from kitlib.case import Case
 from kitlib.reference.error_codes import runtime_name
 

@@ -4,11 +4,9 @@ from collections.abc import Iterator
 
 from kitlib.analysis.frame_rows import RowValues, distinct_values, matching
 from kitlib.analysis.selection import source_of
-from kitlib.analysis.steps import DUMP_SETTINGS, Step, program_of
+from kitlib.analysis.steps import DUMP_SETTINGS, Step, kitlib_call, program_of, with_line_information
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
-
-_LINE_INFORMATION = {"numba": "@cuda.jit(lineinfo=True)", "triton": "unset TRITON_DISABLE_LINE_INFO"}
 
 
 def steps_for_a_dump(case: Case, finding: RowValues) -> Iterator[Step]:
@@ -16,7 +14,7 @@ def steps_for_a_dump(case: Case, finding: RowValues) -> Iterator[Step]:
     lacks = distinct_values(matching(case.findings, source_id=finding.source_id, severity="info")["reason"])
     if finding.launch_id in case.recordings:
         why = "The dump can be replayed: its faulting blocks then run on the CPU, which finds the thread and its data."
-        yield Step("kitlib.replay(case)", why, is_kitlibs=True)
+        yield kitlib_call("kitlib.replay(case)", why, in_a_shell="kitlib replay FILE")
     elif finding.kind == "hang":
         yield _for_a_hang(finding)
     elif finding.launch_id is None:
@@ -34,9 +32,8 @@ def steps_for_a_dump(case: Case, finding: RowValues) -> Iterator[Step]:
 
 def _for_a_hang(finding: RowValues) -> Step:
     if finding.launch_id is not None:
-        return Step(
-            "kitlib.plot.warps(case)", "See where each warp stands, and so what waits for what.", is_kitlibs=True
-        )
+        why = "See where each warp stands, and so what waits for what."
+        return kitlib_call("kitlib.plot.warps(case)", why, in_a_shell="kitlib report FILE -o report.html")
     return Step(
         "gdb -batch -ex 'thread apply all backtrace' -p PID", "The program waits on the host; this shows where."
     )
@@ -50,4 +47,4 @@ def _for_line_information(framework: str | None) -> Iterator[Step]:
             "PyTorch's own kernels are built with no -lineinfo. This names the line of Python that launched this one.",
         )
     else:
-        yield Step(_LINE_INFORMATION.get(framework or "", "nvcc -lineinfo YOUR_SOURCE.cu"), why)
+        yield Step(with_line_information(framework), why)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kitlib.analysis.frame_rows import firsts_of_groups, group_numbers, records, where
-from kitlib.analysis.selection import once_per_case
+from kitlib.analysis.frame_rows import firsts_of_groups, group_numbers, records
+from kitlib.analysis.sites import own_frames
 from kitlib.case import Case
 from kitlib.reference.ownership import is_own_code
 from kitlib.reference.short_names import base_name, short_name
@@ -105,11 +105,3 @@ def _problem_ids(reports: pd.DataFrame, places: list[dict[str, Any]]) -> list[in
         if not is_echo[position]:
             ids.setdefault(identities[position], len(ids))
     return [ids.get(identity) for identity in identities]
-
-
-@once_per_case
-def own_frames(case: Case) -> pd.DataFrame:
-    """By `stack_id`, the innermost frame in the user's own code, on the device if there is one there."""
-    frames = where(case.backtraces, is_own_code(case.backtraces["file"]) & (case.backtraces["line"] != 0).fillna(True))
-    frames = frames.sort_values(["side", "depth"], ascending=[False, True]).drop_duplicates("stack_id")
-    return frames.set_index("stack_id")[["function", "file", "line"]]

@@ -1,7 +1,7 @@
-"""Ways for a rule to pick rows that belong together, and to name them."""
+"""Ways for a rule to pick rows that belong together."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 from weakref import WeakKeyDictionary
@@ -21,13 +21,11 @@ from kitlib.analysis.frame_rows import (
 )
 from kitlib.case import Case
 from kitlib.case.schema import conform
-from kitlib.reference.short_names import base_name
 
 MOST_GROUPS = 100
 MOST_PER_PROBLEM = 10
 """How many separate runs of faults, or failed allocations, one rule looks at: in all, and for one problem."""
 
-_LONGEST_QUOTE = 300
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -129,28 +127,3 @@ def is_on(source: RowValues, setting: str) -> bool:
 
 def count(findings: pd.DataFrame) -> int:
     return int(findings["occurrences"].to_numpy("int64", na_value=1).sum())
-
-
-def quoted(findings: pd.DataFrame) -> str:
-    """The first one's own words, as a sentence."""
-    message = (first(findings).message or first(findings).error_name or "").replace("`", "'")
-    if len(message) > _LONGEST_QUOTE:
-        message = f"…{message[-_LONGEST_QUOTE:]}"
-    return f"The log says `{message}`."
-
-
-def first_few(items: Sequence[object], most: int, separator: str = ", ") -> str:
-    """As "3, 9, …"."""
-    shown = [*items[:most], "…"] if len(items) > most else items
-    return separator.join(map(str, shown))
-
-
-def line_of(file: str | None, line: int | None) -> str:
-    return "" if file is None or line is None else f"{base_name(file)}:{line}"
-
-
-def place(finding: RowValues) -> str:
-    """As the subject of a sentence: "fill (faults.cu:18)"."""
-    kernel = finding.kernel or "A kernel"
-    line = line_of(finding.file, finding.line)
-    return f"{kernel} ({line})" if line else kernel

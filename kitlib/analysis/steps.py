@@ -31,6 +31,7 @@ _WITHOUT_PREALLOCATION = {
     "jax": "XLA_PYTHON_CLIENT_PREALLOCATE=false",
     "tensorflow": "TF_FORCE_GPU_ALLOW_GROWTH=true",
 }
+_LINE_INFORMATION = {"numba": "@cuda.jit(lineinfo=True)", "triton": "unset TRITON_DISABLE_LINE_INFO"}
 _LIBRARY_LOGS = {
     "cuBLAS": "CUBLAS_LOGINFO_DBG=1 CUBLAS_LOGDEST_DBG=stderr",
     "cuDNN": "CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=stderr",
@@ -51,6 +52,17 @@ class Step(NamedTuple):
     why: str
     is_kitlibs: bool = False
     """Whether the command is one of kitlib's own, which a reporter may not have."""
+    in_a_shell: str | None = None
+    """For a call of Python's on a variable `case`: the command that stands in for it."""
+
+
+def kitlib_call(call: str, why: str, in_a_shell: str = "kitlib report SAVED.kitcase -o report.html") -> Step:
+    return Step(call, why, is_kitlibs=True, in_a_shell=in_a_shell)
+
+
+def with_line_information(framework: str | None) -> str:
+    """How to build a kernel so that its lines are known."""
+    return _LINE_INFORMATION.get(framework or "", "nvcc -lineinfo YOUR_SOURCE.cu")
 
 
 def program_of(framework: str | None) -> str:
@@ -126,12 +138,12 @@ def _for_a_run(finding: RowValues, known: _Known) -> Iterator[Step]:
     elif finding.kind == "tool_error":
         yield from known.sanitize("memcheck", "On a GPU, this checks what could not be checked here.")
     elif finding.kind == "out_of_memory":
-        yield Step("kitlib.plot.timeline(case)", "See which lines hold the memory at the failure.", is_kitlibs=True)
+        yield kitlib_call("kitlib.plot.timeline(case)", "See which lines hold the memory at the failure.")
     elif finding.kind == "invalid_access" and finding.launch_id is not None:
         why = "See where the accesses land, and work back from the index on the faulting line."
-        yield Step(f"kitlib.plot.accesses(case, launch={finding.launch_id})", why, is_kitlibs=True)
+        yield kitlib_call(f"kitlib.plot.accesses(case, launch={finding.launch_id})", why)
     else:
-        yield Step("kitlib.plot.source(case)", "Read the code around the line that is named.", is_kitlibs=True)
+        yield kitlib_call("kitlib.plot.source(case)", "Read the code around the line that is named.")
 
 
 def _for_a_report(finding: RowValues, known: _Known) -> Iterator[Step]:
@@ -181,8 +193,8 @@ def _for_a_fault(finding: RowValues, known: _Known) -> Iterator[Step]:
 
 def _for_a_sanitizers_finding(finding: RowValues, known: _Known) -> Iterator[Step]:
     if finding.line is None and finding.kernel:
-        build = "@cuda.jit(lineinfo=True)" if known.framework == "numba" else "nvcc -lineinfo YOUR_SOURCE.cu"
-        yield Step(build, "Build with this and run the sanitizer again: the report then names the source line.")
+        why = "Build with this and run the sanitizer again: the report then names the source line."
+        yield Step(with_line_information(known.framework), why)
     elif not known.has_source_code:
         yield Step(None, "The code around that line is needed, with the sizes of its launch and buffers.")
     if finding.kind in _FAULTS:

@@ -16,9 +16,10 @@ from kitlib.reference.short_names import short_name
 THREAD = ["thread_x", "thread_y", "thread_z"]
 BLOCK = ["block_x", "block_y", "block_z"]
 AXES = THREAD + BLOCK
+GRID_DIM = ["grid_dim_x", "grid_dim_y", "grid_dim_z"]
+BLOCK_DIM = ["block_dim_x", "block_dim_y", "block_dim_z"]
 ONE_LAUNCH = ["source_id", "process_rank", "launch_id"]
 _NEAREST_LAUNCHES = 50
-_DIMENSIONS = [f"{name}_dim_{axis}" for name in ("block", "grid") for axis in "xyz"]
 
 
 @dataclass(frozen=True)
@@ -131,4 +132,4 @@ def launch_with_id(case: Case, launch_id: int) -> LaunchShape | None:
 
 
 def _sizes(launch: RowValues) -> dict[str, int]:
-    return {axis: launch[size] or 1 for axis, size in zip(AXES, _DIMENSIONS, strict=True)}
+    return {axis: launch[size] or 1 for axis, size in zip(AXES, BLOCK_DIM + GRID_DIM, strict=True)}

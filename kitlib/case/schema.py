@@ -90,6 +90,7 @@ RETURNED_LANE = "a lane that has returned"
 """The `subject` of a shuffle that reads one."""
 HOST_STREAM = "the host"
 """Stands in `hazards` for the stream of host code."""
+DEFAULT_STREAM_NAME = "the default stream"
 MEMORY_REUSE = "the allocator's reuse of a dropped tensor"
 """A hazard's operation, where PyTorch may give a tensor's memory to another."""
 

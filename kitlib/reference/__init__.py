@@ -1,1 +1,1 @@
-"""Tables and look-ups: error codes, Xids and the limits of GPUs."""
+"""Tables and look-ups: error codes, Xids, GPUs' limits, languages' words, and what names and paths say."""

@@ -4,11 +4,12 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from kitlib.analysis import analyse, short_name
+from kitlib.analysis import analyse
 from kitlib.analysis.frame_rows import RowValues, distinct_values, first, matching, records, row_at
 from kitlib.case import Case
 from kitlib.errors import KitlibError
 from kitlib.reference.lookup import explain
+from kitlib.reference.short_names import short_name
 from kitlib.views.chains import chain_lines
 from kitlib.views.listing import listing
 from kitlib.views.words import counted, one_line, place

@@ -10,10 +10,6 @@ from kitlib.case import Case
 
 _CALL = re.compile(r"(kitlib\.[\w.]+)\(case\b")
 """Every hint is written for a variable called `case`."""
-_SHELL_COMMANDS: dict[str | None, str] = {
-    "kitlib.replay(case)": "kitlib replay FILE",
-    "kitlib.plot.warps(case)": "kitlib report FILE -o report.html",
-}
 
 
 class Hints(NamedTuple):
@@ -33,10 +29,9 @@ class Hints(NamedTuple):
         return self.renamed(call) if self.variable else call.partition("(")[0]
 
     def step(self, step: Step) -> Step:
-        if not _CALL.match(step.command or ""):
+        if not step.in_a_shell:
             return step
-        in_a_shell = _SHELL_COMMANDS.get(step.command, "kitlib report SAVED.kitcase -o report.html")
-        command = in_a_shell if self.in_a_shell else self.call(step.command or "")
+        command = step.in_a_shell if self.in_a_shell else self.call(step.command or "")
         return step._replace(command=command or None)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from kitlib.analysis import Analysis, analyse
 from kitlib.analysis.frame_rows import RowValues, records
 from kitlib.analysis.languages import kernel_vocabulary
+from kitlib.analysis.phrases import thread_of
 from kitlib.analysis.rules.caveats import STOPS
 from kitlib.analysis.steps import Step
 from kitlib.case import Case
@@ -150,7 +151,7 @@ def _summaries(analysis: Analysis, problems: list[RowValues], hints: Hints) -> l
             echoes=problem.echoes,
             message=problem.message,
             code=one_line(listing(case, problem.file, finding.source_id).get(problem.line, "").strip(), 120),
-            first_thread=_first_thread(case, finding),
+            first_thread=thread_of(finding, kernel_vocabulary(case, finding).units),
             values=values_behind(case, finding),
             chart=hints.call(_chart_of(case, finding)),
             figures=analysis.figures_of(problem.problem_id),
@@ -158,17 +159,6 @@ def _summaries(analysis: Analysis, problems: list[RowValues], hints: Hints) -> l
         )
         summaries.append(summary)
     return summaries
-
-
-def _first_thread(case: Case, finding: RowValues) -> str:
-    """As "thread (5,0,0) of block (1,0,0)", or as much of that as is known."""
-    words = kernel_vocabulary(case, finding)
-    parts = []
-    for unit, noun in words.units.items():
-        index = [finding[f"{unit}_{axis}"] for axis in "xyz"]
-        if index[0] is not None:
-            parts.append(f"{noun} ({','.join(str(part or 0) for part in index)})")
-    return " of ".join(parts)
 
 
 def _chart_of(case: Case, finding: RowValues) -> str:

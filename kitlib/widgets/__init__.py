@@ -1,1 +1,1 @@
-"""The workbench and the launch explorer."""
+"""The workbench, the launch explorer and the debugger."""

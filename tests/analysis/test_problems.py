@@ -3,7 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kitlib
-from kitlib.analysis import analyse, short_name
+from kitlib.analysis import analyse
+from kitlib.reference.short_names import short_name
 
 
 def case_of(*findings, **frames):

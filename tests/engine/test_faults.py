@@ -55,6 +55,11 @@ def test_a_fault_is_named(body, kind, words):
     assert words in case.findings["message"][0]
 
 
+def test_a_barrier_that_the_instruction_set_forbids_has_its_reason():
+    case, _ = run('asm volatile("bar.sync %0, 64;" :: "r"(17 + *out));')
+    assert set(case.findings["reason"]) == {"invalid_barrier"}
+
+
 @pytest.mark.parametrize("options", [[], ["-G"]])
 @pytest.mark.parametrize(("filled", "wanted"), [("8", set()), ("8 - call", {"uninitialized_read"})])
 def test_each_call_starts_with_its_local_arrays_unwritten(filled, wanted, options):

@@ -8,7 +8,7 @@ import pandas as pd
 from kitlib.analysis.memory.history import History
 from kitlib.analysis.memory.lifetimes import BEFORE, alive, level
 from kitlib.analysis.memory.roles import Phase
-from kitlib.analysis.memory.sites import site_numbers
+from kitlib.analysis.sites import site_numbers
 
 STRETCHES = 5
 _LEAST_SHARE = 0.1

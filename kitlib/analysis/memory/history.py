@@ -14,8 +14,8 @@ from kitlib.analysis.memory import lifetimes
 from kitlib.analysis.memory.lifetimes import BEFORE, UNKNOWN, DamagedHistoryError, integers
 from kitlib.analysis.memory.roles import Phases, phases_of, roles_of
 from kitlib.analysis.memory.settings import Settings, parse
-from kitlib.analysis.memory.sites import own_lines
 from kitlib.analysis.selection import is_on, once_per_case, source_of
+from kitlib.analysis.sites import own_lines
 from kitlib.case import Case
 from kitlib.errors import KitlibError
 

@@ -6,12 +6,13 @@ from dataclasses import replace
 import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, lowest, matching, where
-from kitlib.analysis.grouping import own_frames
 from kitlib.analysis.languages import host_vocabulary, kernel_vocabulary
+from kitlib.analysis.phrases import first_few, line_of, place
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.rules.indices import flat_faults, same_thread_again
 from kitlib.analysis.rules.tensors import unmasked_overruns
-from kitlib.analysis.selection import count, first_few, groups, line_of, place, reported, split_by
+from kitlib.analysis.selection import count, groups, reported, split_by
+from kitlib.analysis.sites import own_frames
 from kitlib.analysis.strides import AXES, ONE_LAUNCH, StridePattern, fault_runs, fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason

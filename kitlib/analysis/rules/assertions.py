@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first
+from kitlib.analysis.phrases import place
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, groups, is_on, place, reported, source_of
+from kitlib.analysis.selection import count, groups, is_on, reported, source_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import plural

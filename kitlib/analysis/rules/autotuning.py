@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kitlib.analysis.frame_rows import first, having
+from kitlib.analysis.phrases import place
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import groups, place, reported
+from kitlib.analysis.selection import groups, reported
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import plural

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kitlib.analysis.frame_rows import first, having, is_among, records, where
+from kitlib.analysis.phrases import line_of, place
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, line_of, place, reported, split_by
+from kitlib.analysis.selection import count, reported, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import plural

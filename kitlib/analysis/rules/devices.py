@@ -7,8 +7,9 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, is_among, matching, records, where
 from kitlib.analysis.machines import machine
+from kitlib.analysis.phrases import first_few, quoted
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import MOST_GROUPS, count, first_few, groups, quoted, reported, split_by
+from kitlib.analysis.selection import MOST_GROUPS, count, groups, reported, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.reference.gpus import Gpu, comes_in_several_sizes, find_gpu, stated_bytes

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kitlib.analysis.frame_rows import first, matching, where
+from kitlib.analysis.phrases import place, quoted
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, hazards_of, place, quoted, reported, split_by
+from kitlib.analysis.selection import count, hazards_of, reported, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import plural

@@ -8,8 +8,9 @@ from typing import NamedTuple
 import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, matching, records, where
+from kitlib.analysis.phrases import place
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, groups, hazards_of, indices_in, numbers_in, once_per_case, place, reported
+from kitlib.analysis.selection import count, groups, hazards_of, indices_in, numbers_in, once_per_case, reported
 from kitlib.analysis.strides import AXES, LaunchShape, launch_of
 from kitlib.case import Case
 from kitlib.units import plural

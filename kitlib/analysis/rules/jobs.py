@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from kitlib.analysis.frame_rows import first, matching
+from kitlib.analysis.phrases import first_few, quoted
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import first_few, groups, quoted, reported, source_of, split_by
+from kitlib.analysis.selection import groups, reported, source_of, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import format_bytes

@@ -6,12 +6,13 @@ from itertools import islice
 import numpy as np
 import pandas as pd
 
-from kitlib.analysis.configurations import BLOCK_DIM, GRID_DIM, REFUSALS, broken_limits, distinct, refusals
+from kitlib.analysis.configurations import REFUSALS, broken_limits, distinct, refusals
 from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, is_among, matching, records, where
 from kitlib.analysis.languages import kernel_vocabulary
 from kitlib.analysis.machines import capability, observed_or_nominal
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import MOST_GROUPS, groups
+from kitlib.analysis.strides import BLOCK_DIM, GRID_DIM
 from kitlib.case import Case
 from kitlib.reference.gpus import block_registers, largest_block, limits
 from kitlib.reference.short_names import short_name

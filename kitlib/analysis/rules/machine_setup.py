@@ -6,8 +6,9 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, matching
 from kitlib.analysis.machines import candidates
+from kitlib.analysis.phrases import quoted
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import quoted, reported, source_of, split_by
+from kitlib.analysis.selection import reported, source_of, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.reference.gpus import first_toolkit

@@ -9,9 +9,9 @@ from kitlib.analysis.memory import advice, growth
 from kitlib.analysis.memory.budget import Budget, budgets
 from kitlib.analysis.memory.history import History, histories
 from kitlib.analysis.memory.lifetimes import BEFORE, alive
-from kitlib.analysis.memory.sites import caller_of_model, inside_a_library
+from kitlib.analysis.phrases import line_of
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import line_of
+from kitlib.analysis.sites import caller_of_model, inside_a_library
 from kitlib.case import Case
 from kitlib.units import format_bytes, plural
 

@@ -6,8 +6,9 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import first, group_numbers, having, matching, where
 from kitlib.analysis.languages import kernel_vocabulary
+from kitlib.analysis.phrases import line_of, place, thread_of
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, groups, hazards_of, line_of, place, reported, spans_blocks, split_by
+from kitlib.analysis.selection import count, groups, hazards_of, reported, spans_blocks, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import plural
@@ -242,14 +243,12 @@ def _describe(case: Case, race: pd.DataFrame, hazards: pd.DataFrame) -> str:
         return f"The report has {total}."
     pair = first(hazards)
     vocabulary = kernel_vocabulary(case, first(race))
-    units = list(vocabulary.units.items())[: None if spans_blocks(hazards).any() else 1]
+    units = dict(list(vocabulary.units.items())[: None if spans_blocks(hazards).any() else 1])
 
     def access(side: str) -> str:
         words = [f"the {vocabulary.noun(pair[f'{side}_access'])}"]
-        for unit, noun in units:
-            index = [pair[f"{side}_{unit}_{axis}"] for axis in "xyz"]
-            if index[0] is not None:
-                words.append(f"{'of' if words[1:] else 'by'} {noun} ({','.join(str(part or 0) for part in index)})")
+        if thread := thread_of(pair, units, f"{side}_"):
+            words.append(f"by {thread}")
         if line := line_of(pair[f"{side}_file"], pair[f"{side}_line"]):
             words.append(f"at {line}")
         return " ".join(words)

@@ -10,8 +10,9 @@ from kitlib.analysis.memory import advice
 from kitlib.analysis.memory.advice import sentences
 from kitlib.analysis.memory.budget import Budget, budgets
 from kitlib.analysis.memory.room import CONTEXT_BYTES, Room
+from kitlib.analysis.phrases import line_of
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import groups, line_of, reported
+from kitlib.analysis.selection import groups, reported
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import GIB, format_bytes

@@ -6,9 +6,10 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import first, having, lowest, matching, records, where
 from kitlib.analysis.languages import host_vocabulary, kernel_vocabulary
+from kitlib.analysis.phrases import place
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.rules.indices import faults_of, flat_faults
-from kitlib.analysis.selection import MOST_GROUPS, count, groups, place, reported, source_of
+from kitlib.analysis.selection import MOST_GROUPS, count, groups, reported, source_of
 from kitlib.analysis.strides import BLOCK, StridePattern, fault_runs, fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from kitlib.analysis.frame_rows import RowValues, first, having, where
 from kitlib.analysis.languages import host_vocabulary
+from kitlib.analysis.phrases import line_of
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, hazards_of, line_of, reported, split_by
+from kitlib.analysis.selection import count, hazards_of, reported, split_by
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.case.schema import HOST_STREAM, MEMORY_REUSE

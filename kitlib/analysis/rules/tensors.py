@@ -7,14 +7,9 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, row_at, where
 from kitlib.analysis.languages import kernel_vocabulary
+from kitlib.analysis.phrases import place
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import (
-    count,
-    groups,
-    numbers_in,
-    place,
-    reported,
-)
+from kitlib.analysis.selection import count, groups, numbers_in, reported
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import plural
@@ -74,7 +69,7 @@ def unmasked_overruns(case: Case) -> Iterator[Diagnosis]:
                 {"findings": _with_consequences(case, run)},
             )
         elif 0 <= fault.offset <= fault.alloc_bytes:
-            past = math.ceil((_end_of(case, fault, run) - fault.alloc_bytes) / fault.element_bytes)
+            past = _elements_past_end(case, fault, run)
             yield Diagnosis(
                 "high",
                 f"{place(fault)} runs past the end of {fault.alloc_name}.",
@@ -86,22 +81,20 @@ def unmasked_overruns(case: Case) -> Iterator[Diagnosis]:
 
 
 def _missing_column_mask(case: Case, fault: RowValues, run: pd.DataFrame, access: str) -> Diagnosis:
-    past = math.ceil((_end_of(case, fault, run) - fault.alloc_bytes) / fault.element_bytes)
-    other = ", and other= for the elements that it excludes" if fault.access == "read" else ""
+    past = _elements_past_end(case, fault, run)
     return Diagnosis(
         "high",
         f"{place(fault)} lacks a column mask on {fault.alloc_name}.",
         f"It has the shape {fault.shape}, and the kernel goes {plural(past, 'element')} past the end of each row. "
         "That lands in the next row, so only the last shows as a fault.",
-        f"Give {access} a mask that tests the last axis, as in mask=columns < N{other}.",
+        f"Give {access} a mask that tests the last axis, as in mask=columns < N{_other_value(fault)}.",
         {"findings": _with_consequences(case, run)},
     )
 
 
 def _guard_advice(case: Case, fault: RowValues, access: str, rank: int) -> str:
     example = "mask=offsets < n" if rank < 2 else "mask=(rows[:, None] < M) & (columns[None, :] < N)"
-    other = ", and other= for the elements that it excludes" if fault.access == "read" else ""
-    guard = f"Give {access} a mask that tests every axis, as in {example}{other}."
+    guard = f"Give {access} a mask that tests every axis, as in {example}{_other_value(fault)}."
     programs = _faulting_programs(case, fault)
     if programs.empty or (programs["min_offset"] < fault.alloc_bytes).any():
         return guard
@@ -109,6 +102,14 @@ def _guard_advice(case: Case, fault: RowValues, access: str, rank: int) -> str:
         "The faulting programs lie wholly outside the tensor, so check the grid, the strides that are passed, and any "
         f"index that is loaded. If those are right, some programs have no work. {guard}"
     )
+
+
+def _other_value(fault: RowValues) -> str:
+    return ", and other= for the elements that it excludes" if fault.access == "read" else ""
+
+
+def _elements_past_end(case: Case, fault: RowValues, run: pd.DataFrame) -> int:
+    return math.ceil((_end_of(case, fault, run) - fault.alloc_bytes) / fault.element_bytes)
 
 
 def _overruns(case: Case) -> Iterator[pd.DataFrame]:

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from kitlib.analysis.frame_rows import first
+from kitlib.analysis.phrases import place, quoted
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, groups, place, quoted, reported
+from kitlib.analysis.selection import count, groups, reported
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.units import plural

@@ -7,8 +7,9 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, where
 from kitlib.analysis.languages import host_vocabulary, kernel_vocabulary
+from kitlib.analysis.phrases import line_of, place
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, line_of, once_per_case, place, reported, split_by
+from kitlib.analysis.selection import count, once_per_case, reported, split_by
 from kitlib.analysis.strides import BLOCK, LaunchShape, launch_of, launch_with_id
 from kitlib.case import Case
 from kitlib.case.reasons import Reason

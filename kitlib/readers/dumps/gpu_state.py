@@ -10,10 +10,10 @@ import numpy as np
 
 from kitlib.readers.dumps.cubins import Cubin
 from kitlib.readers.dumps.sections import Kind, Sections
+from kitlib.reference.gpus import WARP_SIZE
 
 Index = tuple[int, int, int]
 
-_WARP_SIZE = 32
 _FIRST_WITH_KNOWN_BARRIERS = 7  # Volta
 
 
@@ -196,12 +196,12 @@ class _DeviceReader:
             pc = _error_pc(record) or max(pc - 1, 0)
         elif self._device["major"] >= _FIRST_WITH_KNOWN_BARRIERS:
             barrier = self._barrier_before(grid.cubin, pc)
-        number = linear(_index(lanes["thread"][0]), grid.block_size) // _WARP_SIZE
+        number = linear(_index(lanes["thread"][0]), grid.block_size) // WARP_SIZE
         stands = barrier or pc, self._callers(table, rows[0]), bool(barrier)
         warp = Warp(grid, block, number, int(sm["id"]), int(record["active_lanes"]), *stands, cause)
         self._state.warps.append(warp)
         if cause:
-            is_alone = math.prod(grid.block_size) - _WARP_SIZE * number == 1
+            is_alone = math.prod(grid.block_size) - WARP_SIZE * number == 1
             threads = tuple(map(_index, lanes["thread"][rows])) if cause.knows_lanes or is_alone else ()
             self._state.faults.append(Fault(cause, self._id, pc, grid.cubin, grid, warp, threads))
 

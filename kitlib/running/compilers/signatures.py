@@ -5,7 +5,7 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from kitlib.analysis import short_name
+from kitlib.reference.short_names import short_name
 from kitlib.running.ptx.syntax import Function
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from kitlib.analysis import short_name
 from kitlib.errors import KitlibError
+from kitlib.reference.short_names import short_name
 from kitlib.reference.vocabularies import Vocabulary, vocabulary_of
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.tensors import TensorArgument

@@ -362,18 +362,23 @@ class MissedBarrier(BarrierFault):
     """Where the threads went on with the others' code; None if they returned."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class InvalidBarrier(BarrierFault):
+    reason: Reason | None = Reason.INVALID_BARRIER
+
+
 @dataclass(frozen=True)
-class BadBarrierNumber(BarrierFault):
+class BadBarrierNumber(InvalidBarrier):
     number: int
 
 
 @dataclass(frozen=True)
-class BadBarrierCount(BarrierFault):
+class BadBarrierCount(InvalidBarrier):
     count: int
 
 
 @dataclass(frozen=True)
-class UnequalBarrierCounts(BarrierFault):
+class UnequalBarrierCounts(InvalidBarrier):
     count: int
 
 

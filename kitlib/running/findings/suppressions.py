@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import msgspec
 
-from kitlib.analysis import analyse, short_name
+from kitlib.analysis import analyse
 from kitlib.analysis.frame_rows import RowValues, records
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
 from kitlib.case.schema import conform
 from kitlib.reference.ownership import is_own_code
+from kitlib.reference.short_names import short_name
 from kitlib.running.findings.facts import Fact
 
 if TYPE_CHECKING:

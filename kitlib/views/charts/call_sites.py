@@ -10,7 +10,7 @@ from kitlib.analysis.frame_rows import RowValues, records
 from kitlib.analysis.memory.history import History
 from kitlib.analysis.memory.lifetimes import UNKNOWN
 from kitlib.analysis.memory.roles import OTHER, ROLES, Phase
-from kitlib.analysis.memory.sites import telling_frames
+from kitlib.analysis.sites import telling_frames
 from kitlib.errors import KitlibError
 from kitlib.views.figure import BLUE, GREEN, GREY, ORANGE, PINK, SKY, YELLOW
 from kitlib.views.words import one_line, place

@@ -7,13 +7,12 @@ from typing import Any
 import altair as alt
 import pandas as pd
 
-from kitlib.case.schema import HOST_STREAM
+from kitlib.case.schema import DEFAULT_STREAM_NAME, HOST_STREAM
 from kitlib.views.charts.hazard_types import COLOURS, SIDES
 from kitlib.views.figure import MUTED, PALE, ROOM, WIDTH, chart_of, colours
 from kitlib.views.words import one_line, place
 
 MOST_RACES = 3
-_DEFAULT_STREAM = "the default stream"
 _LABEL_WIDTH = 100
 _LANE_HEIGHT = 66
 _BOX_HEIGHT = 50
@@ -67,7 +66,8 @@ def lanes(hazards: pd.DataFrame) -> Any:
 
 def _lane_order(stream: str) -> tuple[bool, bool, list[int], str]:
     """The host, the default stream, then the others by number."""
-    return stream != HOST_STREAM, stream != _DEFAULT_STREAM, [int(n) for n in re.findall(r"\d{1,9}", stream)], stream
+    numbers = [int(number) for number in re.findall(r"\d{1,9}", stream)]
+    return stream != HOST_STREAM, stream != DEFAULT_STREAM_NAME, numbers, stream
 
 
 def _box(hazard: pd.Series, side: str, left: float, width: float) -> dict[str, Any]:

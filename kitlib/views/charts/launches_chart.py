@@ -7,8 +7,9 @@ import altair as alt
 import pandas as pd
 
 from kitlib.analysis import analyse
-from kitlib.analysis.configurations import BLOCK_DIM, GRID_DIM, broken_limits
+from kitlib.analysis.configurations import broken_limits
 from kitlib.analysis.frame_rows import records
+from kitlib.analysis.strides import BLOCK_DIM, GRID_DIM
 from kitlib.case import Case
 from kitlib.readers.case_like import CaseLike, as_case
 from kitlib.reference import gpus

@@ -1,4 +1,7 @@
-"""Tables of launches or GPUs: the CSV of ncu, nvprof, Nsight Systems and nvidia-smi, and a user's own CSV or JSON."""
+"""Tables of launches or GPUs: the CSV of ncu, nvprof, Nsight Systems and nvidia-smi, and a user's own CSV or JSON.
+
+Another format that is a table declares its own `Table`, and has `layouts` part its cells.
+"""
 
 from kitlib.readers.formats.tables import json_rows, layouts
 from kitlib.readers.formats.tables.quoted_lines import join_quoted_lines

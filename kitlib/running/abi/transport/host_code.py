@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from kitlib.analysis import short_name
+from kitlib.reference.short_names import short_name
 from kitlib.running.compilers import cache
 from kitlib.running.places import Place, Stack
 

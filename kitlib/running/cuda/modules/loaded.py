@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from kitlib.analysis import short_name
+from kitlib.reference.short_names import short_name
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.handles import Resource
 from kitlib.running.cuda.memory.buffers import Buffer

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from kitlib.analysis import short_name
 from kitlib.errors import CompileError, KitlibError, KitlibWarning
+from kitlib.reference.short_names import short_name
 from kitlib.running.compilers import flags, nvcc, nvrtc
 from kitlib.running.compilers.signatures import instance_name
 from kitlib.running.cuda import arguments

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from kitlib.case.schema import HOST_STREAM
+from kitlib.case.schema import DEFAULT_STREAM_NAME, HOST_STREAM
 from kitlib.running.cuda.handles import Resource
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.streams.footprints import Footprint
@@ -46,7 +46,7 @@ class Stream(Resource):
         return DEFAULT_STREAM if handle in (_NULL_STREAM, _LEGACY_STREAM) else super().find(context, handle)
 
 
-DEFAULT_STREAM = Stream("the default stream")
+DEFAULT_STREAM = Stream(DEFAULT_STREAM_NAME)
 
 VectorClock = dict[Stream, int]
 """For each stream, the number of its last operation that is known to be done."""

@@ -1,9 +1,11 @@
-"""The call site of an allocation: the innermost line of its stack that is the user's own."""
+"""The call site of a finding or an allocation: the innermost line of its stack that is the user's own."""
 
 import numpy as np
 import pandas as pd
 
-from kitlib.analysis.frame_rows import where
+from kitlib.analysis.frame_rows import RowValues, first, matching, where
+from kitlib.analysis.selection import once_per_case
+from kitlib.case import Case
 from kitlib.reference.ownership import is_own_code
 
 _NATIVE = r"\.(?:c|cc|cpp|cxx|cu|cuh|h|hpp|inl|tcc|S)$|^\?*$"
@@ -21,9 +23,15 @@ _PLUMBING = [
 """The functions through which PyTorch calls others."""
 
 
+@once_per_case
+def own_frames(case: Case) -> pd.DataFrame:
+    return own_lines(case.backtraces, is_python=False)
+
+
 def own_lines(backtraces: pd.DataFrame, is_python: bool) -> pd.DataFrame:
-    """By `stack_id`, the function, file and line."""
-    frames = where(backtraces, _is_own(backtraces, is_python)).sort_values("depth").drop_duplicates("stack_id")
+    """By `stack_id`, the function, file and line: on the device, if the user has a frame there."""
+    frames = where(backtraces, _is_own(backtraces, is_python))
+    frames = frames.sort_values(["side", "depth"], ascending=[False, True]).drop_duplicates("stack_id")
     return frames.set_index("stack_id")[["function", "file", "line"]]
 
 
@@ -60,3 +68,10 @@ def caller_of_model(frames: pd.DataFrame) -> pd.DataFrame:
     """As `own_lines`, for the line that called the outermost module in one stack."""
     outermost = frames["depth"][frames["function"].isin(["forward", "_call_impl"])].max()
     return own_lines(where(frames, frames["depth"] > outermost), is_python=True)
+
+
+def host_frame(case: Case, stack_id: int | None, skip: int = 0) -> RowValues | None:
+    """A stack's innermost host frame in the user's own code, after `skip` of them."""
+    frames = matching(case.backtraces, stack_id=stack_id, side="host")
+    frames = where(frames, is_own_code(frames["file"]) & frames["line"].notna()).sort_values("depth")
+    return first(frames[skip:]) if len(frames) > skip else None

@@ -1,4 +1,4 @@
-"""Mistakes in a C++ program's host code: sizes, sides, frees and leaks."""
+"""Sizes in bytes that host code gets wrong: of a buffer, a copy or a launch's shared memory."""
 
 from collections.abc import Iterator
 
@@ -6,41 +6,18 @@ import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, lowest, matching, where
 from kitlib.analysis.languages import host_vocabulary, is_c
+from kitlib.analysis.phrases import api_call, line_of, place
 from kitlib.analysis.rule import Diagnosis
-from kitlib.analysis.selection import count, groups, line_of, place, reported, split_by
+from kitlib.analysis.selection import groups, reported, split_by
+from kitlib.analysis.sites import host_frame
 from kitlib.analysis.strides import fit, launch_of
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
-from kitlib.reference.ownership import is_own_code
-from kitlib.units import format_bytes, plural
+from kitlib.units import plural
 
 _LARGEST_ELEMENT_BYTES = 64
 _COMMON_ELEMENT_BYTES = (2, 4, 8, 12, 16)
 _OVERRUNS_BY_CALLS = (Reason.RANGE_OVERRUN, Reason.OPERAND_OVERRUN)
-_BAD_FREES = {
-    Reason.FREED: (
-        "frees {} a second time",
-        "Give the buffer one owner. A class that frees in its destructor must not be copied: delete its copy "
-        "constructor, or pass it by reference.",
-    ),
-    Reason.INNER_POINTER: (
-        "frees a pointer into the middle of {}",
-        "Keep the pointer that the allocation gave, and free that one. Do arithmetic on a copy of it.",
-    ),
-    Reason.WRONG_FREE: (
-        "frees {} with the wrong call",
-        "Use cudaFreeHost for cudaMallocHost and cudaHostAlloc, and cudaFree for cudaMalloc and cudaMallocManaged.",
-    ),
-    Reason.NOT_ALLOCATED: (
-        "frees memory that is not its to free",
-        "Free memory on the side that allocated it, with the call that goes with its allocation. Set a pointer to "
-        "null where it is declared.",
-    ),
-}
-_UNKNOWN_BAD_FREE = (
-    "frees a pointer that is not a live allocation",
-    "Look for a second free of the same buffer, or for a pointer that was moved after it was allocated.",
-)
 
 
 def missing_shared_size(case: Case) -> Iterator[Diagnosis]:
@@ -134,7 +111,7 @@ def _copied_past_count(case: Case) -> Iterator[Diagnosis]:
         if element in _COMMON_ELEMENT_BYTES and not remainder:
             yield Diagnosis(
                 "medium",
-                f"{_buffer(call)} is too small for {_call(call)} by the size of an element.",
+                f"{_buffer(call)} is too small for {api_call(call)} by the size of an element.",
                 f"The call has {call.bytes:,} bytes, which is {element} × the {call.alloc_bytes:,} of the buffer.",
                 f"Multiply the count by the size of an element{_where_allocated(case, call)}. If that is right, the "
                 "call's own size has been multiplied twice, or by the size of another type.",
@@ -202,134 +179,12 @@ def copy_past_end(case: Case) -> Iterator[Diagnosis]:
             )
         yield Diagnosis(
             "high",
-            f"{_call(call)} runs past the end of {call.alloc_name or 'a buffer'}.",
+            f"{api_call(call)} runs past the end of {call.alloc_name or 'a buffer'}.",
             f"Offset {call.offset:,} + {plural(call.bytes, 'byte')} = {end:,}, and the buffer has "
             f"{plural(call.alloc_bytes, 'byte')}.",
             advice,
             {"findings": run},
         )
-
-
-def wrong_leading_dimension(case: Case) -> Iterator[Diagnosis]:
-    """A library's matrix has a leading dimension that is less than its rows, or that takes it out of its buffer."""
-    for run in split_by(reported(case, reasons=(Reason.LEADING_DIMENSION,)), "source_id", "file", "line"):
-        call = first(run)
-        evidence = "It is less than the rows of the matrix as it is stored, so the call fails and computes nothing."
-        if None not in (call.offset, call.bytes, call.alloc_bytes):
-            evidence = (
-                f"With it the matrix ends at byte {call.offset + call.bytes:,} of {call.alloc_name or 'its buffer'}, "
-                f"which has {call.alloc_bytes:,}. With no gap between its columns it would fit."
-            )
-        yield Diagnosis(
-            "high" if call.kind == "api_error" else "medium",
-            f"{_call(call)} is given a wrong leading dimension.",
-            evidence,
-            "cuBLAS stores by columns, so a leading dimension is the number of rows in memory, before any transpose. "
-            "For row-major C = A × B of m × k and k × n, ask for B × A: sizes n, m, k, and leading dimensions n, k, n.",
-            {"findings": run},
-        )
-
-
-def overlapping_copy(case: Case) -> Iterator[Diagnosis]:
-    """A call writes over bytes that it has yet to read."""
-    for run in split_by(having(reported(case, reasons=(Reason.OVERLAPPING_COPY,)), "bytes"), "file", "line"):
-        call = first(run)
-        yield Diagnosis(
-            "high",
-            f"{_call(call)} writes over its own source.",
-            f"The two share {plural(call.bytes, 'byte')} of {call.alloc_name or 'a buffer'}. A GPU works on many parts "
-            "at once, so some are read after they were written.",
-            "Write to a second buffer, and then copy back or swap the pointers.",
-            {"findings": run},
-        )
-
-
-def wrong_side_pointer(case: Case) -> Iterator[Diagnosis]:
-    """A host pointer is used on the device or the reverse, or a copy's direction is not that of its pointers."""
-    misuses = (Reason.HOST_POINTER, Reason.HOST_TENSOR, Reason.DEVICE_POINTER, Reason.WRONG_DIRECTION)
-    for run in groups(reported(case, reasons=(*misuses, Reason.HOST_WRITES_VARIABLE))):
-        use = first(run)
-        if use.reason == Reason.HOST_TENSOR:
-            summary = f"A kernel is given a CPU tensor for {use.subject} at {line_of(use.file, use.line)}."
-            evidence = "The tensor was made in the checked code, and never moved to the device."
-            advice = 'Make it with device="cuda", or with torch.empty_like of one that is there, or call .cuda() on it.'
-        elif use.reason == Reason.HOST_WRITES_VARIABLE:
-            summary = f"Host code ({line_of(use.file, use.line)}) assigns to {use.subject}, a variable of the device's."
-            evidence = "The compiler warns of it. That changes only the host's placeholder, which no kernel sees."
-            advice = f"Copy the value with cudaMemcpyToSymbol, or make {use.subject} __managed__."
-        elif use.reason == Reason.DEVICE_POINTER:
-            line = line_of(use.file, use.line)
-            offset = "" if use.offset is None else f"offset {use.offset:,} of "
-            summary = f"Host code{line and f' ({line})'} follows a pointer to device memory."
-            evidence = f"The pointer is to {offset}{use.alloc_name or 'a buffer'}, which only kernels can reach."
-            advice = "Copy the data to the host with cudaMemcpy, or allocate it with cudaMallocManaged."
-        elif use.kind == "invalid_access" and not use.api:
-            launch = _host_frame(case, use.stack_id)
-            summary = f"{place(use)} was given a pointer to host memory."
-            evidence = f"{plural(count(run), 'access')} went to the host's pageable memory, which no kernel can reach."
-            evidence += f" It was launched at {line_of(launch.file, launch.line)}." if launch else ""
-            advice = (
-                "Pass the device's copy of the data. A pointer inside a struct, and a reference, need one too. For a "
-                "__device__ variable, pass what cudaGetSymbolAddress gives."
-            )
-        else:
-            summary = f"{_call(use)} has a pointer on the wrong side."
-            end = "writes to" if use.access == "write" else "reads from"
-            evidence = "Its kind puts one of its ends on the host, and that end is in device memory."
-            if use.reason == Reason.HOST_POINTER:
-                evidence = f"It {end} what should be device memory, and that address is the host's."
-            advice = (
-                "The destination comes first, then the source, and the kind must agree with them; cudaMemcpyDefault "
-                "always does. Copy to a __device__ variable with cudaMemcpyToSymbol."
-            )
-            if use.kind == "invalid_access":
-                advice = "Pass the device's copy of the data. With CUBLAS_POINTER_MODE_DEVICE, scalars need one too."
-        yield Diagnosis("high", summary, evidence, advice, {"findings": run})
-
-
-def bad_free(case: Case) -> Iterator[Diagnosis]:
-    """A free is given a pointer that is not the start of a live allocation of its kind."""
-    for run in groups(reported(case, "invalid_free"), "reason"):
-        free = first(run)
-        action, advice = _BAD_FREES.get(free.reason, _UNKNOWN_BAD_FREE)
-        evidence = f"{plural(count(run), 'free')} failed."
-        if free.reason == Reason.INNER_POINTER and None not in (free.offset, free.alloc_bytes):
-            evidence += f" The pointer is at offset {free.offset:,} of {free.alloc_bytes:,} bytes, and must be at 0."
-        earlier = matching(case.memory_events, source_id=free.source_id, address=free.alloc_address, action="free")
-        if free.reason == Reason.FREED and len(earlier) and (frame := _host_frame(case, first(earlier).stack_id)):
-            caller = _host_frame(case, first(earlier).stack_id, skip=1)
-            called = f", called from {line_of(caller.file, caller.line)}" if caller else ""
-            evidence += f" The first free was at {line_of(frame.file, frame.line)}{called}."
-        subject = place(free) if free.kernel else _call(free)
-        summary = f"{subject} {action.format(free.alloc_name or 'a buffer')}."
-        yield Diagnosis("high", summary, evidence, advice, {"findings": run})
-
-
-def leak(case: Case) -> Iterator[Diagnosis]:
-    """Memory was still allocated when the program ended."""
-    for run in groups(reported(case, "leak")):
-        leaked = first(run)
-        line = line_of(leaked.file, leaked.line)
-        total = int((run["bytes"] * run["occurrences"].fillna(1)).sum())
-        evidence = f"{plural(count(run), 'allocation')}, of {format_bytes(total)} in all, outlived the program."
-        rows = {"findings": run}
-        made = case.allocations[case.allocations["stack_id"].isin(run["stack_id"].dropna())]
-        if len(made) > count(run):
-            evidence += f" That line made {len(made):,}, so {len(made) - count(run):,} did get freed."
-            rows["allocations"] = made
-        yield Diagnosis(
-            "high",
-            f"Memory that is allocated at {line} is never freed." if line else "Memory is never freed.",
-            evidence,
-            "Free each buffer before its pointer is overwritten or goes out of scope, on early returns too. In a "
-            "loop, allocate once before it.",
-            rows,
-        )
-
-
-def _call(finding: RowValues) -> str:
-    line = line_of(finding.file, finding.line)
-    return (finding.api or "A call") + (f" ({line})" if line else "")
 
 
 def _buffer(finding: RowValues) -> str:
@@ -347,11 +202,4 @@ def _where_allocated(case: Case, finding: RowValues) -> str:
 
 def _allocating_frame(case: Case, finding: RowValues) -> RowValues | None:
     allocations = matching(case.allocations, source_id=finding.source_id, address=finding.alloc_address)
-    return _host_frame(case, first(allocations).stack_id) if len(allocations) else None
-
-
-def _host_frame(case: Case, stack_id: int | None, skip: int = 0) -> RowValues | None:
-    """The innermost one in the user's own code, after `skip` of them."""
-    frames = matching(case.backtraces, stack_id=stack_id, side="host")
-    frames = where(frames, is_own_code(frames["file"]) & frames["line"].notna()).sort_values("depth")
-    return first(frames[skip:]) if len(frames) > skip else None
+    return host_frame(case, first(allocations).stack_id) if len(allocations) else None
