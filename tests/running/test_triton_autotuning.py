@@ -112,6 +112,97 @@ def test_partial_sums_may_differ_if_their_totals_agree(is_right, expected):
 
 
 @triton.jit
+def partials(values, out, n, REDUCE: tl.constexpr, FAULT: tl.constexpr, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * (64 if FAULT == "step" else BLOCK) + tl.arange(0, BLOCK)
+    part = tl.load(values + i, mask=i < n, other=0 if FAULT == "padding" else -1000)
+    if REDUCE == "max":
+        result = tl.max(part)
+    elif REDUCE == "argmax":
+        result = tl.program_id(0) * BLOCK + tl.argmax(part, 0)
+    else:
+        result = tl.log(tl.sum(tl.exp(part)))
+    tl.store(out + tl.program_id(0), result)
+
+
+@pytest.mark.parametrize(
+    ("reduction", "fault"),
+    [("max", None), ("argmax", None), ("logsumexp", None), ("max", "step"), ("logsumexp", "step"), ("max", "padding")],
+)
+def test_each_program_may_have_a_result_of_its_own_if_together_they_read_the_same(reduction, fault):
+    with kitlib.sanitize() as run:
+        for values in (-1 - torch.rand(448, device="cuda"), -ones(448)):
+            tuned(partials)[covering(448)](values, torch.empty(7, device="cuda"), 448, reduction, fault)
+    assert set(causes(run)) == ({"configurations_disagree"} if fault else set())
+
+
+@triton.jit
+def strided_norms(values, out, n, step, BLOCK: tl.constexpr):
+    parts = tl.zeros([BLOCK], tl.float32)
+    for start in range(tl.program_id(0) * BLOCK, n, tl.num_programs(0) * (step + BLOCK * (step == 0))):
+        part = tl.load(values + start + tl.arange(0, BLOCK))
+        parts += part * part
+    tl.store(out + tl.program_id(0), tl.sqrt(tl.sum(parts)))
+
+
+@pytest.mark.parametrize(("step", "expected"), [(0, []), (128, ["configurations_disagree"])])
+def test_a_fixed_number_of_programs_may_share_the_input_out_otherwise(step, expected):
+    with kitlib.sanitize() as run:
+        tuned(strided_norms)[(2,)](torch.arange(512.0, device="cuda"), ones(2), 512, step)
+    assert causes(run) == expected
+
+
+@triton.jit
+def row_maxima(values, out, SKIPS: tl.constexpr, BLOCK: tl.constexpr):
+    rows = tl.program_id(0) * (BLOCK // 32) + tl.arange(0, BLOCK // 32)
+    tile = tl.load(values + rows[:, None] * 256 + tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :])
+    if SKIPS:
+        tl.store(
+            out + rows[:, None] * 256 + tl.program_id(1) * BLOCK + tl.arange(0, 64)[None, :], tl.sum(tile) * 0 + 99
+        )
+    else:
+        tl.store(out + rows * tl.num_programs(1) + tl.program_id(1), tl.max(tile * tile, 1))
+
+
+@pytest.mark.parametrize(("skips", "expected"), [(False, []), (True, ["configurations_disagree"])])
+def test_a_result_for_each_row_of_a_tile_is_told_from_stores_that_are_left_out(skips, expected):
+    with kitlib.sanitize() as run:
+        values = torch.arange(1024.0, device="cuda").flip(0)
+        tuned(row_maxima)[lambda meta: (128 // meta["BLOCK"], 256 // meta["BLOCK"])](values, ones(1024) * 0, skips)
+    assert causes(run) == expected
+
+
+@triton.jit
+def spread_maximum(values, out, BLOCK: tl.constexpr):
+    start = tl.program_id(0) * BLOCK
+    tl.store(out + start + tl.arange(0, 64), tl.max(tl.load(values + start + tl.arange(0, BLOCK))))
+
+
+def test_a_store_of_a_fixed_width_is_no_partial_result():
+    with kitlib.sanitize() as run:
+        tuned(spread_maximum)[covering(256)](ones(256), torch.empty(256, device="cuda"))
+    assert causes(run) == ["configurations_disagree"]
+
+
+@triton.jit
+def quantise(out, low, high, BLOCK: tl.constexpr):
+    tl.store(out, (high if BLOCK == 64 else low).to(out.dtype.element_ty))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high", "agrees"),
+    [
+        *[(torch.int8, 20.0, high, high == 21) for high in (21.0, 22.0)],
+        (torch.uint8, 0.0, 1.0, False),
+        *[(torch.float8_e5m2, 8.0, high, high == 10) for high in (10.0, 12.0)],
+    ],
+)
+def test_numbers_of_8_bits_may_be_one_step_apart_but_flags_may_not(dtype, low, high, agrees):
+    with kitlib.sanitize() as run:
+        tuned(quantise)[(1,)](torch.empty(1, dtype=dtype, device="cuda"), low, high)
+    assert causes(run) == ([] if agrees else ["configurations_disagree"])
+
+
+@triton.jit
 def looped_sum(values, out, n, BLOCK: tl.constexpr):
     parts = tl.zeros([BLOCK], tl.float32)
     for start in range(0, n, BLOCK):

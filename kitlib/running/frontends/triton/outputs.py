@@ -1,6 +1,6 @@
 """The memory of a kernel's tensors: put back after each trial of the autotuner, and compared between trials."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,12 +14,15 @@ from kitlib.running.cuda.memory.scattered_writes import scattering_lines
 from kitlib.running.cuda.run_log import Launched
 from kitlib.running.cuda.tensors import Layout
 from kitlib.running.frontends.triton import triton_launcher
+from kitlib.running.frontends.triton.shares import Shares
 from kitlib.units import MIB
 
 MAX_BUFFER_BYTES = 256 * MIB
 """A larger one is neither put back nor compared."""
 _TOLERANCE = 0.03
 """Of a tensor's largest value. Configurations sum in other orders, and round to 16 bits at other points."""
+_FLOAT8_STEP = 0.25
+"""Of a value: how far the next one may be, to which another configuration may round."""
 _NOISE = 0.001
 """Of the largest value that the kernel was given, for results that cancel to nearly zero."""
 
@@ -46,11 +49,16 @@ class _Tensor(NamedTuple):
     def is_float(self) -> bool:
         return "float" in self.dtype
 
+    @property
+    def is_float8(self) -> bool:
+        return self.dtype.startswith("float8")
+
     def values(self, state: _State) -> np.ndarray:
-        """Floats of 8 bits give zeros, since one rounding moves them by more than the tolerance."""
         if self.dtype == "bfloat16":
             return (self._elements(state.data, "uint16").astype(np.uint32) << 16).view(np.float32)
-        if not hasattr(np, self.dtype):
+        if self.is_float8:
+            return _float8_values(self.dtype)[self._elements(state.data, "uint8")]
+        if not hasattr(np, self.dtype):  # several numbers packed into each byte
             return np.zeros(self.layout.shape, np.float32)
         values = self._elements(state.data, self.dtype)
         return values.astype(np.promote_types(values.dtype, np.float32 if self.is_float else np.int16))
@@ -58,15 +66,27 @@ class _Tensor(NamedTuple):
     def written(self, state: _State) -> np.ndarray:
         if state.written is None:
             return np.ones(self.layout.shape, bool)
-        return self._elements(np.unpackbits(state.written, bitorder="little"), "bool")
+        return self.among(np.unpackbits(state.written, bitorder="little"))
+
+    def among(self, flags: np.ndarray) -> np.ndarray:
+        """Which elements start at one of the buffer's bytes that are flagged."""
+        return self._elements(flags, "bool")
 
     def _elements(self, array: np.ndarray, dtype: str) -> np.ndarray:
         strides = [stride * self.layout.element_bytes for stride in self.layout.strides]
         return np.ndarray(self.layout.shape, dtype, array.data, self.layout.start, strides)
 
 
+def _float8_values(dtype: str) -> np.ndarray:
+    """By their bits."""
+    import torch
+
+    return torch.arange(256, dtype=torch.uint8, device="cpu").view(getattr(torch, dtype)).float().numpy()
+
+
 class Outputs(NamedTuple):
     launch: Launch
+    shares: Shares
     states: dict[Buffer, _State]
     """Of the buffers that it wrote."""
     may_depend_on_themselves: bool
@@ -121,7 +141,7 @@ class TensorMemory:
         states = {buffer: _State.of(buffer) for buffer in (updated | accessed["write"]) & self._before.keys()}
         stores = {(group.file, group.line) for group in groups if group.access == "write"}
         draws_places = bool(accessed["atomic"] and stores & scattering_lines(launch.kernel))
-        return Outputs(launch, states, bool(updated), draws_places)
+        return Outputs(launch, Shares(launched), states, bool(updated), draws_places)
 
     def difference(self, one: Outputs, other: Outputs, *, is_exact: bool = False) -> Difference | None:
         """In the first tensor that has one. `is_exact` is for two launches of one configuration."""
@@ -136,9 +156,9 @@ class TensorMemory:
         values = [tensor.values(state) for state in states]
         written = [tensor.written(state) for state in states]
         tolerance = 0 if is_exact else self._tolerance(tensor, values)
-        differs = (written[0] != written[1]) | ~np.isclose(values[0], values[1], 0, tolerance, equal_nan=True)
-        has_other_grid = one.launch.grid != other.launch.grid
-        if not differs.any() or (has_other_grid and self._are_partial_sums(tensor, values, tolerance)):
+        step = _FLOAT8_STEP if tensor.is_float8 and not is_exact else 0
+        differs = (written[0] != written[1]) | ~np.isclose(values[0], values[1], step, tolerance, equal_nan=True)
+        if not differs.any() or (not is_exact and self._are_partial(tensor, (one, other), values, differs, tolerance)):
             return None
         first = np.unravel_index(differs.argmax(), differs.shape)
         words = [f"{values[side][first]:.7g}" if written[side][first] else "unwritten" for side in (0, 1)]
@@ -146,16 +166,46 @@ class TensorMemory:
 
     def _tolerance(self, tensor: _Tensor, values: list[np.ndarray]) -> float:
         if not tensor.is_float:
-            return int(tensor.dtype in ("int8", "uint8"))  # which are often floats, rounded
+            # Bytes are often floats, rounded, unless they are flags.
+            return int(tensor.dtype in ("int8", "uint8") and max(map(_largest, values)) > 1)
         given = [each.values(self._before[each.buffer]) for each in self._tensors if each.is_float]
         return max(_TOLERANCE * max(map(_largest, values)), _NOISE * max(map(_largest, given)))
 
-    def _are_partial_sums(self, tensor: _Tensor, values: list[np.ndarray], tolerance: float) -> bool:
-        """With a result for each program, configurations fill more or fewer elements, which add up to the same."""
-        before = tensor.values(self._before[tensor.buffer])
-        filled = [np.count_nonzero(each != before) for each in values]
-        totals = [each.sum(dtype=np.float64) for each in values]
-        return filled[0] != filled[1] and bool(abs(totals[0] - totals[1]) <= tolerance)
+    def _are_partial(
+        self,
+        tensor: _Tensor,
+        pair: tuple[Outputs, Outputs],
+        values: list[np.ndarray],
+        differs: np.ndarray,
+        tolerance: float,
+    ) -> bool:
+        """Whether it holds a result for each program, as the first step of a reduction does."""
+        one, other = (each.shares for each in pair)
+        if not one.is_another_division_of(other):
+            return False
+        stored = [tensor.among(shares.stored_bytes(tensor.buffer)) for shares in (one, other)]
+        if not all(each.any() for each in stored):
+            return False
+        # A kernel that merely leaves elements out gets the others right.
+        has_other_layout = stored[0].sum() != stored[1].sum() and differs[stored[0] & stored[1]].mean() > 1 / 2
+        if not (has_other_layout or one.stores_like(other, tensor.buffer)):
+            return False
+        inputs = (each.values(self._before[each.buffer]) for each in self._tensors if each.buffer in one.inputs)
+        return not _has_wrong_total(
+            [each[where] for each, where in zip(values, stored, strict=True)], inputs, tolerance
+        )
+
+
+def _has_wrong_total(results: list[np.ndarray], inputs: Iterable[np.ndarray], tolerance: float) -> bool:
+    """Whether the partial results of just one configuration come to an input's sum, maximum or minimum."""
+    ones, others = map(_totals, results)
+    if np.isclose(ones, others, 0, [tolerance, 0, 0], equal_nan=True).any():
+        return False
+    return any(np.isclose([ones, others], totals, [1e-4, 0, 0], 0).any() for totals in map(_totals, inputs))
+
+
+def _totals(values: np.ndarray) -> list[float]:
+    return [values.sum(dtype=np.float64), values.max(), values.min()]
 
 
 def _largest(values: np.ndarray) -> float:
