@@ -1,5 +1,7 @@
 """What PyTorch refuses, runs and waits for on a GPU."""
 
+import contextlib
+import importlib.util
 import runpy
 import shutil
 import subprocess
@@ -60,7 +62,12 @@ RACES = {name for name, answer in ANSWERS.items() if answer.startswith(("seen=0"
 def test_the_answer_is_a_gpus_or_a_finding_where_that_shows_a_race(name, probe, run):
     (question,) = (each for each in probe["QUESTIONS"] if each.__name__ == name)
     answer = probe["answer"](question)
-    assert ("race" in faults(run)) == (name in RACES)
+    # `after` fills its tensors in the default stream and warms up in another, with no wait between. That is a race too,
+    # which a GPU loses if the default stream is busy, but it has no part in the answer.
+    races = run.case.hazards
+    in_set_up = races["first_operation"].eq("PyTorch's full") & name.startswith("wait_")
+    assert in_set_up.any() == name.startswith("wait_")
+    assert (~in_set_up).any() == (name in RACES)
     if name == "cooperative_grid_too_large":
         # As after any launch that a GPU refuses, the script goes on.
         assert faults(run) == ["api_error"]
@@ -285,6 +292,10 @@ def test_pytorchs_operations_race_where_they_share_bytes(on_side, on_default, ra
         ("x.record_stream(main); del x", True),
         ("x.record_stream(side); del x", False),
         ("del x; main.wait_stream(side)", False),
+        ("x.record_stream(third); del x", True),
+        ("x.record_stream(third); x.record_stream(side); del x", False),
+        ("third.wait_stream(side); x.record_stream(third); del x", False),
+        ("x.record_stream(third); del x; third.wait_stream(side)", True),
     ],
 )
 def test_a_tensor_that_another_stream_uses_is_dropped(drop, races, copy, run):
@@ -292,6 +303,7 @@ def test_a_tensor_that_another_stream_uses_is_dropped(drop, races, copy, run):
     names["side"].wait_stream(names["main"])
     with names["side"]:
         copy(names["out"], names["x"])
+    names["third"] = torch.cuda.Stream()
     exec(drop, names)
     ones(1)
     assert faults(run) == ["race"] * races
@@ -307,6 +319,54 @@ def test_a_backward_pass_over_two_streams_orders_itself(run):
         torch.cuda.current_stream().wait_stream(side)
         (y * y).sum().backward()
         x.grad.sum()
+    assert not faults(run)
+
+
+class Doubling(torch.autograd.Function):
+    """Its backward step goes through a workspace."""
+
+    @staticmethod
+    def forward(ctx, x, workspace):
+        ctx.workspace = workspace
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return ctx.workspace.copy_(gradient) * 2, None
+
+
+@pytest.mark.parametrize(("is_chain", "is_shared"), [(False, False), (False, True), (True, True)])
+def test_backward_steps_in_two_streams_wait_only_for_their_gradients(is_chain, is_shared, run):
+    x, workspaces, main = ones(4, requires_grad=True), ones(2, 4), torch.cuda.current_stream()
+    results = [x * 1]
+    for number, side in enumerate([torch.cuda.Stream(), torch.cuda.Stream()]):
+        side.wait_stream(main)
+        with side:
+            given = results[-1] if is_chain else results[0]
+            results.append(Doubling.apply(given, workspaces[0 if is_shared else number]).view(4))
+        main.wait_stream(side)
+    (results[2] if is_chain else results[1] + results[2]).sum().backward()
+    assert x.grad.tolist() == [4] * 4
+    assert set(faults(run)) == ({"race"} if is_shared and not is_chain else set())
+
+
+def test_branches_in_two_streams_may_share_their_weights(run):
+    layer, x, main = torch.nn.Linear(4, 4).cuda(), ones(2, 4), torch.cuda.current_stream()
+    sides = [torch.cuda.Stream(), torch.cuda.Stream()]
+    for together in (True, False):
+        losses = []
+        for side in sides:
+            side.wait_stream(main)
+            with side:
+                losses.append(layer(x).sum())
+        for side, loss in () if together else zip(sides, losses, strict=True):
+            with side:
+                loss.backward()
+        for side in sides:
+            main.wait_stream(side)
+        if together:
+            sum(losses).backward()
+    assert layer.bias.grad.tolist() == [8] * 4
     assert not faults(run)
 
 
@@ -357,21 +417,43 @@ def test_an_extension_with_kernels_is_not_built(run, tmp_path):
 EXTENSION = """
 #include <Python.h>
 static PyObject *same(PyObject *module, PyObject *x) { return Py_NewRef(x); }
-static PyMethodDef methods[] = {{"same", same, METH_O, "same(arg0: torch.Tensor) -> torch.Tensor"}, {0}};
-static PyModuleDef module = {PyModuleDef_HEAD_INIT, "built_extension", 0, -1, methods};
-PyMODINIT_FUNC PyInit_built_extension(void) { return PyModule_Create(&module); }
+static PyMethodDef methods[] = {{"same", same, METH_O, DOC}, {0}};
+static PyModuleDef module = {PyModuleDef_HEAD_INIT, "NAME", 0, -1, methods};
+PyMODINIT_FUNC PyInit_NAME(void) { return PyModule_Create(&module); }
 """
+EXTENSIONS = {
+    "bound_to_torch": '#define DOC "same(arg0: torch.Tensor) -> torch.Tensor"',
+    "with_kernels": '#define DOC 0\n__attribute__((section(".nv_fatbin"))) char kernels[8] = "a";',
+    "for_the_host": "#define DOC 0",
+}
 
 
-def test_an_extension_that_is_built_takes_only_the_hosts_tensors(copy, run, tmp_path, monkeypatch):
+def built(name, folder):
     headers = Path(sysconfig.get_path("include"))
     if not (shutil.which("cc") and (headers / "Python.h").exists()):
         pytest.skip("needs a C compiler and Python's headers")
-    build = ["cc", "-shared", "-fPIC", f"-I{headers}", "-xc", "-", "-o", tmp_path / "built_extension.so"]
-    subprocess.run(build, input=EXTENSION, text=True, check=True)
-    monkeypatch.syspath_prepend(tmp_path)
-    from built_extension import same
+    build = ["cc", "-shared", "-fPIC", f"-I{headers}", "-xc", "-", "-o", folder / f"{name}.so"]
+    subprocess.run(build, input=EXTENSIONS[name] + EXTENSION.replace("NAME", name), text=True, check=True)
+    spec = importlib.util.spec_from_file_location(name, folder / f"{name}.so")
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module.same
 
+
+@pytest.mark.parametrize("name", EXTENSIONS)
+def test_an_extensions_function_is_seen_under_any_name(name, probe, tmp_path):
+    same = built(name, tmp_path)
+    for argument in (lambda x: [x], lambda x: x.data_ptr()):
+        with kitlib.sanitize() as run:
+            probe["copy"][(1,)](ones(1), x := ones(1), num_warps=1)
+            assert (same(2**50), kitlib.status(run)) == (2**50, "clean")
+            with contextlib.suppress(kitlib.NotCheckedError):
+                same(argument(x))
+        assert kitlib.status(run) == ("clean" if name == "for_the_host" else "not checked")
+    assert same(x) is x
+
+
+def test_an_extension_that_is_loaded_in_the_block_takes_only_the_hosts_tensors(copy, run, tmp_path):
+    same = built("bound_to_torch", tmp_path)
     assert same(torch.ones(1)) == 1
     with pytest.raises(kitlib.NotCheckedError):
         same(ones(1))

@@ -7,7 +7,7 @@ two pieces of pending work race if nothing orders them and they touch the same b
 import itertools
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -207,6 +207,13 @@ class StreamOrder:
                     _merge(clock, known)
         elif stream.is_blocking:
             _merge(clock, self._clocks.get(DEFAULT_STREAM, {}))
+
+
+def joined(clocks: Iterable[VectorClock]) -> VectorClock:
+    clock: VectorClock = {}
+    for other in clocks:
+        _merge(clock, other)
+    return clock
 
 
 def _merge(clock: VectorClock, other: VectorClock) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from kitlib.reference.ownership import is_own_code
 from kitlib.running.cuda.memory.buffers import Buffer, reserve
 from kitlib.running.cuda.streams.footprints import Footprint, Overlap
-from kitlib.running.cuda.streams.order import Operation, Stream, StreamOrder, VectorClock
+from kitlib.running.cuda.streams.order import Operation, Stream, StreamOrder, VectorClock, joined
 from kitlib.running.findings.facts import Access, Hazard, Side, StreamRace, Target
 from kitlib.running.places import Trace, own_place
 
@@ -69,11 +69,16 @@ class StreamRaces:
         self._last_sorted = 0
         """The number of the last operation that is in a series. That is put off until one is unordered."""
 
-    def add(self, later: Operation) -> Iterator[StreamRace]:
-        """Puts it in its stream's order. Of a call that was repeated, it races with the last repeat that it can."""
+    def add(self, later: Operation, awaited: VectorClock | None = None) -> Iterator[StreamRace]:
+        """Puts it in its stream's order. Of a call that was repeated, it races with the last repeat that it can.
+
+        It also follows what is `awaited`, though its stream does not.
+        """
         if self._series and not any(self.order.pending({})):
             self._series.clear()
         clock = self.order.add(later)
+        if awaited:
+            clock = joined([clock, awaited])
         if not any(self.order.pending(clock)):
             return
         self._sort_in()

@@ -2,6 +2,7 @@
 
 import weakref
 from collections import defaultdict
+from typing import NamedTuple
 
 import torch
 
@@ -11,15 +12,24 @@ from kitlib.running.cuda.current import find_context
 from kitlib.running.cuda.memory.buffers import Buffer, Memory
 from kitlib.running.cuda.streams import capture
 from kitlib.running.cuda.streams.footprints import Footprint
-from kitlib.running.cuda.streams.order import Stream
+from kitlib.running.cuda.streams.order import Operation, Stream, VectorClock, joined
 from kitlib.running.frontends.pytorch import streams
 from kitlib.running.places import Stack
 
 POOLS: weakref.WeakKeyDictionary[capture.Capture, list[torch.UntypedStorage]] = weakref.WeakKeyDictionary()
 """What was allocated in each capture, which lasts as long as its graph."""
-_streams: dict[Buffer, Stream] = {}
-"""Which each buffer goes back to, unless `record_stream` has the allocator wait for another."""
-_dropped: weakref.WeakKeyDictionary[Context, dict[Stream, list[tuple[Buffer, Stack]]]] = weakref.WeakKeyDictionary()
+_streams: dict[Buffer, list[Stream]] = {}
+"""The one that each buffer goes back to, and then those that `record_stream` has the allocator wait for."""
+
+
+class _Dropped(NamedTuple):
+    buffer: Buffer
+    stack: Stack
+    awaited: VectorClock
+    """What the allocator waits for before it gives the memory out again."""
+
+
+_dropped: weakref.WeakKeyDictionary[Context, dict[Stream, list[_Dropped]]] = weakref.WeakKeyDictionary()
 """Those that went back while other streams had work."""
 
 
@@ -30,28 +40,31 @@ def allocate(context: Context, storage: torch.UntypedStorage, buffer: Buffer) ->
     if context.captures and (ongoing := capture.capture_of(context, stream)):
         POOLS.setdefault(ongoing, []).append(storage)
     elif not buffer.is_on_host:
-        _streams[buffer] = stream
+        _streams[buffer] = [stream]
         if context in _dropped:
             _reuse(context, stream)
 
 
 def record_stream(buffer: Buffer, stream: streams.Stream) -> None:
-    if _streams.get(buffer) is not stream._stream:
-        _streams.pop(buffer, None)
+    if buffer in _streams and stream._stream not in _streams[buffer]:
+        _streams[buffer].append(stream._stream)
 
 
 def _drop(memory: Memory, buffer: Buffer) -> None:
     """The garbage collector may call this at any moment. Autograd records the streams of its own tensors."""
-    stream = _streams.pop(buffer, None)
+    own, *recorded = _streams.pop(buffer, None) or [None]
     context = find_context()
-    if stream and context and not context.order.is_alone(stream) and not streams.BACKWARD_PASS.get():
-        _dropped.setdefault(context, defaultdict(list))[stream].append((buffer, context.host.stack()))
+    if own and context and not context.order.is_alone(own) and not streams.BACKWARD_PASS.get():
+        dropped = _Dropped(buffer, context.host.stack(), joined(map(context.order.ahead_of, recorded)))
+        _dropped.setdefault(context, defaultdict(list))[own].append(dropped)
     memory.free(buffer)
 
 
 def _reuse(context: Context, stream: Stream) -> None:
     """A wait between the drop and this allocation is in time."""
-    for buffer, stack in _dropped[context].pop(stream, ()):
+    for buffer, stack, awaited in _dropped[context].pop(stream, ()):
         if context.is_using(buffer):
-            with context.on_behalf_of(stack):
-                context.enqueue(MEMORY_REUSE, stream, [Footprint(buffer, "write", 0, buffer.size)])
+            whole = Footprint(buffer, "write", 0, buffer.size)
+            with context.device.lock:
+                for race in context.races.add(Operation(MEMORY_REUSE, stream, stack, [whole]), awaited):
+                    context.report(race)

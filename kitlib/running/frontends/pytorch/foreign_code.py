@@ -5,8 +5,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial, wraps
-from importlib.machinery import ExtensionFileLoader
-from types import BuiltinFunctionType, ModuleType
 from typing import Any
 from unittest import mock
 
@@ -19,7 +17,7 @@ from kitlib.running.imports import ImportHook
 
 _KEYS = torch._C.DispatchKey
 _COMPILED = "torch.compile's code ran as it is written, so the kernels that it would generate were not checked"
-_EXTENSION = (
+EXTENSION = (
     "{} is a C++ extension's, so its kernels were not checked. Run the job on a GPU with "
     "CUDA_ENABLE_COREDUMP_ON_EXCEPTION=1, and give the core dump to `kitlib replay`."
 )
@@ -85,7 +83,7 @@ def key_for(context: Context, operation: Any) -> Any:
     keys = ("", "CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
     is_python = any(_registration(operation, key) in torch.library._impls for key in keys)
     if operation.has_kernel_for_dispatch_key(_KEYS.CUDA) or not is_python:
-        message = _EXTENSION.format(f"The operator {operation.name()}")
+        message = EXTENSION.format(f"The operator {operation.name()}")
         if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(operation.name(), "CPU"):
             raise context.refuse(message)
         _skip(message)
@@ -124,24 +122,8 @@ def _build_for_host(build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
     sources = [given["sources"]] if isinstance(given["sources"], str) else given["sources"]
     has_kernels = given.get("with_cuda") or any(str(source).endswith((".cu", ".cuh")) for source in sources)
     if has_kernels and (context := storages.engine_context()):
-        raise context.refuse(_EXTENSION.format(f"The module {given['name']}"))
+        raise context.refuse(EXTENSION.format(f"The module {given['name']}"))
     return build(*args, **kwargs)
-
-
-def _guard(module: ModuleType, undo: ExitStack) -> None:
-    """pybind11 puts a function's signature in its docstring."""
-    if module.__name__.partition(".")[0] == "torch":
-        return
-    for name, value in list(vars(module).items()):
-        if isinstance(value, BuiltinFunctionType) and "torch.Tensor" in (value.__doc__ or ""):
-            undo.enter_context(mock.patch.object(module, name, partial(_call_extension, value)))
-
-
-def _call_extension(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with torch._C.DisableTorchFunction():
-        if (context := storages.engine_context()) and storages.is_on_device([args, kwargs]):
-            raise context.refuse(_EXTENSION.format(f"The function {function.__name__}"))
-    return function(*args, **kwargs)
 
 
 @contextmanager
@@ -158,16 +140,7 @@ def watched() -> Iterator[None]:
         for name in [name for name in waiting if sys.modules.get(name)]:
             undo.enter_context(waiting.pop(name)(sys.modules[name]))
 
-    def load_guarded(loader: ExtensionFileLoader, module: ModuleType) -> None:
-        load(loader, module)
-        _guard(module, undo)
-
-    load = ExtensionFileLoader.exec_module
     with ExitStack() as undo:
-        undo.enter_context(mock.patch.object(ExtensionFileLoader, "exec_module", load_guarded))
-        for module in list(sys.modules.values()):
-            if type(module) is ModuleType and isinstance(vars(module).get("__loader__"), ExtensionFileLoader):
-                _guard(module, undo)
         undo.enter_context(ImportHook(waiting, patch_imported))
         patch_imported()
         yield

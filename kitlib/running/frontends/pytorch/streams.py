@@ -2,10 +2,9 @@
 
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 from weakref import WeakSet
 
@@ -16,6 +15,8 @@ from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.streams import capture, order, synchronization
 
+Node = Any
+"""Of autograd's graph."""
 DEVICE = torch.device("cuda", 0)
 _ACCUMULATION = 2**64 - 1
 """The sequence number of every node that adds to a leaf's gradient."""
@@ -171,9 +172,49 @@ class _History(threading.local):
         return self.streams[bisect_right(self.starts, node_number) - 1]
 
 
-@dataclass
 class _BackwardPass:
-    node_number: int | None = None
+    """Each node runs in the stream of its forward operation, and waits only for the nodes that give it gradients."""
+
+    def __init__(self, outputs: Sequence[Any]) -> None:
+        self.streams: dict[Node, Stream] = {}
+        self._running: Node | None = None
+        self._fed: set[Node] = set()
+        first_uses: dict[Node, int] = {}
+        pending = [output.grad_fn if isinstance(output, torch.Tensor) else output.node for output in outputs]
+        for node in pending:
+            if node and node not in self.streams and (number := node._sequence_nr()) != _ACCUMULATION:
+                self.streams[node] = _HISTORY.stream_of(number)
+                pending += (consumers := _consumers(node))
+                for leaf in (each for each in consumers if each._sequence_nr() == _ACCUMULATION):
+                    first_uses[leaf] = min(number, first_uses.get(leaf, number))
+        # A leaf's node keeps the stream in which it was made for as long as any graph holds it.
+        for leaf, number in first_uses.items():
+            self.streams[leaf] = leaf.metadata.setdefault(__name__, _HISTORY.stream_of(number))
+
+    def come_to(self, node: Node) -> None:
+        if node is self._running or node not in self.streams:
+            return
+        for consumer in _consumers(self._running) if self._running else ():
+            _wait(self.streams[consumer], _CURRENT_STREAM.get())
+        self._running = node
+        set_stream(self.streams[node])
+
+    def hand_on(self, *gradients: Any) -> None:
+        """After each node. Autograd then adds its gradients to those that other nodes have given the same consumer."""
+        stream = current_stream()
+        for consumer in _consumers(self._running):
+            if consumer in self._fed:
+                _wait(stream, self.streams[consumer])
+            self._fed.add(consumer)
+
+
+def _consumers(node: Node) -> list[Node]:
+    return [consumer for consumer, _ in node.next_functions if consumer]
+
+
+def _wait(stream: Stream, other: Stream) -> None:
+    if stream != other:
+        stream.wait_stream(other)
 
 
 _HISTORY = _History()
@@ -181,12 +222,8 @@ BACKWARD_PASS: ContextVar[_BackwardPass | None] = ContextVar("backward_pass", de
 
 
 def current_stream(device: Any = None) -> Stream:
-    """Each node of a backward pass starts in the stream of its forward operation."""
-    if (backward := BACKWARD_PASS.get()) and (node := torch._C._current_autograd_node()):
-        number = node._sequence_nr()
-        if number not in (backward.node_number, _ACCUMULATION):
-            backward.node_number = number
-            _continue_in(_HISTORY.stream_of(number))
+    if (backward := BACKWARD_PASS.get()) and backward.streams:
+        backward.come_to(torch._C._current_autograd_node())
     return _CURRENT_STREAM.get()
 
 
@@ -195,22 +232,21 @@ def set_stream(stream: Stream) -> None:
     _CURRENT_STREAM.set(stream)
 
 
-def _continue_in(stream: Stream) -> None:
-    if stream != (before := _CURRENT_STREAM.get()):
-        stream.wait_stream(before)
-        set_stream(stream)
-
-
 @contextmanager
-def backward_pass() -> Iterator[None]:
+def backward_pass(outputs: Sequence[Any]) -> Iterator[None]:
     """It follows the work of the caller's stream, and that stream then follows it."""
     caller = current_stream()
-    before = BACKWARD_PASS.set(_BackwardPass())
-    try:
+    backward = _BackwardPass(outputs if _HISTORY.streams != [caller] else ())
+    others = dict.fromkeys(stream for stream in backward.streams.values() if stream != caller)
+    with ExitStack() as end:
+        for stream in others:
+            stream.wait_stream(caller)
+            end.callback(caller.wait_stream, stream)
+        for node in backward.streams if others else ():
+            end.enter_context(node.register_hook(backward.hand_on))
+        end.callback(set_stream, caller)
+        end.callback(BACKWARD_PASS.reset, BACKWARD_PASS.set(backward))
         yield
-    finally:
-        BACKWARD_PASS.reset(before)
-        _continue_in(caller)
 
 
 def current() -> order.Stream:

@@ -14,6 +14,7 @@ from kitlib.running.cuda.host import Host
 from kitlib.running.frontends.pytorch import (
     allocator,
     array_interface,
+    extensions,
     foreign_code,
     generators,
     graphs,
@@ -61,6 +62,7 @@ def applied() -> Iterator[None]:
             patches.enter_context(mock.patch.multiple(owner, create=True, **attributes))
         patches.enter_context(mock.patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=_shape_and_type))
         patches.enter_context(foreign_code.watched())
+        patches.enter_context(extensions.guarded())
         generators.DEFAULT.forget_seed()
         yield
 
@@ -85,7 +87,7 @@ def _run_backward_standing_in(outputs: Any, *args: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction():
         before = operations.BACKWARD_SIDE.set(storages.DEVICE if storages.is_on_device(outputs) else None)
     try:
-        with standing_in(), streams.backward_pass():
+        with streams.backward_pass(outputs), standing_in():
             return _run_backward(outputs, *args, **kwargs)
     finally:
         operations.BACKWARD_SIDE.reset(before)
