@@ -103,6 +103,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--save", metavar="FILE.kitcase", help="also write the case")
     run.add_argument("--max-steps", type=whole_number, help="how long a kernel may run on the CPU")
     run.add_argument("--sample", type=whole_number, metavar="N", help="on the CPU: run only N blocks of each launch")
+    run.add_argument("--workers", type=whole_number, metavar="N", help="on the CPU: use only N cores")
     run.add_argument(
         "--record", action="store_true", help="with --save: keep the launches that fault, for `kitlib replay`"
     )
@@ -178,6 +179,7 @@ def _run(options: argparse.Namespace) -> int:
         "strict": options.strict,
         "suppress": options.suppress,
         "sample": options.sample,
+        "workers": options.workers,
     }
     if files := _program_files(words):
         arguments = words[len(files) :]

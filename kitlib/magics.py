@@ -37,6 +37,7 @@ def _options_of_a_run(timeout: str) -> Callable[[Any], Any]:
         argument("--strict", action="store_true", help="count notes as warnings"),
         argument("--suppress", help="a TOML file of findings that are accepted"),
         argument("--sample", type=whole_number, help="on the CPU: run only this many blocks of each launch"),
+        argument("--workers", type=whole_number, help="on the CPU: use only this many cores"),
     ]
 
     def declare(magic: Any) -> Any:
@@ -150,6 +151,7 @@ class KitlibMagics(Magics):
             "strict": options.strict,
             "suppress": options.suppress,
             "sample": options.sample,
+            "workers": options.workers,
         }
 
     def _keep(self, variable: str | None, case: kitlib.Case) -> kitlib.Case:

@@ -37,6 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--kitlib-strict", action="store_true", help="with --kitlib: fail on notes too")
     add("--kitlib-suppress", metavar="FILE.toml", help="with --kitlib: findings that are accepted")
     add("--kitlib-sample", type=int, metavar="N", help="with --kitlib: run only N blocks of each launch")
+    add("--kitlib-workers", type=int, metavar="N", help="with --kitlib: run a launch on only N cores")
     add("--kitlib-autotune", choices=_AUTOTUNING, default="all", help="with --kitlib: Triton's configurations to check")
     add("--kitlib-timeout", type=float, metavar="SECONDS", help="with --kitlib: stop a test's kernels after so long")
     add("--kitlib-save", metavar="FOLDER", help="with --kitlib: keep a recorded case of each failure there")
@@ -83,6 +84,7 @@ class Checker:
             device=options.kitlib_device,
             policy=policy_of(options.kitlib_suppress, options.kitlib_strict),
             sample=options.kitlib_sample,
+            workers=options.kitlib_workers,
             tries_all_configurations=options.kitlib_autotune == "all",
         )
         self.seconds = math.inf if options.kitlib_timeout is None else options.kitlib_timeout

@@ -75,6 +75,7 @@ def sanitize(
     strict: bool = False,
     suppress: SuppressionFile = None,
     sample: int | None = None,
+    workers: int | None = None,
 ) -> Run:
     """Runs the GPU code of a `with` block, checked.
 
@@ -99,6 +100,8 @@ def sanitize(
     sample
         On the CPU, run only this many blocks of each larger launch: the first, the last and a spread between them.
         The Case is then never clean.
+    workers
+        On the CPU, how many cores run the blocks of a large launch. By default all do. The Case is the same for any.
 
     Returns
     -------
@@ -113,7 +116,9 @@ def sanitize(
     'findings'
     """
     child.join()
-    return Run(Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample))
+    return Run(
+        Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample, workers)
+    )
 
 
 def run(
@@ -132,6 +137,7 @@ def run(
     strict: bool = False,
     suppress: SuppressionFile = None,
     sample: int | None = None,
+    workers: int | None = None,
 ) -> Case:
     """Launches a kernel once, checked. It may be called from several threads at once.
 
@@ -145,7 +151,7 @@ def run(
         The kernel's arguments. NumPy arrays are updated in place. For a `Kernel`, a tuple is a struct.
     shared
         The dynamic shared memory, in bytes.
-    backend, device, tools, timeout, max_steps, sample
+    backend, device, tools, timeout, max_steps, sample, workers
         As for `sanitize`. With none of them, a launch inside a `sanitize` block takes that block's.
     blocks
         The only blocks to run, by number or as `(x, y, z)`, on the CPU. If any is left out, the Case is never clean.
@@ -166,7 +172,7 @@ def run(
     """
     child.join()
     settings = Settings(
-        backend or "cpu", device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample
+        backend or "cpu", device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample, workers
     )
     outer = current.find_context()
     is_part = outer is not None and backend in (None, outer.log.origin) and settings.is_default()

@@ -30,6 +30,7 @@ def run_file(
     strict: bool = False,
     suppress: SuppressionFile = None,
     sample: int | None = None,
+    workers: int | None = None,
 ) -> Case:
     """Builds and runs a whole CUDA C++ program, or runs a Python script, and checks it.
 
@@ -45,7 +46,7 @@ def run_file(
         For nvcc, such as `["-DN=64", "-Iinclude"]`.
     input
         A C++ program's standard input.
-    backend, device, tools, max_steps, record, strict, suppress, sample
+    backend, device, tools, max_steps, record, strict, suppress, sample, workers
         As for `sanitize`. On the CPU, the program is told that it has the GPU of `device`.
     timeout
         The seconds that it may run, not counting a build. For a script on the GPU, a launch's limit.
@@ -68,7 +69,9 @@ def run_file(
     if isinstance(args, str):
         raise KitlibError(f'args is a list, as in ["--size", "64"], not the text {args!r}')
     words = [str(word) for word in args]
-    settings = Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample)
+    settings = Settings(
+        backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample, workers
+    )
     if any(path.suffix == ".py" for path in paths):
         if len(paths) > 1 or options or input is not None:
             raise KitlibError("A script runs alone, with no options or input. Give its arguments as args=[...].")
@@ -100,6 +103,7 @@ def run_command(
     strict: bool = False,
     suppress: SuppressionFile = None,
     sample: int | None = None,
+    workers: int | None = None,
 ) -> Case:
     """Runs a program that is already built, and checks it and every process that it starts.
 
@@ -114,7 +118,7 @@ def run_command(
     backend
         "gpu", or "cpu" for one run with no GPU. That needs programs that are linked to CUDA 13's shared runtime
         and carry PTX.
-    device, max_steps, record, sample
+    device, max_steps, record, sample, workers
         On the CPU, as for `run_file`.
     input
         The program's standard input.
@@ -133,7 +137,9 @@ def run_command(
     """
     if isinstance(command, str) or not command:
         raise KitlibError('command is a list of a program and its arguments, as in ["python", "train.py"]')
-    settings = Settings(backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample)
+    settings = Settings(
+        backend, device, tools, timeout, max_steps, record, policy_of(suppress, strict), sample, workers
+    )
     _check_options(settings)
     return _run([os.fspath(word) for word in command], settings, input)
 

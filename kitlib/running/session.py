@@ -34,6 +34,7 @@ class Settings:
     record: bool = False
     policy: Policy = field(default_factory=Policy)
     sample: int | None = None
+    workers: int | None = None
     tries_all_configurations: bool = True
 
     def __post_init__(self) -> None:
@@ -41,12 +42,15 @@ class Settings:
             raise KitlibError(f'backend is "cpu" or "gpu", not {self.backend!r}')
         if self.sample is not None and (not isinstance(self.sample, Integral) or self.sample < 1):
             raise KitlibError(f"sample is how many blocks of a launch to run, such as 64, not {self.sample!r}")
+        if self.workers is not None and (not isinstance(self.workers, Integral) or self.workers < 1):
+            raise KitlibError(f"workers is how many cores run a launch's blocks, such as 1, not {self.workers!r}")
         if self.sample and self.backend == "gpu":
             raise KitlibError("sample is for a run on the CPU. A GPU runs every block.")
 
     def is_default(self) -> bool:
         """Whether it leaves the GPU and the checks as they would be."""
-        return all(option is None for option in (self.device, self.tools, self.timeout, self.max_steps, self.sample))
+        options = self.device, self.tools, self.timeout, self.max_steps, self.sample, self.workers
+        return all(option is None for option in options)
 
 
 def new_context(settings: Settings, between_slices: Callable[[], None] = lambda: None) -> Context:
@@ -58,7 +62,7 @@ def new_context(settings: Settings, between_slices: Callable[[], None] = lambda:
     backend: Backend
     newest_target = NEWEST_TARGET
     if settings.backend == "cpu":
-        backend = CpuBackend(settings.max_steps, settings.sample, between_slices)
+        backend = CpuBackend(settings.max_steps, settings.sample, settings.workers, between_slices)
     else:
         with needing_numba_cuda("The GPU backend"):
             from kitlib.running.gpu.gpu_backend import GpuBackend

@@ -17,6 +17,7 @@ import pandas as pd
 from kitlib.running.cuda.memory.buffers import Buffer, Memory, reserve
 from kitlib.running.cuda.regions import SHARED_SLOTS, SLOTS
 from kitlib.running.engine.hopper.records import membership_words
+from kitlib.running.engine.native.library import library
 from kitlib.running.engine.state.shadow import (
     MAX_BLOCK_RELEASES,
     SHADOW_BYTES,
@@ -33,15 +34,16 @@ from kitlib.running.engine.state.sites import SiteCache
 from kitlib.running.engine.state.tables import SPARE_BYTES
 from kitlib.running.engine.state.threads import NAMED_BARRIERS, Block, NamedBarrier, Thread
 from kitlib.running.engine.state.violations import MAX_DETECTIONS, Detection
-from kitlib.running.engine.state.worker import Tally, Worker
+from kitlib.running.engine.state.worker import Stop, Tally, Worker
 from kitlib.running.ptx.syntax import round_up
 from kitlib.running.records import Record
-from kitlib.units import MIB
+from kitlib.units import GIB, MIB
 
 _WORD = np.dtype(np.int64)
 _FIRST_ROWS = 64
 _MOST_KEPT_SHADOW_BYTES = 512 * MIB
 _MOST_BUFFERS_CLEARED = 64
+_MOST_DENSE_BYTES_OF_TEAM = GIB  # since each of its workers may touch every huge page of its shadow
 _FIXED_SHAPES = {
     "shadows": (Shadow.dtype, SLOTS),
     "detections": (Detection.dtype, MAX_DETECTIONS),
@@ -89,8 +91,11 @@ def _new_table(row: type[Record]) -> dict[str, int]:
 
 
 class Arena:
-    def __init__(self, constants: dict[str, int], sites: np.ndarray, memory: Memory) -> None:
+    def __init__(
+        self, constants: dict[str, int], sites: np.ndarray, memory: Memory, page_log: int, team_size: int = 0
+    ) -> None:
         self._constants = constants
+        self._team_size = team_size
         self._memory = memory
         grid_size = constants["grid_x"] * constants["grid_y"] * constants["grid_z"]
         self._sized = _Arrays(
@@ -109,7 +114,7 @@ class Arena:
         caches["number"], caches["tag"], caches["check"] = sites["number"], sites["tag"], sites["first_check"]
         self._fixed = _take(_kept_arrays) or _Arrays(_FIXED_SHAPES)
         self.shadows = self._fixed["shadows"]
-        self._keeps_shadow_words = SHADOW_BYTES * memory.live_bytes <= _MOST_KEPT_SHADOW_BYTES
+        self._keeps_shadow_words = not team_size and SHADOW_BYTES * memory.live_bytes <= _MOST_KEPT_SHADOW_BYTES
         self._shadow_words = self._reserve_shadow_words()
         self._heap_shadows: dict[int, np.ndarray] = {}
         self._block_memory: list[_Arrays] = []
@@ -123,22 +128,40 @@ class Arena:
                 **addresses,
                 "detected_subscripts": self.detected_subscripts.ctypes.data,
                 "grid_barrier": 1 << constants["time_shift"],
+                "page_log": page_log,
+                "is_in_team": team_size > 0,
+                "last_place": constants["block_count"],
                 "tallies": _new_table(Tally),
                 "detector": addresses | detector,
                 "launch": constants,
             }
         )
+        self._address = self.worker.ctypes.data
 
     def _reserve_shadow_words(self) -> np.ndarray:
         """For global memory."""
         if not self._keeps_shadow_words:
             live_bytes = self._memory.live_bytes
             threads = self._constants["block_count"] * self._constants["thread_count"]
-            return reserve(SHADOW_BYTES * live_bytes, dense=live_bytes <= 64 * threads)
+            is_dense = live_bytes <= 64 * threads and self._team_size * live_bytes <= _MOST_DENSE_BYTES_OF_TEAM
+            return reserve(SHADOW_BYTES * live_bytes, dense=is_dense)
         kept = _take(_kept_shadow_words)
         return reserve(_MOST_KEPT_SHADOW_BYTES, dense=True) if kept is None else kept
 
-    def add_blocks(self) -> None:
+    def run(self, steps: int) -> int:
+        """Lets the worker go on for about so many steps. Gives a Stop."""
+        schedule = library("checks").function("schedule", 1)
+        self.worker["pause_at"] = self.worker["steps"] + steps
+        while (status := schedule(self._address)) == Stop.NEEDS_BLOCKS:
+            self._add_blocks()
+        return status
+
+    @property
+    def finished_blocks(self) -> int:
+        """In a team, those before the worker's stretch count too."""
+        return int(self.worker["admitted"] - self.worker["resident"])
+
+    def _add_blocks(self) -> None:
         """Doubles the number of blocks that can be resident."""
         constants = self._constants
         first = int(self.worker["usable_blocks"])
@@ -178,11 +201,11 @@ class Arena:
         return Tally.array_at(table["start"], table["last"] + 1)[1:]
 
     @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def in_use(self) -> Iterator["Arena"]:
         """Afterwards, frees what native code has allocated."""
         try:
-            self.add_blocks()
-            yield
+            self._add_blocks()
+            yield self
             self._keep_for_next_launch()
         finally:
             detector = self.worker["detector"]

@@ -1,5 +1,6 @@
 """The CPU backend: runs a launch on the engine."""
 
+import os
 from collections.abc import Callable
 from importlib.util import find_spec
 
@@ -10,7 +11,6 @@ from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
 from kitlib.running.engine import launcher as engine
 from kitlib.running.engine import sampling
-from kitlib.running.engine.codegen.page_saver import PageSaver
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.outcome import result_of
 from kitlib.running.engine.repeats import Repeats
@@ -21,10 +21,15 @@ _DETAILED_ROWS_A_RUN = 4 * engine.DETAILED_DETECTIONS
 
 class CpuBackend:
     def __init__(
-        self, max_steps: int | None, sample: int | None = None, between_slices: Callable[[], None] = lambda: None
+        self,
+        max_steps: int | None,
+        sample: int | None = None,
+        workers: int | None = None,
+        between_slices: Callable[[], None] = lambda: None,
     ) -> None:
         """`between_slices` is called before a launch and many times a second during it, and may raise to stop it."""
         self._sample = sample
+        self._workers = workers
         self._repeats = Repeats()
         self._progress = progress.Series("launch")
         self._between_slices = between_slices
@@ -45,7 +50,7 @@ class CpuBackend:
         self._between_slices()
         kernel = launch.kernel
         if Program not in kernel.compiled:
-            kernel.compiled[Program] = Program(kernel, [PageSaver()])
+            kernel.compiled[Program] = Program(kernel)
         program = kernel.compiled[Program]
         if self._sample:
             sampling.choose_blocks(program, launch, self._sample)
@@ -57,17 +62,15 @@ class CpuBackend:
         return result
 
     def _run(self, program: Program, launch: Launch, detail: int) -> Result:
-        (saver,) = program.symbols.probes
-        assert isinstance(saver, PageSaver)
-        with self._progress.bar(launch.kernel.name, launch.blocks_to_run, "block") as show_progress, saver.saving():
+        workers = self._workers or len(os.sched_getaffinity(0))
+        with self._progress.bar(launch.kernel.name, launch.blocks_to_run, "block") as show_progress:
 
             def advance(blocks: int) -> None:
                 self._between_slices()
                 show_progress(blocks)
 
-            outcome = engine.run(program, launch, self.max_steps, detail, advance)
+            outcome = engine.run(program, launch, self.max_steps, detail, advance, workers)
         result = result_of(launch, outcome, self.max_steps)
-        result.overwritten = saver.take()
         if result.interruption:
             result.interruption.add_note(message_of(result.findings[-1], launch))
         return result

@@ -21,7 +21,7 @@ from kitlib.running.engine.native.intrinsics import (
 from kitlib.running.engine.races import async_copies, mbarriers, signals, touched
 from kitlib.running.engine.scheduler import scheduler
 from kitlib.running.engine.state import counts, reporting
-from kitlib.running.engine.state.saved_pages import PAGE_SHIFT, PageLog
+from kitlib.running.engine.state.saved_pages import PAGE_SHIFT
 from kitlib.running.engine.state.shadow import Shadow
 from kitlib.running.engine.state.sites import ACCESS_SIZES, SiteCache, Trait
 from kitlib.running.engine.state.tags import Tags
@@ -141,15 +141,25 @@ def measure_touched(shadow: Shadow, kinds: int, extent: Words) -> int:
 
 
 @exported
-def mark_touched(shadow: Shadow, kinds: int, start: int, stop: int, bitmap: int) -> int:
-    touched.mark_touched(shadow, kinds, start, stop, bitmap)
-    return 0
+def mark_touched(shadow: Shadow, kinds: int, start: int, stop: int, step: int, origin: int, bitmap: int) -> int:
+    return touched.mark_touched(shadow, kinds, start, stop, step, origin, bitmap)
 
 
 @exported
-def save_page(worker: Worker, thread: Thread, log: PageLog, address: int) -> int:
+def any_contested(shadows: int, count: int, start: int, stop: int, commuting: int) -> int:
+    return touched.any_contested(shadows, count, start, stop, commuting)
+
+
+@exported
+def save_page(worker: Worker, thread: Thread, address: int) -> int:
     """Gives the number of the device's page for which it need not be called again, or 0."""
-    return address >> PAGE_SHIFT if page_saving.save_page(worker, log, address) else 0
+    return address >> PAGE_SHIFT if page_saving.save_page(worker, address) else 0
+
+
+@exported
+def undo_writes(worker: Worker) -> int:
+    page_saving.undo_writes(worker)
+    return 0
 
 
 @exported

@@ -1,44 +1,69 @@
 """Exactly which bytes a launch touched, for races with other streams and with the host."""
 
-import ctypes
+from collections import defaultdict
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Buffer, reserve
 from kitlib.running.cuda.results import Touched
-from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.native.library import library
-from kitlib.running.engine.state.sites import ATOMICS, STORES, WRITES, AccessKind
-from kitlib.running.records import bit_set
-
-_READS = ~WRITES & ~bit_set(AccessKind.OVERWRITTEN, AccessKind.OBSERVATION)
+from kitlib.running.engine.state.sites import ATOMICS, READS, STORES
+from kitlib.running.engine.stretches import Extent, Stretch
 
 
-def touched_bytes(program: Program, arena: Arena) -> dict[tuple[Buffer, str], Touched]:
+class _Part(NamedTuple):
+    """What one stretch of blocks touched."""
+
+    start: int
+    stop: int
+    has_gaps: bool
+    shadow: np.ndarray
+
+
+def touched_bytes(program: Program, stretches: list[Stretch]) -> dict[tuple[Buffer, str], Touched]:
     """For each buffer and kind of access. What was read and then written may count as written only."""
     sites = program.symbols.sites
-    kinds = {"read": _READS, "atomic": ATOMICS, "write": STORES}
+    kinds = {"read": READS, "atomic": ATOMICS, "write": STORES}
     if any(site.access == "write" and ATOMICS >> site.kind & 1 for site in sites):
         kinds["write"] |= ATOMICS  # the shadow does not tell a strong store from an atomic
-    tallies = arena.tallies()
+    extents: dict[int, list[Extent]] = defaultdict(list)
+    pairs = set()
+    for stretch in stretches:
+        tallies = stretch.tallies
+        pairs.update(np.unique(tallies["slot"] * len(sites) + tallies["group"]).tolist())
+        for extent in stretch.extents:
+            extents[extent.slot].append(extent)
     touched = {}
-    for pair in np.unique(tallies["slot"] * len(sites) + tallies["group"]).tolist():
+    for pair in sorted(pairs):
         slot, number = divmod(pair, len(sites))
         buffer = program.symbols.memory.buffers.get(slot)
         access = sites[number].access or "read"
-        has_shadow = arena.shadows["launch"][slot] == arena.worker["launch"]["number"]
-        if buffer and has_shadow and (buffer, access) not in touched:
-            touched[buffer, access] = _from_shadow(arena.shadows[slot:].ctypes.data, kinds[access])
+        if buffer and slot in extents and (buffer, access) not in touched:
+            touched[buffer, access] = _from_shadows(extents[slot], kinds[access])
     return touched
 
 
-def _from_shadow(shadow: int, kinds: int) -> Touched:
-    extent = (ctypes.c_int64 * 2)()
-    total = library("checks").function("measure_touched", 3)(shadow, kinds, ctypes.addressof(extent))
-    start, stop = extent
-    if total == stop - start:
+def _from_shadows(extents: list[Extent], kinds: int) -> Touched:
+    parts = sorted(filter(None, (_measure(extent, kinds) for extent in extents)), key=lambda part: part.start)
+    if not parts:
+        return Touched(0, 0)
+    start, stop = parts[0].start, max(part.stop for part in parts)
+    if not any(part.has_gaps for part in parts) and all(one.stop >= other.start for one, other in pairwise(parts)):
         return Touched(start, stop)
     bitmap = reserve((stop - start) // 8 + 8)
-    library("checks").function("mark_touched", 5)(shadow, kinds, start, stop, bitmap.ctypes.data)
-    return Touched.of(start, stop, bitmap)
+    step = 1 << min(int(part.shadow["granule"][0]) for part in parts)
+    mark = library("checks").function("mark_touched", 7)
+    total = sum(
+        mark(part.shadow.ctypes.data, kinds, part.start, part.stop, step, start, bitmap.ctypes.data) for part in parts
+    )
+    return Touched(start, stop) if total == stop - start else Touched.of(start, stop, bitmap)
+
+
+def _measure(extent: Extent, kinds: int) -> _Part | None:
+    ends = np.array([extent.start, extent.stop], np.int64)
+    total = library("checks").function("measure_touched", 3)(extent.shadow.ctypes.data, kinds, ends.ctypes.data)
+    start, stop = ends.tolist()
+    return _Part(start, stop, total < stop - start, extent.shadow) if total else None

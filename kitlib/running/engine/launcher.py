@@ -4,6 +4,7 @@ import itertools
 import weakref
 from collections import Counter
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,24 +12,27 @@ import numpy as np
 
 from kitlib.errors import NotCheckedError
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
-from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer, OutOfMemoryError
 from kitlib.running.cuda.regions import SLOT_SHIFT, Region, Space
-from kitlib.running.cuda.results import Touched
+from kitlib.running.cuda.results import Overwritten, Touched
 from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.footprints import touched_bytes
 from kitlib.running.engine.hopper.launches import blocks_in_order, hopper_constants
 from kitlib.running.engine.host_calls import Host
-from kitlib.running.engine.native.library import library
+from kitlib.running.engine.page_store import PageStore
 from kitlib.running.engine.state.shadow import BLOCK_SHIFT, THREAD_BITS, THREAD_SHIFT
 from kitlib.running.engine.state.threads import State, Thread
 from kitlib.running.engine.state.worker import Stop
+from kitlib.running.engine.stretches import Stretch, detections_of, tallies_of
+from kitlib.running.engine.team import Team
 from kitlib.running.ptx.syntax import round_up
 
 MAX_STEPS = 2 * 10**9
 """Instructions, roughly, that may run with no thread finishing before a kernel is taken never to end."""
 DETAILED_DETECTIONS = 4096
-_STEPS_A_PAUSE = 1 << 21  # between returns to Python, which is where Ctrl-C is noticed
+STEPS_A_PAUSE = 1 << 21
+"""Between returns to Python, which is where Ctrl-C is noticed."""
 _LEAST_TIME_BITS = 8
 # As many as an H100 holds at once.
 _MAX_RESIDENT_BLOCKS = 132 * 32
@@ -66,6 +70,7 @@ class Outcome:
     """For a detection of an index, the number of its check and then the words of its subscript."""
     tallies: np.ndarray
     touched: dict[tuple[Buffer, str], Touched]
+    overwritten: Overwritten | None
     has_read_global: bool
     """Whether an endless loop looks at global memory."""
     site_shift: int
@@ -85,76 +90,127 @@ def run(
     max_steps: int = MAX_STEPS,
     detailed_detections: int = DETAILED_DETECTIONS,
     advance: Callable[[int], object] = lambda blocks: None,
+    workers: int = 1,
 ) -> Outcome:
     """Runs a launch that is within a GPU's limits. `advance` is told now and then how many more blocks are done."""
-    memory = program.symbols.memory
-    with memory.launching():
+    with program.symbols.memory.launching(), ExitStack() as arenas:
         program.symbols.parameters.data[:] = np.frombuffer(launch.parameters, np.uint8)
         program.workspace.data[:] = 0
-        constants, tables = _constants(program, launch)
-        constants |= {"max_steps": min(max_steps, 2**62), "detailed_detections": detailed_detections}
-        arena = Arena(constants, tables["sites"], memory)
-        with arena.in_use():
-            if not launch.needs_footprints:  # which are made from the shadow
-                for buffer in program.write_targets.out_of_reach(launch):
-                    arena.shadows["only_read_in"][buffer.slot] = constants["number"]
-            worker = arena.worker
-            interruption = None
-            host = Host(arena, memory, launch.write_output)
-            try:
-                _drive(arena, program, host, advance)
-            except (KeyboardInterrupt, SystemExit, TimeoutError) as error:
-                interruption = _interruption(error, arena)
-                worker["status"] = Stop.PAUSED
-            outcome = Outcome(
-                program,
-                launch,
-                int(worker["status"]),
-                max(int(_last_thread(worker)["site"]), 0) if worker["thread"] else 0,
-                arena.detections(),
-                arena.detected_subscripts,
-                arena.tallies().copy(),
-                touched_bytes(program, arena) if launch.needs_footprints else {},
-                bool(worker["has_read_global"]),
-                constants["site_shift"],
-                constants["time_shift"],
-                interruption,
-            )
-            if host.stack_buffers:
-                weakref.finalize(outcome, memory.free_all, host.stack_buffers).atexit = False
-            return outcome
+        limits = {"max_steps": min(max_steps, 2**62), "detailed_detections": detailed_detections}
+        running = _Run(program, launch, limits, advance, arenas)
+        try:
+            running.drive(1 if program.needs_one_worker else workers)
+        except (KeyboardInterrupt, SystemExit, TimeoutError) as error:
+            return running.outcome(running.interruption(error))
+        return running.outcome(None)
 
 
-def _drive(arena: Arena, program: Program, host: Host, advance: Callable[[int], object]) -> None:
-    schedule = library("checks").function("schedule", 1)
-    worker = arena.worker
-    address = worker.ctypes.data
-    done = 0
-    while True:
-        worker["pause_at"] = worker["steps"] + _STEPS_A_PAUSE
-        status = schedule(address)
-        if status == Stop.HOST_CALL:
-            thread = _last_thread(worker)
-            host.serve(thread, program.sites["operation"][thread["site"]])
-        elif status == Stop.NEEDS_BLOCKS:
-            arena.add_blocks()
-        elif status != Stop.PAUSED:
-            return
-        finished = int(worker["admitted"] - worker["resident"])
-        advance(finished - done)
-        done = finished
+class _Run:
+    """One worker starts the launch. If that proves long, a team takes over the rest."""
+
+    def __init__(
+        self,
+        program: Program,
+        launch: Launch,
+        limits: dict[str, int],
+        advance: Callable[[int], object],
+        arenas: ExitStack,
+    ) -> None:
+        self._program = program
+        self._launch = launch
+        self._memory = program.symbols.memory
+        self._advance = advance
+        self._arenas = arenas
+        self._constants, self._tables = _constants(program, launch)
+        self._constants |= limits
+        self._pages = PageStore.for_launch()
+        self._first = self._new_arena(self._pages)
+        self._host = Host(self._first, self._memory, launch.write_output)
+        self._team: Team | None = None
+        self._shown_blocks = 0
+
+    def _new_arena(self, pages: PageStore, team_size: int = 0) -> Arena:
+        arena = Arena(self._constants, self._tables["sites"], self._memory, pages.address, team_size)
+        if not self._launch.needs_footprints:  # which are made from the shadow
+            for buffer in self._program.write_targets.out_of_reach(self._launch):
+                arena.shadows["only_read_in"][buffer.slot] = self._constants["number"]
+        return self._arenas.enter_context(arena.in_use())
+
+    def drive(self, workers: int) -> None:
+        worker = self._first.worker
+        blocks = self._constants["block_count"]
+        while True:
+            status = self._first.run(STEPS_A_PAUSE)
+            if status == Stop.HOST_CALL:
+                thread = _last_thread(worker)
+                self._host.serve(thread, self._program.sites["operation"][thread["site"]])
+            elif status == Stop.PAUSED and workers > 1:
+                worker["last_place"] = worker["admitted"]  # a team can take over only between blocks
+            elif status == Stop.FINISHED and worker["admitted"] < blocks:
+                worker["last_place"] = blocks
+                if (size := Team.size_for(self._first, workers)) > 1 and not self._host.stack_buffers:
+                    workers = 1
+                    if self._hand_over(size):
+                        return
+            elif status != Stop.PAUSED:
+                return
+            self._show_progress()
+
+    def _hand_over(self, size: int) -> bool:
+        """Whether a team has run the other blocks."""
+        try:
+            pages = PageStore.for_team(self._memory)
+            arenas = [self._new_arena(pages, size) for _ in range(size)]
+        except OutOfMemoryError:
+            return False
+        self._team = team = Team(self._program, self._first, arenas, pages)
+        try:
+            team.run(self._show_progress)
+        finally:
+            team.settle()
+            self._team = team if team.stands else None
+        return team.stands
+
+    def _finished_blocks(self) -> int:
+        return self._first.finished_blocks + (self._team.finished_blocks if self._team else 0)
+
+    def _show_progress(self) -> None:
+        finished = max(self._finished_blocks(), self._shown_blocks)
+        self._advance(finished - self._shown_blocks)
+        self._shown_blocks = finished
+
+    def interruption(self, error: BaseException) -> Interruption:
+        self._first.worker["status"] = Stop.PAUSED
+        threads = np.concatenate([arena.threads() for arena in (self._team.arenas if self._team else [self._first])])
+        threads = threads[(threads["state"] > State.EXITED) & (threads["site"] >= 0)]
+        waits = np.isin(threads["state"], [State.AT_BARRIER, State.AT_WARP, State.AT_GRID])
+        places = Counter(zip(threads["site"].tolist(), waits.tolist(), strict=True))
+        return Interruption(error, self._finished_blocks(), places)
+
+    def outcome(self, interruption: Interruption | None) -> Outcome:
+        worker = self._first.worker
+        stretches = self._team.stretches if self._team and self._team.stands else [Stretch.whole(self._first)]
+        outcome = Outcome(
+            self._program,
+            self._launch,
+            int(worker["status"]),
+            max(int(_last_thread(worker)["site"]), 0) if worker["thread"] else 0,
+            *detections_of(stretches),
+            tallies_of(stretches),
+            touched_bytes(self._program, stretches) if self._launch.needs_footprints else {},
+            self._pages.finish(self._team.pages if self._team else None),
+            bool(worker["has_read_global"]),
+            self._constants["site_shift"],
+            self._constants["time_shift"],
+            interruption,
+        )
+        if self._host.stack_buffers:
+            weakref.finalize(outcome, self._memory.free_all, self._host.stack_buffers).atexit = False
+        return outcome
 
 
 def _last_thread(worker: Any) -> Any:
     return Thread.array_at(worker["thread"])[0]
-
-
-def _interruption(error: BaseException, arena: Arena) -> Interruption:
-    threads = arena.threads()
-    threads = threads[(threads["state"] > State.EXITED) & (threads["site"] >= 0)]
-    waits = np.isin(threads["state"], [State.AT_BARRIER, State.AT_WARP, State.AT_GRID])
-    places = Counter(zip(threads["site"].tolist(), waits.tolist(), strict=True))
-    return Interruption(error, int(arena.worker["admitted"] - arena.worker["resident"]), places)
 
 
 def _constants(program: Program, launch: Launch) -> tuple[dict[str, int], dict[str, np.ndarray]]:

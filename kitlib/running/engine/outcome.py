@@ -73,6 +73,7 @@ def result_of(launch: Launch, outcome: engine.Outcome, max_steps: int) -> Result
     found = [*reader.findings(), *reader.stops(max_steps)]
     is_complete = not any(fact.kind == "tool_error" for fact in found)
     result = Result(found, reader.counts(), is_complete=is_complete, raised=reader.raised(), touched=outcome.touched)
+    result.overwritten = outcome.overwritten
     result.interruption = outcome.interruption.error if outcome.interruption else None
     return result
 

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from kitlib.errors import KitlibError, ReadError
 from kitlib.running.cuda import limits
@@ -16,7 +16,6 @@ from kitlib.running.cuda.modules.module import Kernel, Module
 from kitlib.running.cuda.regions import SLOT_SHIFT, SLOTS
 from kitlib.running.cuda.results import Overwritten
 from kitlib.running.engine import launcher
-from kitlib.running.engine.codegen.page_saver import PageSaver
 from kitlib.running.engine.codegen.probes import Probe
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.ptx.notes import DYNAMIC_SHARED
@@ -52,7 +51,7 @@ class Restored:
         """The kernel with a probe of this type, compiled on first use."""
         compiled = self.launch.kernel.compiled
         if probe not in compiled:
-            compiled[probe] = Program(self.launch.kernel, [probe(), PageSaver()])
+            compiled[probe] = Program(self.launch.kernel, [probe()])
         return compiled[probe], compiled[probe].symbols.probes[0]
 
     @contextmanager
@@ -78,13 +77,10 @@ class Restored:
     ) -> launcher.Outcome:
         """`blocks` are the only ones to run. `advance` may raise to stop it."""
         launch = replace(self.launch, chosen_blocks=blocks) if blocks else self.launch
-        saver: Any = program.symbols.probes[-1]
         self.has_run = True
-        try:
-            with saver.saving():
-                outcome = launcher.run(program, launch, max_steps, advance=advance)
-        finally:
-            self.overwritten = saver.take()
+        self.overwritten = None  # unless it comes to an end
+        outcome = launcher.run(program, launch, max_steps, advance=advance)
+        self.overwritten = outcome.overwritten
         if outcome.interruption:
             raise outcome.interruption.error
         return outcome

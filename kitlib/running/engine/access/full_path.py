@@ -13,7 +13,7 @@ from kitlib.running.engine.races.reading_phases import try_to_read_as_input
 from kitlib.running.engine.races.shadow_words import last_write, needs_no_priors, shadow_word_at, try_prior, try_write
 from kitlib.running.engine.races.signals import may_release
 from kitlib.running.engine.state.addresses import frame_of, slot_of
-from kitlib.running.engine.state.bitmaps import is_written, mark_written
+from kitlib.running.engine.state.bitmaps import is_written, mark_written, mark_written_by
 from kitlib.running.engine.state.counts import count_fault, count_in
 from kitlib.running.engine.state.reporting import report
 from kitlib.running.engine.state.shadow import IS_HISTORY, Shadow
@@ -135,7 +135,7 @@ def _common_access(worker: Worker, thread: Thread, site: SiteRecord, slot: int, 
         changes = not is_written(shadow.written, offset, size) or differs(worker.staged, shadow.data + offset, size)
         worker.has_progressed |= changes
     if WRITES >> site.kind & 1:
-        mark_written(shadow.written, offset, size)
+        mark_written_by(worker, shadow.written, offset, size)
     if not needs_no_priors(shadow):
         _check_races(worker, thread, site, slot, offset, changes)
     if site.flags & Trait.IS_ASYNCHRONOUS:

@@ -10,7 +10,7 @@ from kitlib.running.engine.native.intrinsics import halfwords, inlined, octets, 
 from kitlib.running.engine.races.happens_before import kind_of
 from kitlib.running.engine.races.reading_phases import try_to_read_as_input
 from kitlib.running.engine.races.shadow_words import is_saturated, last_write, try_prior, try_write
-from kitlib.running.engine.state.bitmaps import extend_written_prefix, is_written, mark_written
+from kitlib.running.engine.state.bitmaps import extend_written_prefix, is_written, mark_written, mark_written_by
 from kitlib.running.engine.state.shadow import IS_HISTORY, RELEASABLE, SATURATED, THREAD_BITS, UNSETTLED
 from kitlib.running.engine.state.sites import AccessKind, SiteCache
 from kitlib.running.engine.state.threads import Thread
@@ -67,7 +67,7 @@ def try_first_write(worker: Worker, thread: Thread, cache: SiteCache, index: int
     if usually(not shadow.has_priors) and usually(not writes[index]):
         shadow.has_writes = 1
         writes[index] = thread.epoch | cache.tag
-        mark_written(shadow.written, index * size, size)
+        mark_written_by(worker, shadow.written, index * size, size)
         worker.has_progressed = 1
         return True
     return False
@@ -145,6 +145,6 @@ def try_later_write(worker: Worker, thread: Thread, cache: SiteCache, index: int
     if not try_write(worker, thread, shadow, word, write, thread.epoch | cache.tag, changes):
         return False
     if not write:
-        mark_written(shadow.written, index * size, size)
+        mark_written_by(worker, shadow.written, index * size, size)
     worker.has_progressed |= changes
     return True

@@ -7,6 +7,7 @@ from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import Code, RecordView, Value, join, unsigned
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.codegen.symbols import Symbols
+from kitlib.running.engine.state.sites import SiteCache
 from kitlib.running.engine.state.threads import Block, State, Thread
 from kitlib.running.engine.state.worker import TIME_SLICE, Worker
 from kitlib.running.ptx.syntax import (
@@ -43,7 +44,7 @@ class Emitter:
         self.thread = RecordView(Value(code, U64, "%thread"), Thread)
         self.base = Value(code, U64, "%frame")
         self.launch = self.worker.part("launch")
-        self.site_caches = self.worker["site_caches"]
+        self._site_caches = self.worker["site_caches"]
         self.state_on_return = State.EXITED if function.is_entry else State.RETURNED
         self.position = 0
         self.resume_labels: list[str] = []
@@ -157,6 +158,7 @@ class Emitter:
             raise self.form.unsupported(name)
         if register.startswith(("clock", "globaltimer")):  # a loop that waits for the time will end
             worker["has_progressed"] = 1
+            self.symbols.reads_clock = True
         return registers[register]()
 
     def param_to_generic(self, address: Value) -> Value:
@@ -166,6 +168,9 @@ class Emitter:
     def scratch(self) -> Value:
         """The host address of the room that the instruction's `Semantics.scratch_bytes` asks for."""
         return self.base + self.frame.positions[self.frame.scratch]
+
+    def site_cache(self, number: int) -> RecordView:
+        return RecordView(self._site_caches + number * SiteCache.dtype.itemsize, SiteCache)
 
     def site(self, **details: Any) -> int:
         return self.symbols.add_site(self.form.instruction, self.function, **details)

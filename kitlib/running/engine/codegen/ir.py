@@ -249,6 +249,10 @@ class Value:
     def store(self, value: "Value", offset: int = 0) -> None:
         self.code.add(f"store {value}, ptr {self.pointer(offset)}, align 1")
 
+    def add_atomically(self, value: "Value") -> "Value":
+        """To the integer at this host address. Gives what that was before."""
+        return self.code.emit(value.type, f"atomicrmw add ptr {self.pointer()}, {value} monotonic")
+
     def clear(self, size: int) -> None:
         self.code.preamble["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
         self.code.add(f"call void @llvm.memset.p0.i64(ptr {self.pointer()}, i8 0, i64 {size}, i1 0)")

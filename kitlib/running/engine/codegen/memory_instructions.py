@@ -124,9 +124,10 @@ def locate(
     return pointer, site
 
 
-def put(emitter: Emitter, pointer: Value, value: Value) -> None:
-    """Stores at the host address of the access that was located last."""
-    pointer.store(value)
+def put(emitter: Emitter, pointer: Value, value: Value, is_there: bool = False) -> None:
+    """Stores at the host address of the access that was located last, unless the value `is_there` already."""
+    if not is_there:
+        pointer.store(value)
     for probe in emitter.probes:
         probe.stored(emitter, value)
 
@@ -236,8 +237,10 @@ def atomic(emitter: Emitter, form: Form) -> None:
     address = generic_address(emitter, location, space_of(form))
     role, traits = emitter.symbols.roles.of_atomic(form.instruction, is_used)
     needed = (1 << size) - 1 if is_used or operation != "exch" else 0
+    commutes = operation == "add" and kind.kind != "f" and not traits & Trait.IS_USED and space_of(form) != "shared"
+    traits |= Trait.COMMUTES if commutes else 0
     pointer, site = locate(emitter, address, "atomic", size, role, needed=needed, flags=traits)
-    before = pointer.load(unsigned(8 * size))
+    before = pointer.add_atomically(join(columns[0])) if commutes else pointer.load(unsigned(8 * size))
     updated = []
     for values in zip(before.split(kind, len(columns[0])), *columns, strict=True):
         lanes = zip(*(floats.unpack(form, value) for value in values), strict=True)
@@ -247,7 +250,7 @@ def atomic(emitter: Emitter, form: Form) -> None:
             results = [_UPDATES[operation](form, *lane) for lane in lanes]
         updated.append(floats.pack(form, results, kind))
     after = join(updated)
-    put(emitter, pointer, after)
+    put(emitter, pointer, after, is_there=commutes)
     wrote = before.equals(join(columns[0])).to(U64) if operation == "cas" else True
     emitter.call_runtime("after_strong_access", address, site, wrote, after.compare("ne", before).to(U64))
     emitter.write(target, before if isinstance(target, list) else before.view(kind))

@@ -32,8 +32,8 @@ class Probe:
     """Each method emits code at one kind of place. The instruction there is `emitter.form.instruction`.
 
     A probe must not spend a thread's budget or yield, so that threads run in the same order with it as without.
-    It keeps its state in memory of its own, whose address it compiles in. A value that it has emitted is good only
-    until the thread next waits, and only inside the same condition.
+    If it keeps its state in memory of its own, whose address it compiles in, the launch must have one worker. A value
+    that it has emitted is good only until the thread next waits, and only inside the same condition.
     """
 
     has_shadows = False

@@ -9,6 +9,7 @@ import numpy as np
 from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.engine.codegen.instructions import INSTRUCTIONS
+from kitlib.running.engine.codegen.page_saver import PageSaver
 from kitlib.running.engine.codegen.pointer_origins import UNKNOWN, pointer_positions
 from kitlib.running.engine.codegen.probes import Probe
 from kitlib.running.engine.codegen.quick_checks import has_quick_checks, quick_checks
@@ -19,13 +20,15 @@ from kitlib.running.engine.native import host_cpu
 from kitlib.running.engine.native.library import library
 from kitlib.running.engine.state.shadow import KIND_SHIFT, RELEASABLE, UNSETTLED
 from kitlib.running.engine.state.sites import AccessKind, SiteRecord, Trait, rivals
+from kitlib.running.ptx.accesses import declared_space
+from kitlib.running.records import bit_set
 
 _OPTIMISED_LINES = 100_000  # past this, LLVM would take longer than it saves
 
 
 class Program:
     def __init__(self, kernel: Kernel, probes: Sequence[Probe] = ()) -> None:
-        self.symbols = symbols = Symbols(kernel, INSTRUCTIONS, probes)
+        self.symbols = symbols = Symbols(kernel, INSTRUCTIONS, [*probes, PageSaver()])
         weakref.finalize(self, symbols.memory.free_all, symbols.buffers.values()).atexit = False
         self.workspace = symbols.memory.allocate(64, Kind.INTERNAL, name="the grid barrier", is_written=True)
         symbols.buffers["workspace"] = self.workspace
@@ -36,6 +39,9 @@ class Program:
         has_waits = any(site.flags & Trait.IS_COMPARED for site in symbols.sites)
         self.has_contests = any(symbols.roles.is_contest(site.instruction, site.flags) for site in symbols.sites)
         """Whether it takes locks or draws tickets."""
+        self.commuting_kinds = _commuting_kinds(symbols)
+        """The kinds of access that several workers may make to one word, as a set of bits."""
+        self.needs_one_worker = bool(probes) or symbols.reads_clock or kernel.uses_heap or kernel.uses_grid_barrier
         self.fields = {
             "run_slices": self._engine.get_function_address("run_slices"),
             "access": library("checks").address("access"),
@@ -54,6 +60,15 @@ class Program:
             "has_vector_clocks": has_waits or has_actors or symbols.roles.has_release_nodes,
         }
         """Of the LaunchConstants: those that are the same in every launch."""
+
+
+def _commuting_kinds(symbols: Symbols) -> int:
+    """The shadow does not say which site an atomic came from, so all that may reach global memory must be alike."""
+    atomics = (site for site in symbols.sites if site.kind == AccessKind.ATOMIC)
+    forms = {
+        (site.flags & Trait.COMMUTES, site.size) for site in atomics if declared_space(site.instruction) != "shared"
+    }
+    return bit_set(AccessKind.ATOMIC) if forms in ({(Trait.COMMUTES, 4)}, {(Trait.COMMUTES, 8)}) else 0
 
 
 def _site_records(symbols: Symbols) -> np.ndarray:

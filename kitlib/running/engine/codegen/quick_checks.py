@@ -3,7 +3,7 @@
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.ir import RecordView, Value
 from kitlib.running.engine.native.library import library
-from kitlib.running.engine.state.sites import ACCESS_SIZES, AccessKind, SiteCache
+from kitlib.running.engine.state.sites import ACCESS_SIZES, AccessKind
 from kitlib.running.ptx.syntax import S64, U64
 
 _READS = {"first": "first_read", "shared": "shared_read", "input": "input_read", "later": "later_read"}
@@ -30,7 +30,7 @@ def check_quickly(emitter: Emitter, address: Value, number: int) -> Value:
     """
     code = emitter.code
     site = emitter.symbols.sites[number]
-    cache = RecordView(emitter.site_caches + number * SiteCache.dtype.itemsize, SiteCache)
+    cache = emitter.site_cache(number)
     if site.kind == AccessKind.WRITE:
         return _call_check(emitter, cache, address)
 

@@ -70,6 +70,7 @@ class Symbols:
         self.sites: list[Site] = []
         self.hooks: set[str] = set()
         """The functions of the LaunchConstants that its instructions need."""
+        self.reads_clock = False
         self.buffers: dict[Any, Buffer] = {}
         self.functions, self.variables, self.indirect = kernel.reach
         self.probes = probes

@@ -88,6 +88,7 @@ def _pointer(item: Any) -> Any:
 
 
 realloc = types.ExternalFunction("realloc", types.int64(types.int64, types.int64))
+sched_yield = types.ExternalFunction("sched_yield", types.int32())
 words = _pointer(types.int64)
 halfwords = _pointer(types.uint32)
 octets = _pointer(types.uint8)
@@ -108,6 +109,32 @@ def call(_: Any, function: Any, first: Any, second: Any, third: Any, fourth: Any
         return builder.call(pointer, arguments[1:])
 
     return types.int64(*[types.int64] * 5), generate
+
+
+@intrinsic
+def swap_byte(_: Any, address: Any, expected: Any, new: Any) -> Any:
+    """An atomic compare-and-swap. Says whether the byte was as expected."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        byte = ir.IntType(8)
+        pointer = builder.inttoptr(arguments[0], byte.as_pointer())
+        expected, new = (builder.trunc(value, byte) for value in arguments[1:])
+        return builder.extract_value(builder.cmpxchg(pointer, expected, new, "seq_cst"), 1)
+
+    return types.boolean(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def atomic_or(_: Any, address: Any, bits: Any) -> Any:
+    """Sets bits of the halfword at the address."""
+
+    def generate(context: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        halfword = ir.IntType(32)
+        pointer = builder.inttoptr(arguments[0], halfword.as_pointer())
+        builder.atomic_rmw("or", pointer, builder.trunc(arguments[1], halfword), "monotonic")
+        return context.get_dummy_value()
+
+    return types.void(types.int64, types.int64), generate
 
 
 @intrinsic

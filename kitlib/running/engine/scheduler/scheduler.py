@@ -88,6 +88,8 @@ def _admit(worker: Worker) -> None:
     _start_threads(worker, block)
     if worker.launch.join_cluster:
         call(worker.launch.join_cluster, address_of(worker), address_of(block), 0, 0)
+    if not worker.resident and not worker.launch.workspace:  # a grid's barrier waits for those that have left too
+        worker.trapped = 0
     worker.steps += worker.launch.shared_bytes // 8
     worker.to_admit -= 1
     worker.admitted += 1
@@ -163,6 +165,8 @@ def _start_round(worker: Worker) -> None:
             worker.status = Stop.ENDLESS
     all_wait_for_grid = worker.blocks_at_grid == worker.resident
     if vacancies and (all_wait_for_grid or worker.needs_more_blocks):
+        if worker.is_in_team and worker.resident:
+            worker.status = Stop.NEEDS_OTHERS
         worker.to_admit = min(vacancies, worker.resident - worker.resident % size or size)
     elif all_wait_for_grid:
         _pass_grid_barrier(worker)
@@ -184,9 +188,9 @@ def _retire(worker: Worker) -> None:
 def schedule(worker: Worker) -> int:
     """Runs until the launch ends or Python is needed, and says which; the next call goes on from there."""
     worker.status = Stop.FINISHED
-    if not worker.admitted:
+    if not worker.steps:
         start_shared_shadows(worker)
-    while not worker.status and (worker.resident or worker.admitted < worker.launch.block_count):
+    while not worker.status and (worker.resident or worker.admitted < worker.last_place):
         if worker.to_admit:
             _admit(worker)
             continue

@@ -1,7 +1,8 @@
 """Which bytes of a buffer were written. A bitmap has a bit for each byte; with none, all were."""
 
-from kitlib.running.engine.native.intrinsics import halfwords, inlined
+from kitlib.running.engine.native.intrinsics import atomic_or, halfwords, inlined
 from kitlib.running.engine.state.shadow import Shadow
+from kitlib.running.engine.state.worker import Worker
 
 
 @inlined
@@ -31,3 +32,12 @@ def extend_written_prefix(shadow: Shadow, most_bytes: int) -> None:
 def mark_written(bitmap: int, offset: int, size: int) -> None:
     if bitmap:
         halfwords(bitmap)[offset >> 5] |= ((1 << size) - 1) << (offset & 31)
+
+
+@inlined
+def mark_written_by(worker: Worker, bitmap: int, offset: int, size: int) -> None:
+    """For memory that may be global, where a team's workers write neighbouring bits."""
+    if not worker.is_in_team:
+        mark_written(bitmap, offset, size)
+    elif not is_written(bitmap, offset, size):
+        atomic_or(bitmap + 4 * (offset >> 5), ((1 << size) - 1) << (offset & 31))

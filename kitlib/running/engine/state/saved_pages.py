@@ -3,23 +3,29 @@
 from kitlib.running.records import Record
 
 PAGE_SHIFT = 12
-MAX_SAVED_PAGES = 1 << 18
 ZEROS = -1
 """In place of a position among the saved bytes: all were zero, or unwritten."""
+NO_BITMAP = -2
+"""Likewise: the whole buffer counts as written."""
 
 
 class SavedPage(Record):
     slot: int  # of its buffer
     page: int  # its number in that
     data: int  # where its bytes are among the saved ones, or ZEROS
-    written: int  # likewise, its part of the bitmap of written bytes
+    written: int  # likewise, its part of the bitmap of written bytes; or NO_BITMAP
 
 
 class PageLog(Record):
-    launch: int  # a number that no other launch with this log has
-    index: int  # a hash table of pairs: a page's key, and the launch that saved it
+    round: int  # a number that no other launch with this log has
+    index: int  # a hash table of pairs: a page's key, and the round that saved it
+    index_mask: int  # one less than its length
     pages: int  # the SavedPages
-    count: int  # how many; over MAX_SAVED_PAGES if they did not all fit
+    count: int  # how many
+    most_pages: int  # and how many there is room for
     data: int  # the saved bytes
     size: int  # how many
     capacity: int  # and how many there is room for
+    is_full: int  # whether a page has not fitted
+    is_shared: int  # whether a team fills it. It then holds unwritten bytes too, so that the team's work can be undone.
+    lock: int  # 1 while a worker of that team uses it

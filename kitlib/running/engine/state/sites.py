@@ -35,6 +35,7 @@ STORES = bit_set(AccessKind.VOLATILE_WRITE, AccessKind.WRITE)
 """The writes whose value is known before they happen."""
 STRONG_WRITES = ATOMICS | bit_set(AccessKind.VOLATILE_WRITE)
 WRITES = ATOMICS | STORES
+READS = ~WRITES & ~bit_set(AccessKind.OVERWRITTEN, AccessKind.OBSERVATION)
 STRONG = STRONG_WRITES | bit_set(AccessKind.STRONG_READ, AccessKind.BLOCK_READ)
 BLOCK_SCOPED = bit_set(AccessKind.BLOCK_READ, AccessKind.BLOCK_ATOMIC, AccessKind.BLOCK_WAITING_ATOMIC)
 
@@ -72,6 +73,7 @@ class Trait(IntEnum):
     MAY_MOVE_JUNK = 1024  # it may read unwritten local memory, as an unoptimised copy of an empty struct does
     IS_PLAIN_BARRIER = 2048  # barrier 0 of the whole block, with no vote, as __syncthreads() is
     STARTS_READING = 4096  # a plain barrier after which nothing can write shared memory until the next
+    COMMUTES = 8192  # an atomic sum of integers whose result nothing reads, so that any order gives the same
     CLUSTER_SCOPE = 1 << 16  # its kind is one of the block's scope, but that reaches to the whole cluster
     IS_UNWATCHED = 1 << 17  # in shared memory that a compiler manages, so only its bounds are checked
 
@@ -128,3 +130,4 @@ class SiteCache(Record):
     occurrences: int  # how many accesses there were
     min_offset: int  # where the lowest started
     max_offset: int  # and the highest
+    saved_page: int  # a page of the device's that it has written, and that needs no more saving

@@ -21,6 +21,7 @@ class Stop(IntEnum):
     OUT_OF_MEMORY = 4
     ENDLESS = 5
     NEEDS_BLOCKS = 6  # Python must give it the memory for more resident blocks
+    NEEDS_OTHERS = 7  # in a team, a block waits for one that another worker may have
 
 
 class Tally(Record):
@@ -52,7 +53,9 @@ class Worker(Record):
     staged: int  # 32 bytes that hold a store's value while it is checked
     sink: int  # 32 bytes that take the place of memory in a faulting access
     site_caches: int  # a SiteCache for each site
+    page_log: int  # the PageLog
     # The scheduler.
+    is_in_team: int  # whether other workers run blocks of the launch meanwhile
     states: int  # a bit for each State that the running block's threads have reached in this round
     status: int  # a Stop
     steps: int  # instructions run so far, roughly
@@ -66,7 +69,8 @@ class Worker(Record):
     resident_order: int  # their indices, those in use first
     running: int  # the running block's place in that order
     resident: int  # how many are in use
-    admitted: int  # how many of the grid's blocks have started
+    admitted: int  # the place of the next block to start, in the order of all the launch's
+    last_place: int  # at which it stops, once its resident blocks are done
     to_admit: int  # how many more are to start before the next round
     needs_more_blocks: int  # whether a thread waits for what another block may have to do
     blocks_at_grid: int  # how many blocks wait at the grid's barrier
@@ -74,7 +78,7 @@ class Worker(Record):
     scratch: int  # 256 bytes for any one function's use
     # The checks.
     unwritten_bytes: int  # a bit for each that the last read of unwritten memory needed
-    trapped: int  # whether a fault has ended a thread
+    trapped: int  # whether a fault has ended a thread that the resident blocks may wait for
     quiet_rounds: int  # how many rounds have passed with no progress
     has_read_global: int  # whether global memory was accessed since the last snapshot of the threads
     detections: int  # the Detections

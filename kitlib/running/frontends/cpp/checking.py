@@ -82,7 +82,7 @@ def check(
 
 
 def _new_context(settings: session.Settings, supervisor: Supervisor) -> Context:
-    backend = CpuBackend(settings.max_steps, settings.sample, between_slices=supervisor.check_time)
+    backend = CpuBackend(settings.max_steps, settings.sample, settings.workers, between_slices=supervisor.check_time)
     context = replace(session.new_context(settings), device=Device(), backend=backend)
     context.device.memory.on_free.append(context.note_free)
     return context

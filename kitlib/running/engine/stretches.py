@@ -1,0 +1,86 @@
+"""A stretch is a run of consecutive blocks on one worker. Put in order, they give what one worker alone records."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kitlib.running.cuda.regions import SHARED_SLOTS
+from kitlib.running.engine.arena import Arena
+from kitlib.running.engine.state.sites import ACCESS_SIZES
+
+
+class Extent(NamedTuple):
+    """A range of a buffer in global memory, outside which a stretch did not touch it."""
+
+    slot: int
+    start: int
+    stop: int
+    arena: Arena
+
+    @property
+    def shadow(self) -> np.ndarray:
+        return self.arena.shadows[self.slot :][:1]
+
+
+@dataclass
+class Stretch:
+    place: int
+    """Of its first block, in the order in which they start."""
+    arena: Arena
+    tally_rows: slice
+    detection_rows: slice
+
+    @classmethod
+    def whole(cls, arena: Arena) -> "Stretch":
+        """All that the launch's first worker has run."""
+        return cls(0, arena, slice(None), slice(0, int(arena.worker["detection_count"])))
+
+    @property
+    def tallies(self) -> np.ndarray:
+        return self.arena.tallies()[self.tally_rows]
+
+    @cached_property
+    def extents(self) -> list[Extent]:
+        tallies = self.tallies
+        shadows = self.arena.shadows
+        number = self.arena.worker["launch"]["number"]
+        numbers, slots = pd.factorize(tallies["slot"])
+        starts, stops = np.full(len(slots), 2**62), np.zeros(len(slots), np.int64)
+        np.minimum.at(starts, numbers, tallies["min_offset"])
+        np.maximum.at(stops, numbers, tallies["max_offset"])
+        return [
+            Extent(slot, max(start, 0), min(last + max(ACCESS_SIZES), int(shadows["size"][slot])), self.arena)
+            for slot, start, last in zip(slots.tolist(), starts.tolist(), stops.tolist(), strict=True)
+            if slot >= SHARED_SLOTS and shadows["launch"][slot] == number
+        ]
+
+
+def tallies_of(stretches: list[Stretch]) -> np.ndarray:
+    first, *others = (stretch.tallies for stretch in stretches)
+    # As plain words, which NumPy copies several times as fast.
+    return np.concatenate([each.view(np.int64) for each in (first, *others)]).view(first.dtype)
+
+
+def detections_of(stretches: list[Stretch]) -> tuple[np.ndarray, np.ndarray]:
+    """With their subscripts. They are folded as state/reporting.py would have folded them."""
+    if len(stretches) == 1:
+        return stretches[0].arena.detections(), stretches[0].arena.detected_subscripts
+    rows = np.concatenate([each.arena.detections()[each.detection_rows] for each in stretches])
+    subscripts = np.concatenate([each.arena.detected_subscripts[each.detection_rows] for each in stretches])
+    launch = stretches[0].arena.worker["launch"]
+    site_bits = (1 << int(launch["time_shift"])) - (1 << int(launch["site_shift"]))
+    detailed = int(launch["detailed_detections"])
+    keys = zip(*(rows[name].tolist() for name in ("violation", "site", "slot")), rows["other"] & site_bits, strict=True)
+    kept: list[int] = []
+    folded: dict[object, int] = {}
+    for number, key in enumerate(keys):
+        rows["folded"][number] |= len(kept) >= detailed
+        first = folded.setdefault(key, number) if rows["folded"][number] else number
+        if first == number:
+            kept.append(number)
+        else:
+            rows["occurrences"][first] += rows["occurrences"][number]
+    return rows[kept], subscripts[kept]

@@ -1,0 +1,152 @@
+"""Runs the rest of a launch's blocks on several cores, on the guess that they are independent.
+
+Each worker has its own state and shadow. If afterwards the shadows show that no byte was written by one worker and
+touched by another, each block has done just what it would have done in order. If not, or if a block needs Python or
+waits for another, the team's writes are undone, and the launch's first worker goes on alone.
+"""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from itertools import pairwise
+
+import numpy as np
+
+from kitlib.running.engine.arena import Arena
+from kitlib.running.engine.codegen.program import Program
+from kitlib.running.engine.native.library import library
+from kitlib.running.engine.page_store import PageStore
+from kitlib.running.engine.state.sites import ATOMICS
+from kitlib.running.engine.state.violations import Violation
+from kitlib.running.engine.state.worker import Stop
+from kitlib.running.engine.stretches import Extent, Stretch
+from kitlib.units import MIB
+
+STEPS_A_WORKER = 1 << 25
+"""With less work than this, a worker would cost more to start than it saves."""
+STEPS_A_STRETCH = 1 << 21
+_STEPS_A_PAUSE = 1 << 23
+_SECONDS_A_LOOK = 0.05
+_BYTES_A_COMPARISON = 4 * MIB
+
+
+class Team:
+    def __init__(self, program: Program, first: Arena, arenas: list[Arena], pages: PageStore) -> None:
+        """`first` has run the launch's first blocks to their end."""
+        self.pages = pages
+        self.stretches = [Stretch.whole(first)]
+        self.arenas = arenas
+        self.finished_blocks = 0
+        self.stands = False
+        self._program = program
+        self._first = first
+        self._size = len(arenas)
+        self._next_place = int(first.worker["admitted"])
+        self._least_blocks = STEPS_A_STRETCH * self._next_place // int(first.worker["steps"])
+        self._lock = threading.Lock()
+        self._is_stopped = False
+        self._has_failed = False
+
+    @staticmethod
+    def size_for(first: Arena, most_workers: int) -> int:
+        """Judged by the work of the blocks so far."""
+        worker, launch = first.worker, first.worker["launch"]
+        if worker["usable_blocks"] >= 2 * launch["cluster_size"]:  # they have waited for each other
+            return 1
+        blocks = int(launch["block_count"] - worker["admitted"])
+        steps = int(worker["steps"]) * blocks // int(worker["admitted"])
+        return min(most_workers, steps // STEPS_A_WORKER, blocks // int(launch["cluster_size"]))
+
+    def run(self, look: Callable[[], None]) -> None:
+        """Calls `look` now and then. If that raises, or at Ctrl-C, the workers stop where they are."""
+        with ThreadPoolExecutor(self._size, "kitlib worker") as pool:
+            try:
+                self._watch([pool.submit(self._work, arena) for arena in self.arenas], look)
+            finally:
+                self._is_stopped = True
+
+    def settle(self) -> None:
+        """Decides whether the team's work `stands`, and undoes it if not."""
+        self.stretches.sort(key=lambda stretch: stretch.place)
+        if not self._has_failed:
+            with ThreadPoolExecutor(self._size, "kitlib worker") as pool:
+                self.stands = not any(pool.map(self._is_contested, _overlaps(self.stretches)))
+        for arena in [] if self.stands else self.arenas:
+            library("checks").function("undo_writes", 1)(arena.worker.ctypes.data)
+
+    def _watch(self, workers: list[Future[None]], look: Callable[[], None]) -> None:
+        while wait(workers, _SECONDS_A_LOOK).not_done:
+            look()
+        for worker in workers:
+            worker.result()
+
+    def _work(self, arena: Arena) -> None:
+        while places := self._claim():
+            self._take(arena, places)
+
+    def _take(self, arena: Arena, places: range) -> None:
+        if self._depends_on_order(self._run_stretch(arena, places)):
+            self._has_failed = self._is_stopped = True
+
+    def _claim(self) -> range:
+        """Stretches get shorter, so that the workers end together. The first is short too, for an early warning."""
+        launch = self._first.worker["launch"]
+        cluster, blocks = int(launch["cluster_size"]), int(launch["block_count"])
+        with self._lock:
+            start = self._next_place
+            share = 0 if start == self._first.worker["admitted"] else (blocks - start) // (2 * self._size)
+            length = max(share, self._least_blocks, cluster) // cluster * cluster
+            self._next_place = start if self._is_stopped else min(start + length, blocks)
+            return range(start, self._next_place)
+
+    def _run_stretch(self, arena: Arena, places: range) -> Stretch:
+        worker = arena.worker
+        tallies, detections = len(arena.tallies()), len(arena.detections())
+        worker["admitted"], worker["last_place"] = places.start, places.stop
+        done = places.start
+        while arena.run(_STEPS_A_PAUSE) == Stop.PAUSED and not self._is_stopped:
+            done = self._note_progress(arena, done)
+        self._note_progress(arena, done)
+        rows = slice(tallies, len(arena.tallies())), slice(detections, len(arena.detections()))
+        self.stretches.append(stretch := Stretch(places.start, arena, *rows))
+        return stretch
+
+    def _note_progress(self, arena: Arena, done: int) -> int:
+        with self._lock:
+            self.finished_blocks += arena.finished_blocks - done
+        return arena.finished_blocks
+
+    def _depends_on_order(self, stretch: Stretch) -> bool:
+        """As far as that can be told before the others have finished."""
+        if stretch.arena.worker["status"] not in (Stop.FINISHED, Stop.PAUSED):
+            return True
+        found = stretch.arena.detections()[stretch.detection_rows]
+        # Of the atomics on an unwritten word, only the first finds it so.
+        unwritten = self._program.sites["kind"][found["site"][found["violation"] == Violation.UNWRITTEN]]
+        if (ATOMICS >> unwritten & 1).any() or (found["violation"] == Violation.UNFORESEEN_WRITE).any():
+            return True
+        is_first = stretch.place == self._first.worker["admitted"]
+        return is_first and any(map(self._is_contested, _overlaps([self.stretches[0], stretch])))
+
+    def _is_contested(self, overlap: tuple[np.ndarray, int, int]) -> bool:
+        shadows, start, stop = overlap
+        any_contested = library("checks").function("any_contested", 5)
+        return bool(any_contested(shadows.ctypes.data, len(shadows), start, stop, self._program.commuting_kinds))
+
+
+def _overlaps(stretches: list[Stretch]) -> Iterator[tuple[np.ndarray, int, int]]:
+    """The ranges of written buffers that lie in several workers' extents, each with those workers' Shadows."""
+    by_slot: dict[int, list[Extent]] = defaultdict(list)
+    for stretch in stretches:
+        for extent in stretch.extents:
+            if extent.shadow["only_read_in"] != extent.shadow["launch"]:
+                by_slot[extent.slot].append(extent)
+    for extents in by_slot.values():
+        ends = sorted({end for extent in extents for end in (extent.start, extent.stop)})
+        for start, stop in pairwise(ends):
+            covering = {extent.arena: extent for extent in extents if extent.start <= start and stop <= extent.stop}
+            if len(covering) > 1:
+                shadows = np.concatenate([extent.shadow for extent in covering.values()])
+                for first in range(start, stop, _BYTES_A_COMPARISON):
+                    yield shadows, first, min(first + _BYTES_A_COMPARISON, stop)
