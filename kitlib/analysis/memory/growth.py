@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from kitlib.analysis.frame_rows import is_among
 from kitlib.analysis.memory.history import History
 from kitlib.analysis.memory.lifetimes import BEFORE, alive, level
 from kitlib.analysis.memory.roles import Phase
@@ -31,6 +32,11 @@ class Growth:
     @property
     def size(self) -> int:
         return int(self.kept["size"].sum())
+
+
+def is_too_short(history: History) -> bool:
+    """A leak takes an allocation in each stretch. Most runs have fewer, and are spared the search."""
+    return bool(is_among(history.events["action"], ["alloc"]).sum() < STRETCHES)
 
 
 def leaks(history: History, until: int) -> list[Growth]:

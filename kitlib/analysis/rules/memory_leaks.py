@@ -18,8 +18,8 @@ from kitlib.units import format_bytes, plural
 
 def memory_growth(case: Case) -> Iterator[Diagnosis]:
     """Memory piles up from step to step. If a request failed, it would have fitted without that."""
-    for history in filter(len, histories(case)):
-        if history.damage:
+    for history in histories(case):
+        if growth.is_too_short(history) or history.damage:
             continue
         leaks = growth.leaks(history, history.failures[-1].position if history.failures else len(history) - 1)
         failed = [budget for budget in budgets(case) if budget.recorded and budget.recorded.history is history]
@@ -31,7 +31,8 @@ def memory_growth(case: Case) -> Iterator[Diagnosis]:
 def damaged_history(case: Case) -> Iterator[Diagnosis]:
     """A history of allocations contradicts itself."""
     for history in histories(case) if len(case.memory_events) else []:
-        if history.damage:
+        # Only a file's can be, and to pair the events takes longer than the rest of a small run's verdict.
+        if history.source.origin not in ("cpu", "gpu") and history.damage:
             yield Diagnosis(
                 "high",
                 f"GPU {history.device}'s history of allocations is damaged, so nothing is worked out from it.",
