@@ -1,7 +1,7 @@
 """The container of all evidence."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, SupportsBytes
 
@@ -96,6 +96,23 @@ class Case:
         return cls(**conformed, texts=dict(texts or {}), recordings={}, inputs={})
 
     @classmethod
+    def _deferred(cls, makers: Mapping[str, Callable[[], pd.DataFrame]], **others: Mapping[int, Any]) -> "Case":
+        """Each frame is made when it is first read. All twelve take longer to make than a small kernel takes to run,
+        and a long run's `accesses` has millions of rows that a verdict seldom needs."""
+        case = object.__new__(cls)
+        vars(case).update(others, _makers=dict(makers))
+        return case
+
+    if not TYPE_CHECKING:  # which would take any name for an attribute
+
+        def __getattr__(self, name: str) -> pd.DataFrame:
+            makers = vars(self).get("_makers", {})
+            if make := makers.get(name):
+                vars(self).setdefault(name, make())
+                makers.pop(name, None)
+            return object.__getattribute__(self, name)
+
+    @classmethod
     def concat(cls, cases: Iterable["CaseLike"]) -> "Case":
         """All the cases in one.
 
@@ -150,7 +167,7 @@ class Case:
         return {name: getattr(self, name) for name in FRAMES}
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"inputs": {}}
+        return self.frames | {"texts": self.texts, "recordings": self.recordings, "inputs": {}}
 
     def __add__(self, other: "CaseLike") -> "Case":
         return Case.concat([self, other]) if _is_case_like(other) else NotImplemented

@@ -55,6 +55,16 @@ def test_faulting_and_recent_launches_stay(add_one, monkeypatch):
         kitlib.trace(case, element=("data", 5)).why()
 
 
+def test_only_the_latest_clean_launches_of_a_long_loop_stay(add_one, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_CLEAN_LAUNCHES", 3)
+    data = kitlib.zeros(4, np.int32)
+    with kitlib.sanitize() as run:
+        for start in [0, 4, 1, 2, 3, 0, 1]:
+            add_one[1, 1](data, start, 1)
+    assert api.traceable_launches(run.case) == [1, 4, 5, 6]
+    assert run.case.accesses.query("access == 'write'")["min_offset"].tolist() == [0, 16, 4, 8, 12, 0, 4]
+
+
 def test_of_a_huge_buffer_only_the_part_in_use_is_kept(add_one):
     data = kitlib.zeros(1 << 30, np.int32)
     with kitlib.sanitize() as run:

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import pickle
 import threading
 
 import numpy as np
@@ -167,3 +168,19 @@ def test_pytest_fails_on_a_fault_at_import(pytester):
     result = pytester.runpytest_subprocess("--kitlib")
     assert result.ret == pytest.ExitCode.TESTS_FAILED
     result.stdout.fnmatch_lines(["*outside any test*", "*invalid access in fill*"])
+
+
+def test_a_runs_frames_are_as_of_when_its_case_was_taken_however_late_they_are_read():
+    fill = kitlib.Kernel.from_cuda("__global__ void fill(int* out) { out[blockIdx.y * gridDim.x + blockIdx.x] = 1; }")
+    with kitlib.sanitize() as run:
+        out = kitlib.empty(4, np.int32)
+        fill[(2, 2), 1](out)
+        fill[3, 1](out)
+        early, copied = run.case, pickle.loads(pickle.dumps(run.case))
+        fill[5, 1](out)
+        del out
+    for case in (early, copied):
+        blocks = case.accesses[["launch_id", "block_x", "block_y"]].to_numpy().tolist()
+        assert blocks == [[0, 0, 0], [0, 1, 0], [0, 0, 1], [0, 1, 1], [1, 0, 0], [1, 1, 0], [1, 2, 0]]
+        assert case.findings.empty and case.allocations["state"].tolist() == ["active"]
+        assert case.accesses is case.accesses and not hasattr(case, "acceses")

@@ -52,6 +52,9 @@ def pack(memory: Memory, kernel: "Kernel", values: Sequence[Any], names: Sequenc
     packed = bytearray(size)
     buffers: dict[Buffer, str] = {}
     for number, (variable, position) in enumerate(positions.items()):
+        if _is_plain_count(variable, values[number]):
+            packed[position : position + variable.size] = values[number].to_bytes(variable.size, "little")
+            continue
         member = _encode(memory, variable, parameters[number], values[number], f"argument {number}")
         packed[position : position + variable.size] = member.data
         # Where a buffer was allocated says more than a parameter's number, or an offset in a struct or a lambda.
@@ -63,6 +66,12 @@ def pack(memory: Memory, kernel: "Kernel", values: Sequence[Any], names: Sequenc
                 is_better_known = is_nameless and (buffer.name or buffer.allocated_by)
                 buffers.setdefault(buffer, "" if is_better_known else name)
     return Packed(bytes(packed), buffers)
+
+
+def _is_plain_count(variable: Variable, value: Any) -> bool:
+    """As most of a Numba kernel's many parameters are. It needs no conversion, and is too small for an address."""
+    is_integer = variable.type.kind != "f" and not variable.is_array and variable.size >= 4
+    return is_integer and type(value) is int and 0 <= value < 2**31
 
 
 def signature(kernel: "Kernel") -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import fields, replace
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -43,6 +44,7 @@ def choose(device: GpuChoice) -> Gpu | None:
     return replace(gpus.find_gpu(given.get("name", "")) or Gpu("the GPU"), **given)
 
 
+@lru_cache(maxsize=16)
 def figures_of(gpu: Gpu | None) -> Any:
     """The GPU with no figure unknown, for a program that asks for its properties."""
     known = {name: value for name, value in vars(gpu).items() if value} if gpu else {}

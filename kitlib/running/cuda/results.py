@@ -1,6 +1,7 @@
 """What a backend says of a launch."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -25,23 +26,29 @@ class Group(NamedTuple):
     host_role: HostRole = HostRole.DATA
 
 
-class Counts(NamedTuple):
-    """A launch's accesses. Each array has an entry for each group in each block that made such an access."""
-
-    groups: list[Group]
-    group: np.ndarray
-    """An index into `groups`."""
-    block: np.ndarray
-    """The block's number."""
-    occurrences: np.ndarray
-    bytes: np.ndarray
-    faults: np.ndarray
-    min_offset: np.ndarray
-    max_offset: np.ndarray
-
-
 TALLIES = ("occurrences", "bytes", "faults", "min_offset", "max_offset")
 """The arrays of `Counts` that become columns of `case.accesses` as they are."""
+
+
+def _row(number: int) -> Any:
+    return property(lambda counts: counts.table[number])
+
+
+class Counts:
+    """A launch's accesses. Each array has an entry for each group in each block that made such an access."""
+
+    __slots__ = ("groups", "table")
+
+    def __init__(self, groups: list[Group], group: np.ndarray, block: np.ndarray, **tallies: np.ndarray) -> None:
+        self.groups = groups
+        self.table = np.array([group, block, *(tallies[name] for name in TALLIES)], np.int64)
+        """The arrays are its rows, since seven arrays of their own would outweigh all else of a small launch."""
+
+    group = _row(0)
+    """An index into `groups`."""
+    block = _row(1)
+    """The block's number."""
+    occurrences, bytes, faults, min_offset, max_offset = map(_row, range(2, 2 + len(TALLIES)))
 
 
 class Touched(NamedTuple):
@@ -89,7 +96,7 @@ class Overwritten(NamedTuple):
                 part[:] = 0 if written_at < 0 else self.data[written_at : written_at + len(part)]
 
 
-@dataclass
+@dataclass(slots=True)
 class Result:
     findings: list[Fact] = field(default_factory=list)
     counts: Counts | None = None
@@ -107,11 +114,11 @@ class Result:
     """Good only until the next launch."""
     inputs: Any = None
     """What the recorder keeps in memory of the launch."""
-    chains: list[tuple[Fact, list[dict[str, Any]]]] = field(default_factory=list)
+    chains: Sequence[tuple[Fact, list[dict[str, Any]]]] = ()
     """For some of its faults, the rows of `case.chains`."""
     twin: "Result | None" = None
     """That of an earlier launch from the same line, on the same buffers and bytes, if this one was not run."""
-    presumed_written: list[Buffer] = field(default_factory=list)
+    presumed_written: Sequence[Buffer] = ()
     """What the blocks that a sample left out might have written."""
     recording: bytes | None = None
     """What `replay` needs to run the launch again."""

@@ -50,6 +50,19 @@ class Included(NamedTuple):
 Entry = Allocated | Freed | Exhausted | Launched | Found | Included
 
 
+def _share_equal_parts(new: Launched, old: Launched) -> None:
+    """A loop's launches differ in little, and a run keeps them all."""
+    for name in ("grid", "block", "parameters", "stack", "tensors", "write_output", "host_range"):
+        if getattr(new.launch, name) == (value := getattr(old.launch, name)):
+            setattr(new.launch, name, value)
+    if list(new.launch.buffers.items()) == list(old.launch.buffers.items()):
+        new.launch.buffers = old.launch.buffers
+    if new.result.touched == old.result.touched:
+        new.result.touched = old.result.touched
+    if new.result.counts and old.result.counts and new.result.counts.groups == old.result.counts.groups:
+        new.result.counts.groups = old.result.counts.groups
+
+
 @dataclass(eq=False)
 class Log:
     origin: str
@@ -71,10 +84,15 @@ class Log:
     _told: set[object] = field(default_factory=set)
     _positions: dict[Hashable, int] = field(default_factory=dict)
     """Of the entries that were found, by their identity."""
+    _latest: dict[object, Launched] = field(default_factory=dict)
+    """By kernel."""
 
     def add(self, entry: Entry) -> None:
         """What is found again is counted with the first of its identity."""
         position = len(self.entries)
+        if isinstance(entry, Launched):
+            _share_equal_parts(entry, self._latest.get(entry.launch.kernel, entry))
+            self._latest[entry.launch.kernel] = entry
         if isinstance(entry, Found):
             position = self._positions.setdefault(entry.finding.identity(), position)
         match entry, self.entries[position : position + 1]:

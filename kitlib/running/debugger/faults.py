@@ -55,7 +55,7 @@ class FaultExplainer:
         if faults or wraps:
             with optional(launch):
                 rerun = Rerun(0, inputs.recording(), inputs.compile_named)
-                result.chains += [(fault, _chain_of_fault(rerun, fault)) for fault in faults]
+                result.chains = [(fault, _chain_of_fault(rerun, fault)) for fault in faults]
                 result.chains += [(race, _chain_of_wrap(rerun, race, wrap)) for race, wrap in wraps]
 
     def _is_new(self, fact: Fact, launch: Launch) -> bool:

@@ -4,11 +4,13 @@ Nothing is copied until a launch has come twice. From then on, the bytes that it
 it and after it, and a launch that starts from the former is given the latter.
 """
 
+import copy
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +29,9 @@ WORTHWHILE_SECONDS = 0.002
 _BYTES_A_SECOND = GIB  # of comparing, at the least
 _STATES_A_LAUNCH = 4
 _COMPARED_APART = ("kernel", "parameters", "buffers", "tensors", "stack")
+_plain_fields = attrgetter(
+    *(each.name for each in fields(Launch) if each.name not in _COMPARED_APART and not callable(each.default))
+)
 
 
 class _Bytes(NamedTuple):
@@ -40,8 +45,8 @@ class _Bytes(NamedTuple):
         bitmap = buffer.written
         return cls(buffer.data[start:stop], None if bitmap is None else bitmap[start // 8 : (stop + 7) // 8])
 
-    def copied(self, copy: Callable[[np.ndarray], np.ndarray]) -> "_Bytes":
-        return _Bytes(copy(self.data), None if self.written is None else copy(self.written))
+    def copied(self, copy_of: Callable[[np.ndarray], np.ndarray]) -> "_Bytes":
+        return _Bytes(copy_of(self.data), None if self.written is None else copy_of(self.written))
 
     def equals(self, other: "_Bytes") -> bool:
         if self.written is None or other.written is None:
@@ -125,14 +130,19 @@ class Repeats:
 
     def result_of(self, launch: Launch, detail: int, run: Callable[[], Result]) -> Result:
         """That of an earlier launch which this one repeats, or else what `run` gives."""
-        for earlier in self._earlier.get(_key(launch), ()) if launch.kernel in self._kernels else ():
+        key = _key(launch) if launch.kernel in self._kernels else None
+        for earlier in self._earlier.get(key, ()):
             if result := earlier.repeat(launch, detail):
                 return result
         started = time.perf_counter()
         result = run()
         seconds = time.perf_counter() - started
-        if seconds > WORTHWHILE_SECONDS and result.is_complete and not result.raised and self._is_pure(launch.kernel):
-            key = _key(launch)
+        if seconds <= WORTHWHILE_SECONDS:
+            # It was only a pause of the process that made it seem long.
+            for earlier in list(self._earlier.get(key, ())):
+                self._drop(key, earlier)
+        elif result.is_complete and not result.raised and self._is_pure(launch.kernel):
+            key = key or _key(launch)
             runs = self._runs[key] = self._runs[key] + 1
             # Most loops never come back to the same bytes, so they are looked at less and less often.
             if runs > 1 and (runs <= _STATES_A_LAUNCH or runs.bit_count() == 1):
@@ -181,8 +191,7 @@ def _key(launch: Launch) -> Hashable:
 
 def _options(launch: Launch) -> list[object]:
     """All else that a launch is made of, but for the frontend's callbacks."""
-    values = (getattr(launch, field.name) for field in fields(launch) if field.name not in _COMPARED_APART)
-    return [*(value for value in values if not callable(value)), *(tensor.layout for tensor in launch.tensors)]
+    return [*_plain_fields(launch), *(tensor.layout for tensor in launch.tensors)]
 
 
 def _part(buffer: Buffer, start: int, stop: int, overwritten: Overwritten) -> _Part:
@@ -195,7 +204,7 @@ def _part(buffer: Buffer, start: int, stop: int, overwritten: Overwritten) -> _P
 
 def _on_other_buffers(result: Result, launch: Launch, moved: dict[Buffer, Buffer]) -> Result:
     """A copy, to which the caller may add."""
-    result = replace(result, findings=[*result.findings], chains=[])
+    result = replace(result, findings=[*result.findings], chains=())
     if not moved:
         return result
     assert result.overwritten
@@ -206,9 +215,9 @@ def _on_other_buffers(result: Result, launch: Launch, moved: dict[Buffer, Buffer
     result.touched = {(moved.get(buffer, buffer), kind): each for (buffer, kind), each in result.touched.items()}
     if result.counts:
         targets: dict[Buffer | None, Target] = {old: Target.of(new, launch) for old, new in moved.items()}
-        groups = [
+        result.counts = copy.copy(result.counts)
+        result.counts.groups = [
             group._replace(target=group.target and targets.get(group.target.buffer, group.target))
             for group in result.counts.groups
         ]
-        result.counts = result.counts._replace(groups=groups)
     return result

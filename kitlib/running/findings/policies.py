@@ -36,9 +36,13 @@ def policy_of(suppress: SuppressionFile = None, strict: bool = False) -> Policy:
 
 def _nearest_project() -> Path | None:
     with contextlib.suppress(OSError):  # The working folder may be gone.
-        paths = (folder / "pyproject.toml" for folder in (Path.cwd(), *Path.cwd().parents))
-        return next(filter(Path.is_file, paths), None)
+        return next(filter(Path.is_file, _projects_around(os.getcwd())), None)  # noqa: PTH109
     return None
+
+
+@lru_cache(maxsize=8)
+def _projects_around(folder: str) -> list[Path]:
+    return [each / "pyproject.toml" for each in (Path(folder), *Path(folder).parents)]
 
 
 def _read_file(path: Path) -> tuple[Suppression, ...]:

@@ -3,14 +3,15 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from kitlib.case import Case
-from kitlib.case.schema import column_array
+from kitlib.case.schema import FRAMES, column_array, conform
 from kitlib.running.cuda.launch import Launch, unravel
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.module import Kernel
@@ -62,7 +63,8 @@ class _Rows:
         self.rules = rules
         self.is_complete = log.is_complete
         self.frames: dict[str, list[Values]] = defaultdict(list)
-        self.counts: dict[Launch, Counts] = {}
+        self.counts: list[tuple[int, Launch, Counts]] = []
+        """With the id of each launch."""
         self.recordings: dict[int, bytes] = {}
         self.inputs: dict[int, Any] = {}
         self.files = _Files()
@@ -105,8 +107,9 @@ class _Rows:
         for file, lines in sorted(self.files.listing.items()):
             for line, text in sorted(lines.items()):
                 self._add("listings", file=file, line=line, text=text)
-        frames: Values = self.frames | {"accesses": self._accesses()}
-        return replace(Case.from_rows(**frames), recordings=self.recordings, inputs=self.inputs)
+        makers = {name: partial(conform, name, self.frames[name]) for name in FRAMES}
+        makers["accesses"] = partial(_accesses, self.counts, self.files)
+        return Case._deferred(makers, texts={}, recordings=self.recordings, inputs=self.inputs)
 
     def _add(self, frame: str, /, **values: Any) -> Values:
         row = {"source_id": 0, **values}
@@ -140,7 +143,7 @@ class _Rows:
         if result.recording:
             self.recordings[self.launch_ids[launch]] = result.recording
         if result.counts:
-            self.counts[launch] = result.counts
+            self.counts.append((self.launch_ids[launch], launch, result.counts))
             for group in result.counts.groups:
                 if group.target and group.target.buffer:
                     self._allocation(group.target.buffer)
@@ -240,28 +243,31 @@ class _Rows:
                     self._add("backtraces", stack_id=number, side=side, depth=depth, **place._asdict())
         return self.stack_ids[host, device]
 
-    def _accesses(self) -> Values:
-        """As columns, made once for all the launches."""
-        if not self.counts:
-            return {}
-        labels: dict[str, list[Any]] = defaultdict(list)
-        parts: dict[str, list[np.ndarray]] = defaultdict(list)
-        for launch, counts in self.counts.items():
-            parts["group"].append(counts.group + len(labels["line"]))
-            arrays = _xyz("block", unravel(counts.block, launch.grid))
-            for name, array in (arrays | {name: getattr(counts, name) for name in TALLIES}).items():
-                parts[name].append(array)
-            for group in counts.groups:
-                labels["launch_id"].append(self.launch_ids[launch])
-                labels["space"].append(group.space)
-                labels["buffer"].append(group.target and group.target.name)
-                labels["access"].append(group.access)
-                labels["file"].append(self.files.name(group.file, launch))
-                labels["line"].append(group.line)
-        columns: Values = {name: np.concatenate(arrays) for name, arrays in parts.items()}
-        groups = columns.pop("group")
-        columns |= {name: column_array("accesses", name, values).take(groups) for name, values in labels.items()}
-        return columns | {"source_id": np.zeros(len(groups), np.int64)}
+
+def _accesses(launches: list[tuple[int, Launch, Counts]], files: "_Files") -> pd.DataFrame:
+    """From columns that are made once for all the launches."""
+    if not launches:
+        return conform("accesses")
+    labels: dict[str, list[Any]] = defaultdict(list)
+    firsts = []
+    for launch_id, launch, counts in launches:
+        firsts.append(len(labels["line"]))
+        for group in counts.groups:
+            labels["launch_id"].append(launch_id)
+            labels["space"].append(group.space)
+            labels["buffer"].append(group.target and group.target.name)
+            labels["access"].append(group.access)
+            labels["file"].append(files.name(group.file, launch))
+            labels["line"].append(group.line)
+    lengths = [counts.table.shape[1] for *_, counts in launches]
+    group, block, *tallies = np.concatenate([counts.table for *_, counts in launches], axis=1)
+    group += np.repeat(firsts, lengths)
+    grids = [launch.grid for _, launch, _ in launches]
+    # To divide by one number is several times as fast.
+    grid: Any = grids[0] if len(set(grids)) == 1 else np.repeat(np.transpose(grids), lengths, axis=1)
+    columns = _xyz("block", unravel(block, grid)) | dict(zip(TALLIES, tallies, strict=True))
+    columns |= {name: column_array("accesses", name, values).take(group) for name, values in labels.items()}
+    return conform("accesses", columns | {"source_id": np.zeros(len(group), np.int64)})
 
 
 class _Files:

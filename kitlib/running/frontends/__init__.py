@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from unittest import mock
 
 from kitlib.errors import KitlibError, needing_numba_cuda
 from kitlib.running.cuda.current import current_context, find_context
+from kitlib.running.frontends.patching import patched
 from kitlib.running.imports import ImportHook
 
 if TYPE_CHECKING:
@@ -96,7 +96,7 @@ def _torch_in_this_thread() -> AbstractContextManager[None]:
 
 
 def _patch_threads() -> AbstractContextManager[Any]:
-    return mock.patch.object(threading, "excepthook", partial(_note_dead_thread, threading.excepthook))
+    return patched({threading: {"excepthook": partial(_note_dead_thread, threading.excepthook)}})
 
 
 def _note_dead_thread(previous_hook: Callable[[Any], object], details: Any) -> None:

@@ -26,6 +26,8 @@ from kitlib.units import MIB, format_bytes
 
 MAX_KEPT_BYTES = 256 * MIB
 """Of the inputs that one run keeps in memory."""
+MAX_CLEAN_LAUNCHES = 1000
+"""Whose inputs it keeps, so that a long loop of small launches does not fill all that."""
 _NO_PAGES = Pages([], b"")
 
 
@@ -42,6 +44,8 @@ class _Part(NamedTuple):
 
 
 class Inputs:
+    __slots__ = ("_gpu", "_launch", "_overwritten", "_parts", "_result", "_snapshot", "_why_dropped", "may_store_nan")
+
     def __init__(self, launch: Launch, result: Result, snapshot: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
         """Until `take`, which must come before the next launch, it copies nothing."""
         self._launch = launch
@@ -52,12 +56,21 @@ class Inputs:
         self._overwritten: Overwritten | None = None
         self._why_dropped = ""
         self.may_store_nan = False
-        groups = result.counts.groups if result.counts else []
-        written = (group.target.buffer for group in groups if group.target and group.access != "read")
-        self.outputs = {buffer.address: buffer.size for buffer in written if buffer}
+
+    @property
+    def outputs(self) -> dict[int, int]:
         """The sizes of the buffers that it wrote, by their addresses."""
-        self.arrays: list[Any] = [each.content.data for each in snapshot or ()]
+        groups = self._result.counts.groups if self._result.counts else []
+        written = (group.target.buffer for group in groups if group.target and group.access != "read")
+        return {buffer.address: buffer.size for buffer in written if buffer}
+
+    @property
+    def arrays(self) -> list[Any]:
         """All that it holds."""
+        held: list[Any] = [each.content.data for each in self._snapshot or ()]
+        for part in self._parts or ():
+            held += part.data, part.written
+        return [array for array in (*held, self._overwritten and self._overwritten.data) if array is not None]
 
     @property
     def names(self) -> list[tuple[str, int]]:
@@ -93,13 +106,11 @@ class Inputs:
             return
         self._overwritten = Overwritten(overwritten.pages.copy(), shared_copy(overwritten.data))
         self._parts = [self._part(buffer, *extent) for buffer, extent in ranges.items()]
-        held = [self._overwritten.data, *(array for part in self._parts for array in (part.data, part.written))]
-        self.arrays = [array for array in held if array is not None]
 
     def _part(self, buffer: Buffer, start: int, stop: int) -> _Part:
         assert self._overwritten
         is_overwritten = False
-        if stop - start > SMALL_BYTES and buffer.address in self.outputs:
+        if stop - start > SMALL_BYTES:
             is_overwritten = int((self._overwritten.pages["slot"] == buffer.slot).sum()) * PAGE >= stop - start
         data = None if is_overwritten else shared_copy(buffer.data[start:stop])
         written = None if buffer.written is None else shared_copy(buffer.written[start // 8 : (stop + 7) // 8])
@@ -108,7 +119,6 @@ class Inputs:
     def drop(self, why: str) -> None:
         self._why_dropped = why
         self._snapshot = self._parts = self._overwritten = None
-        self.arrays = []
 
     def recording(self, with_builds: bool = False) -> Recording:
         """`with_builds` adds the other builds of its kernel that a replay or a trace may need, for a file."""
@@ -117,15 +127,19 @@ class Inputs:
         if self._why_dropped:
             raise KitlibError(
                 f"The inputs of this launch of {launch.kernel.name} were not kept. A run keeps up to "
-                f"{format_bytes(MAX_KEPT_BYTES)}, and {self._why_dropped}. Run it by itself, or on less data. "
+                f"{format_bytes(MAX_KEPT_BYTES)} of its faulty and its last {MAX_CLEAN_LAUNCHES:,} clean launches, and "
+                f"{self._why_dropped}. Run it by itself, or on less data. "
                 "With record=True a launch that has a finding or makes a NaN is kept up to 1 GiB."
             )
-        buffers = self._snapshot if self._snapshot is not None else [*map(self._before, self._parts or ())]
+        outputs = self.outputs
+        buffers = self._snapshot or [
+            self._before(part, part.described.address in outputs) for part in self._parts or ()
+        ]
         faults = [finding for finding in result.findings if isinstance(finding, InvalidAccess)]
         return Recording(
             **options_of(launch),
             code=self._code_with_builds() if with_builds else _code(launch.kernel),
-            buffers=[replace(each, is_output=each.address in self.outputs) for each in buffers],
+            buffers=[replace(each, is_output=each.address in outputs) for each in buffers],
             gpu=self._gpu,
             registers=result.registers,
             host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),
@@ -142,9 +156,8 @@ class Inputs:
         unoptimised = _texts(kernel.module.source.compile_unoptimised) if has_barrier_finding else []
         return replace(_code(kernel), unoptimised=unoptimised, named=_texts(self.compile_named))
 
-    def _before(self, part: _Part) -> RecordedBuffer:
+    def _before(self, part: _Part, is_output: bool) -> RecordedBuffer:
         assert self._overwritten
-        is_output = part.described.address in self.outputs
         data = _padded(part.data, part.stop - part.start, is_output)
         written = None if part.written is None else _padded(part.written, len(part.written), is_output)
         if is_output:

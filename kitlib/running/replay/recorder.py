@@ -12,7 +12,7 @@ from kitlib.running.cuda.results import Result
 from kitlib.running.findings.facts import Finding
 from kitlib.running.findings.suppressions import Policy
 from kitlib.running.places import Trace
-from kitlib.running.replay.inputs import MAX_KEPT_BYTES, Inputs
+from kitlib.running.replay.inputs import MAX_CLEAN_LAUNCHES, MAX_KEPT_BYTES, Inputs
 from kitlib.running.replay.recording import MAX_LAUNCH_BYTES, RecordedBuffer, encode
 from kitlib.running.replay.snapshots import snapshot
 from kitlib.units import KIB, MIB, format_bytes
@@ -25,7 +25,7 @@ _BYTES_EARNED_BY_A_LAUNCH = 256 * KIB
 _BYTES_EARNED_BY_AN_ACCESS = 32
 _MOST_HANDED_OVER = 16
 _BYTES_HANDED_OVER = 32 * MIB
-_BYTES_A_LAUNCH = KIB  # of Python's own objects
+_BYTES_A_LAUNCH = 4 * KIB  # of Python's own objects
 
 Examiner = Callable[[Launch, Result, Inputs], None]
 """It is called after each launch, and may add to its result. `Inputs.recording` is what it needs to run it again."""
@@ -56,7 +56,7 @@ class Budget:
         self._copied_bytes += 0 if is_faulty else inputs.size
         self._count(inputs, 1)
         (self._faulty if is_faulty else self._clean).append(inputs)
-        while self._kept_bytes > MAX_KEPT_BYTES:
+        while self._kept_bytes > MAX_KEPT_BYTES or len(self._clean) > MAX_CLEAN_LAUNCHES:
             dropped = self._clean.popleft() if self._clean else self._faulty.pop()
             self._count(dropped, -1)
             dropped.drop("other launches, later or with findings, have taken their place")

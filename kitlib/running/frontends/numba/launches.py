@@ -9,6 +9,7 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -67,7 +68,7 @@ def launch(compiled: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 
     values: list[Any] = []
     names: list[str] = []
     afterwards: list[Callable[[], object]] = []
-    declared = itertools.chain(inspect.signature(function).parameters, itertools.repeat("args"))
+    declared = itertools.chain(_parameter_names(function), itertools.repeat("args"))
     for name, kind, value in zip(declared, compiled.argument_types, args, strict=False):
         compiled._prepare_args(kind, value, stream, afterwards, values)
         names += [name] * (len(values) - len(names))
@@ -92,6 +93,11 @@ def launch(compiled: Any, args: Any, griddim: Any, blockdim: Any, stream: Any = 
             _raise_exception(launched, compiled)
     for finish in afterwards:
         finish()
+
+
+@lru_cache(maxsize=64)
+def _parameter_names(function: Any) -> tuple[str, ...]:
+    return tuple(inspect.signature(function).parameters)
 
 
 def threads_for_all(for_all: Any, specialised: Any) -> int:

@@ -22,6 +22,7 @@ from kitlib.running.frontends.numba import (
     subscripts,
 )
 from kitlib.running.frontends.numba.context import CONTEXT, TargetDevice, close, get_context, nothing
+from kitlib.running.frontends.patching import patched
 
 
 @contextmanager
@@ -68,8 +69,7 @@ def applied() -> Iterator[None]:
     }
     with ExitStack() as patches:
         patches.enter_context(mock.patch.dict(vars(driver.driver), state | calls.CALLS, clear=True))
-        for owner, attributes in replacements.items():
-            patches.enter_context(mock.patch.multiple(owner, **attributes))
+        patches.enter_context(patched(replacements))
         # Launch configurations hold a stream, which must not outlive the stand-in.
         patches.callback(dispatcher.CUDADispatcher.configure.cache_clear)
         yield
