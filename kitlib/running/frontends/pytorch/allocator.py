@@ -52,9 +52,10 @@ def record_stream(buffer: Buffer, stream: streams.Stream) -> None:
 
 def _drop(memory: Memory, buffer: Buffer) -> None:
     """The garbage collector may call this at any moment. Autograd records the streams of its own tensors."""
-    own, *recorded = _streams.pop(buffer, None) or [None]
+    users = _streams.pop(buffer, None)
     context = find_context()
-    if own and context and not context.order.is_alone(own) and not streams.BACKWARD_PASS.get():
+    if users and context and not context.order.is_alone(users[0]) and not streams.BACKWARD_PASS.get():
+        own, *recorded = users
         dropped = _Dropped(buffer, context.host.stack(), joined(map(context.order.ahead_of, recorded)))
         _dropped.setdefault(context, defaultdict(list))[own].append(dropped)
     memory.free(buffer)

@@ -50,15 +50,16 @@ def _guard(module: ModuleType, undo: ExitStack) -> None:
     for function in _functions_of(module, module.__name__):
         if not (may_launch or "torch.Tensor" in (function.__doc__ or "")):
             continue
-        call = partial(_call, function.__name__)
+        name = function.__name__
+        call = partial(_call, name)
         if type(function) is BuiltinFunctionType:
             undo.enter_context(diverted(function, call))
             continue
         # Cython's and nanobind's are of types of their own.
         stand_in = partial(call, function)
         for holder in [each for each in list(sys.modules.values()) if type(each) is ModuleType]:
-            if vars(holder).get(function.__name__) is function:
-                undo.enter_context(mock.patch.object(holder, function.__name__, stand_in))
+            if vars(holder).get(name) is function:
+                undo.enter_context(mock.patch.object(holder, name, stand_in))
 
 
 @cache
