@@ -119,3 +119,45 @@ def test_any_loop_gives_the_same_memory_and_frames_as_if_every_launch_ran(module
     assert memory == true_memory
     for frame in ("findings", "accesses", "launches"):
         pd.testing.assert_frame_equal(case.frames[frame], true_case.frames[frame])
+
+
+PROGRAM = r"""
+#include <cstdio>
+__device__ int bias;
+__global__ void add(int* out, const int* in, const int* pinned) { *out = *in + *pinned + bias; }
+__global__ void bump(int* in) { ++*in; }
+__global__ void set(int* in, int value) { *in = value; }
+int main() {
+    int *out, *in, *pinned, seven = 7;
+    cudaMalloc(&out, 4), cudaMalloc(&in, 4), cudaMallocHost(&pinned, 4), cudaMemset(in, 0, 4), *pinned = 0;
+    cudaStream_t stream; cudaStreamCreate(&stream);
+    auto launch = [&] { add<<<1, 1, 0, stream>>>(out, in, pinned); };
+    auto loop = [&] { for (int i = 0; i < 6; ++i) launch(), cudaDeviceSynchronize(); };
+    auto show = [&] { launch(); int sum; cudaMemcpy(&sum, out, 4, cudaMemcpyDeviceToHost); printf("%d ", sum); };
+    loop(), cudaMemcpy(in, &seven, 4, cudaMemcpyHostToDevice), show();
+    loop(), cudaMemset(out, 0, 4), show();
+    loop(), bump<<<1, 1>>>(in), show();
+    loop(), *pinned = 10, show();
+    loop(), cudaMemcpyToSymbol(bias, &seven, 4), show();
+    loop(), cudaMemset(in, 0, 4), bump<<<1, 2048>>>(in), show();  // which is refused
+    for (int i = 0; i < 8; ++i) set<<<1, 1>>>(in, i % 2);
+    loop(), set<<<1, 1>>>(in, 0), show();  // a repeat too
+    cudaGraph_t graph; cudaGraphExec_t ready;
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+    for (int i = 0; i < 6; ++i) launch();
+    cudaMemsetAsync(in, 1, 1, stream), launch();
+    cudaStreamEndCapture(stream, &graph), cudaGraphInstantiate(&ready, graph), cudaGraphLaunch(ready, stream);
+    cudaMemcpy(&seven, out, 4, cudaMemcpyDeviceToHost), printf("%d", seven);
+}"""
+
+
+def test_a_programs_loop_is_spared_the_comparison_only_while_nothing_can_have_written(
+    runs, monkeypatch, tmp_path, capfd
+):
+    spared = []
+    equals = repeats._Bytes.equals
+    monkeypatch.setattr(repeats._Bytes, "equals", lambda *args: spared.append(args[2:] == (True,)) or equals(*args))
+    (tmp_path / "loops.cu").write_text(PROGRAM)
+    kitlib.run_file(tmp_path / "loops.cu")
+    assert capfd.readouterr().out == "7 7 8 18 25 17 17 18"
+    assert any(spared)

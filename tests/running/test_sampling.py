@@ -85,3 +85,14 @@ def test_under_pytest_a_sampled_test_never_passes_and_fails_on_a_finding(pyteste
 def test_a_sample_that_makes_no_sense_is_refused(options):
     with pytest.raises(kitlib.KitlibError, match="sample is"):
         kitlib.sanitize(**options)
+
+
+@pytest.mark.parametrize(
+    ("options", "ran"), [({"sample": 2}, 8), ({"blocks": [5]}, 4), ({"sample": 3}, 12), ({"blocks": [0, 4, 11]}, 12)]
+)
+def test_a_block_brings_its_cluster_and_the_count_says_so(options, ran):
+    source = "__global__ void __cluster_dims__(4, 1, 1) mark(int* out) { out[blockIdx.x] = 1; }"
+    out = np.zeros(12, np.int32)
+    case = kitlib.run(kitlib.Kernel.from_cuda(source), 12, 1, out, **options)
+    assert out.sum() == ran
+    assert case.findings["message"].tolist() == [f"Only {ran} of the launch's 12 blocks ran"] * (ran < 12)

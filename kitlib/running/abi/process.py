@@ -34,6 +34,13 @@ from kitlib.running.places import Stack
 _STDOUT = 1
 _STDERR = 2
 _ONLY_CUBLAS = "The program launched no kernel of its own. Its calls of cuBLAS were checked, and computed by kitlib."
+_WRITE_ONLY_BY_KERNELS = {
+    *("cudaPushCallConfiguration", "cudaPopCallConfiguration", "cudaGetKernel"),
+    *("cudaLaunchKernel", "cudaLaunchKernelExC", "cuLaunchKernel", "cudaGetLastError", "cudaPeekAtLastError"),
+    *("cudaDeviceSynchronize", "cudaStreamSynchronize", "cudaEventSynchronize", "cuCtxSynchronize"),
+    *("cudaEventRecord", "cudaEventElapsedTime"),
+}
+"""The calls of a timing loop. Any other is taken to have changed device memory."""
 
 
 class Fault(NamedTuple):
@@ -78,6 +85,9 @@ class Process(Host):
         self._stream_names = stream_names.StreamNames(code)
         self._constants: dict[bytes, int] = {}
         self._mapped_at: Request | None = None
+        self._memory_version = 0
+        self._writing_calls = 0
+        """Those under way that may write device memory. A graph's launch may do so between two of its kernels."""
 
     # Answering
 
@@ -113,6 +123,8 @@ class Process(Host):
         if (is_driver_call(signature.name) or signature.name == "kitlibMissing") and self._is_called_by_compiler():
             return Error.cudaErrorInitializationError
         arguments = list(request.arguments)
+        may_write = signature.documented_name not in _WRITE_ONLY_BY_KERNELS
+        self._writing_calls += may_write
         try:
             with context.call(signature.documented_name):
                 self._check_needs(signature.documented_name, call.needs)
@@ -121,6 +133,9 @@ class Process(Host):
                 result = call.function(self, *arguments) or 0
         except CallError as failure:
             result = failure.error.as_returned_by(signature.name)[0]
+        finally:
+            self._writing_calls -= may_write
+            self._memory_version += may_write
         if call.needs in (Needs.DEVICE, Needs.CONTEXT) and context.device.memory.host_buffers:
             self.guards.update()
         return result
@@ -162,6 +177,10 @@ class Process(Host):
     @property
     def has_per_thread_default(self) -> bool:
         return self.request.signature.has_per_thread_default
+
+    @property
+    def memory_version(self) -> int | None:
+        return None if self._writing_calls else self._memory_version
 
     def stack(self) -> Stack:
         return self.host_code.stack(self.return_addresses)

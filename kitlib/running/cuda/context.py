@@ -254,6 +254,7 @@ class Context:
         self._note_target(launch)
         if launch.is_dependent:
             launch.previous_accesses = list(previous_accesses(self.order.last_pending(stream)))
+        launch.memory_version = self.host.memory_version
         launch.may_overlap |= self._may_overlap(stream)
         launch.needs_footprints = launch.may_overlap or self.host.may_add_streams or bool(launch.tensors)
         with self.host.around_launch():

@@ -38,6 +38,12 @@ class Host:
         """Whether it takes the null stream for its thread's own."""
         return False
 
+    @property
+    def memory_version(self) -> int | None:
+        """While it stays the same, only kernels have written device memory. None where that cannot be known: in this
+        process, NumPy and PyTorch have the very bytes."""
+        return None
+
     def stack(self) -> Stack:
         return python_stack()
 

@@ -56,7 +56,7 @@ class PreviousAccess(NamedTuple):
     block: Dimensions
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Launch:
     kernel: "Kernel"
     grid: Dimensions
@@ -104,13 +104,14 @@ class Launch:
     """The call of the runtime that made it, whose errors differ from the driver's."""
     raises: bool = False
     """Whether the frontend raises the kernel's exception on the host. Otherwise it is a finding."""
+    review: Callable[["Launch", "Result"], "Result"] = lambda _, result: result
+    """Gives what is to be logged. A core dump's replay keeps only what the dump bears out."""
+    memory_version: int | None = None
+    """The host's, when it started."""
 
     @property
     def vocabulary(self) -> Vocabulary:
         return vocabulary_of(self.kernel.module.source.language)
-
-    review: Callable[["Launch", "Result"], "Result"] = lambda _, result: result
-    """Gives what is to be logged. A core dump's replay keeps only what the dump bears out."""
 
     @property
     def explicit_cluster(self) -> Dimensions | None:

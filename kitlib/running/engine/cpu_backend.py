@@ -52,8 +52,7 @@ class CpuBackend:
         if Program not in kernel.compiled:
             kernel.compiled[Program] = Program(kernel)
         program = kernel.compiled[Program]
-        if self._sample:
-            sampling.choose_blocks(program, launch, self._sample)
+        sampling.choose_blocks(program, launch, self._sample)
         detail = min(engine.DETAILED_DETECTIONS, max(self._detailed_rows_left, 0))
         result = self._repeats.result_of(launch, detail, lambda: self._run(program, launch, detail))
         if launch.is_sampled:

@@ -1,7 +1,8 @@
 """A launch that repeats an earlier one on the same bytes is not run again, since the engine would do just the same.
 
 Nothing is copied until a launch has come twice. From then on, the bytes that it accessed are kept as they were before
-it and after it, and a launch that starts from the former is given the latter.
+it and after it, and a launch that starts from the former is given the latter. To see that it does,
+they are compared, unless the host vouches that nothing can have written them since they last were.
 """
 
 import copy
@@ -17,7 +18,7 @@ import numpy as np
 
 from kitlib.running.cuda.accessed_bytes import accessed_ranges, are_equal, shared_copy
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Overwritten, Result
 from kitlib.running.findings.facts import Target
@@ -28,7 +29,7 @@ WORTHWHILE_SECONDS = 0.002
 """A shorter launch costs less to run than to keep. Either way the result is the same."""
 _BYTES_A_SECOND = GIB  # of comparing, at the least
 _STATES_A_LAUNCH = 4
-_COMPARED_APART = ("kernel", "parameters", "buffers", "tensors", "stack")
+_COMPARED_APART = ("kernel", "parameters", "buffers", "tensors", "stack", "memory_version")
 _plain_fields = attrgetter(
     *(each.name for each in fields(Launch) if each.name not in _COMPARED_APART and not callable(each.default))
 )
@@ -48,10 +49,12 @@ class _Bytes(NamedTuple):
     def copied(self, copy_of: Callable[[np.ndarray], np.ndarray]) -> "_Bytes":
         return _Bytes(copy_of(self.data), None if self.written is None else copy_of(self.written))
 
-    def equals(self, other: "_Bytes") -> bool:
+    def equals(self, other: "_Bytes", has_same_data: bool = False) -> bool:
         if self.written is None or other.written is None:
-            return self.written is other.written and are_equal(self.data, other.data)
-        return are_equal(self.data, other.data) and are_equal(self.written, other.written)
+            has_same_marks = self.written is other.written
+        else:
+            has_same_marks = are_equal(self.written, other.written)
+        return has_same_marks and (has_same_data or are_equal(self.data, other.data))
 
 
 class _Part(NamedTuple):
@@ -81,8 +84,13 @@ class _Earlier:
             (part.stop - part.start) * (1 + (part.after is not part.before)) for part in self.parts
         )
 
-    def repeat(self, launch: Launch, detail: int) -> Result | None:
-        """Does to memory what the launch would, if it is a repeat."""
+    @cached_property
+    def changes_memory(self) -> bool:
+        return any(part.after is not part.before for part in self.parts)
+
+    def repeat(self, launch: Launch, detail: int, is_current: bool) -> Result | None:
+        """Does to memory what the launch would, if it is a repeat. `is_current` says that its own buffers on the
+        device are known to hold what it started from."""
         moved = {old: new for old, new in zip(self.launch.buffers, launch.buffers, strict=True) if old is not new}
         if _options(launch) != _options(self.launch) or not self._would_report_alike(launch, moved, detail):
             return None
@@ -90,8 +98,9 @@ class _Earlier:
         if moved and (len(set(buffers)) < len(buffers) or self._depends_on_addresses):
             return None
         now = [_Bytes.of(buffer, part.start, part.stop) for buffer, part in zip(buffers, self.parts, strict=True)]
-        if not all(state.equals(part.before) for state, part in zip(now, self.parts, strict=True)):
-            return None
+        for state, part in zip(now, self.parts, strict=True):
+            if not state.equals(part.before, is_current and not moved and part.buffer.kind is Kind.DEVICE):
+                return None
         for state, part in zip(now, self.parts, strict=True):
             if part.after is not part.before:
                 state.data[:] = part.after.data
@@ -127,13 +136,16 @@ class Repeats:
         self._earlier: dict[Hashable, list[_Earlier]] = defaultdict(list)
         self._kept: deque[tuple[Hashable, _Earlier]] = deque()
         self._kept_bytes = 0
+        self._current: set[_Earlier] = set()
+        """Those that memory was found to match, since when no launch has changed it, nor the host its version."""
+        self._memory_version: int | None = None
 
     def result_of(self, launch: Launch, detail: int, run: Callable[[], Result]) -> Result:
         """That of an earlier launch which this one repeats, or else what `run` gives."""
         key = _key(launch) if launch.kernel in self._kernels else None
-        for earlier in self._earlier.get(key, ()):
-            if result := earlier.repeat(launch, detail):
-                return result
+        if result := self._repeat(self._earlier.get(key, []), launch, detail):
+            return result
+        self._current.clear()
         started = time.perf_counter()
         result = run()
         seconds = time.perf_counter() - started
@@ -148,6 +160,19 @@ class Repeats:
             if runs > 1 and (runs <= _STATES_A_LAUNCH or runs.bit_count() == 1):
                 self._keep(key, launch, result, detail, min(seconds * _BYTES_A_SECOND, MAX_KEPT_BYTES // 2))
         return result
+
+    def _repeat(self, candidates: list[_Earlier], launch: Launch, detail: int) -> Result | None:
+        if launch.memory_version is None or launch.memory_version != self._memory_version:
+            self._current.clear()
+        self._memory_version = launch.memory_version
+        for earlier in candidates:
+            if result := earlier.repeat(launch, detail, earlier in self._current):
+                if earlier.changes_memory:
+                    self._current.clear()
+                elif list(launch.buffers) == list(earlier.launch.buffers):
+                    self._current.add(earlier)
+                return result
+        return None
 
     def _is_pure(self, kernel: Kernel) -> bool:
         if kernel not in self._kernels:
@@ -173,6 +198,7 @@ class Repeats:
 
     def _drop(self, key: Hashable, earlier: _Earlier) -> None:
         self._earlier[key].remove(earlier)
+        self._current.discard(earlier)
         self._kept.remove((key, earlier))
         self._kept_bytes -= earlier.size
 

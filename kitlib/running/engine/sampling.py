@@ -4,18 +4,24 @@ from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.results import Result
 from kitlib.running.engine.codegen.program import Program
+from kitlib.running.engine.hopper.launches import blocks_in_order
 from kitlib.running.engine.state.sites import Trait
 from kitlib.running.findings.facts import EndlessLoop
 from kitlib.running.ptx.accesses import declared_space
 
 
-def choose_blocks(program: Program, launch: Launch, sample: int) -> None:
-    """The first, the last and an even spread between them; or all, if a block may wait for another."""
-    count = max(sample, 2)
-    if launch.block_count <= count or launch.chosen_blocks or launch.is_cooperative or _polls_memory(program):
-        return
-    launch.chosen_blocks = [number * (launch.block_count - 1) // (count - 1) for number in range(count)]
-    launch.is_sampled = True
+def choose_blocks(program: Program, launch: Launch, sample: int | None) -> None:
+    """The first, the last and an even spread between them; or all, if a block may wait for another.
+
+    A block that is chosen, here or by the user, brings the rest of its cluster.
+    """
+    count = max(sample or launch.block_count, 2)
+    is_sampled = not (launch.block_count <= count or launch.chosen_blocks or launch.is_cooperative)
+    if is_sampled and not _polls_memory(program):
+        launch.chosen_blocks = [number * (launch.block_count - 1) // (count - 1) for number in range(count)]
+    if launch.chosen_blocks:
+        launch.chosen_blocks = sorted(blocks_in_order(launch) or ())
+        launch.is_sampled |= is_sampled and launch.blocks_to_run < launch.block_count
 
 
 def allow_for_other_blocks(program: Program, launch: Launch, result: Result) -> None:

@@ -137,4 +137,5 @@ def _case_of(logs: list[Log], tables: LineTables) -> Case:
     busy = [log for log in logs if any(isinstance(entry, Launched | Found) for entry in log.entries)]
     for log in logs:
         log.host_source = lambda file: source_text(tables.paths.get(file, file))
-    return Case.concat(map(case_of, busy or logs[-1:]))
+    first, *others = map(case_of, busy or logs[-1:])
+    return Case.concat([first, *others]) if others else first
