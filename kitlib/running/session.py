@@ -91,7 +91,9 @@ def new_context(settings: Settings, between_slices: Callable[[], None] = lambda:
 def new_recorder(settings: Settings) -> Recorder:
     is_engine = settings.backend == "cpu"
     examiners: list[Examiner] = [follow_undefined_values, run_in_reverse, NanWatch(), FaultExplainer()]
-    return Recorder(settings.record, saves_pages=is_engine, examiners=examiners if is_engine else [])
+    return Recorder(
+        settings.record, saves_pages=is_engine, examiners=examiners if is_engine else [NanWatch(searches=False)]
+    )
 
 
 def part_of(outer: Context, settings: Settings) -> Context:

@@ -121,4 +121,4 @@ def test_a_script_hands_its_inputs_over_in_memory(tmp_path):
     (tmp_path / "divide.py").write_text(SCRIPT)
     case = kitlib.run_file(tmp_path / "divide.py")
     assert not case.recordings and np.isnan(kitlib.first_nan(case).variables()["quotient"])
-    assert stop(kitlib.trace(case, launch=1)).value == 0.25
+    assert kitlib.trace(case, launch=1).variables()["quotient"] == 0.25

@@ -245,3 +245,40 @@ def test_an_exception_comes_from_its_condition():
     trace = kitlib.trace(kitlib.run(checked, 1, 4, np.array([1, 2, 30, 4])))
     assert trace.thread == (2, 0, 0) and stop(trace).event == "fault" and loads(trace.why()) == {("ids", 2, 30)}
     assert line_of(checked, "label =") in set(trace.why()["line"].dropna())
+
+
+@cuda.jit
+def pass_on(a, out):
+    tile = cuda.shared.array(64, np.float32)
+    t = cuda.threadIdx.x
+    tile[t] = a[t]
+    cuda.syncthreads()
+    mirrored = tile[63 - t]
+    neighbours = cuda.shfl_xor_sync(0xFFFFFFFF, mirrored, 1)
+    out[t] = neighbours
+
+
+@pytest.mark.parametrize(("thread", "wanted"), [(0, [None, None]), (1, [62, None]), (40, [23, 22])])
+def test_a_value_stays_unknown_when_threads_pass_it_on(thread, wanted):
+    case = kitlib.run(pass_on, 1, 64, np.arange(63, dtype=np.float32), np.zeros(64, np.float32))
+    variables = kitlib.trace(case, thread=thread).variables()
+    assert [variables["mirrored"], variables["neighbours"]] == wanted
+
+
+@cuda.jit
+def starts(a, out):
+    i = cuda.grid(1)
+    total = 0.0
+    best = np.float32(-1)
+    count = 0
+    for j in range(a.shape[1]):
+        total += a[i, j]
+        if a[i, j] > best:
+            best = a[i, j]
+            count += 1
+    out[i] = total + best + count
+
+
+def test_a_constant_that_is_assigned_before_a_loop_is_a_step():
+    trace = kitlib.trace(kitlib.run(starts, 1, 1, np.float32([[2, 1]]), np.zeros(1, np.float32)))
+    assert [assigned(trace, name) for name in ("total", "best", "count")] == [[0, 2, 3], [-1, 2], [0, 1]]

@@ -104,3 +104,20 @@ def test_a_bad_id_is_blamed_and_survives_a_case_file(tmp_path):
     trace = kitlib.trace(case)
     assert trace.variables()["token"] == -1 and loads(trace.why()) == {("ids", 2, -1)}
     assert trace.variables(-1)["row"].mask.all()
+
+
+@triton.jit
+def scaled_total(source, out, stride, n, BLOCK: tl.constexpr):
+    columns = tl.arange(0, BLOCK)
+    row = tl.load(source + tl.program_id(0) * stride + columns, mask=columns < n, other=0.0).to(tl.float32)
+    total = tl.sum(row)
+    tl.store(out + columns, row * total)
+
+
+def test_what_a_faulting_load_gave_is_unknown_in_every_lane_and_is_no_cause_of_its_address():
+    with kitlib.sanitize() as run:
+        scaled_total[(1,)](torch.ones(150, device="cuda"), torch.empty(256, device="cuda"), 200, 200, BLOCK=256)
+    trace = kitlib.trace(run.case)
+    assert "columns" in set(trace.why()["name"]) and "row" not in {*trace.why()["name"], *run.case.chains["name"]}
+    tiles = trace.variables(-1)
+    assert tiles["row"].tolist() == [1] * 150 + [None] * 50 + [0] * 56 and tiles["total"] is None

@@ -188,3 +188,28 @@ def test_a_launch_recorded_on_a_gpu_replays_on_the_engine():
     kernel = kitlib.Kernel.from_cuda("__global__ void k(int* at, int* out) { out[at[threadIdx.x]] = 1; }")
     case = kitlib.run(kernel, 1, 3, np.int32([0, 70, 1]), np.zeros(4, np.int32), backend="gpu", record=True)
     assert kitlib.replay(case).findings[["thread_x", "offset"]].values.tolist() == [[1, 280]]
+
+
+def test_launches_on_a_gpu_are_traced_on_the_engine():
+    @cuda.jit
+    def halve(a, out):
+        i = cuda.grid(1)
+        half = a[i] / 2
+        out[i] = half
+
+    gather = kitlib.Kernel.from_cuda("""__global__ void gather(const float* table, const int* ids, float* picked) {
+        int id = ids[threadIdx.x];
+        picked[threadIdx.x] = table[id] / table[id];
+    }""")
+    with kitlib.sanitize("gpu", tools=["memcheck"]) as run:
+        halves = cuda.device_array(4, np.float32)
+        halve[1, 4](np.float32([0, 2, 4, 6]), halves)
+        gather[1, 2](halves, np.int32([3, 0]), np.zeros(2, np.float32))
+    case = run.case
+    assert kitlib.trace(case, launch=0, thread=2).variables()["half"] == 2
+    loads = kitlib.trace(case, element=("picked", 0)).why().query("event == 'load'")
+    assert {("a", 3, 6), ("ids", 0, 3)} <= set(loads[["name", "element", "value"]].itertuples(index=False))
+    assert kitlib.history(case, "out", 3)["event"].tolist() == ["store", "load"]
+    assert kitlib.first_nan(case).thread == (1, 0, 0)
+    faulty = kitlib.run(gather, 1, 2, np.ones(4, np.float32), np.int32([0, 70]), np.zeros(2, np.float32), backend="gpu")
+    assert kitlib.trace(faulty).variables()["id"] == 70

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -164,12 +164,11 @@ class Arrays:
         """Triton's tensors say theirs. Numba passes an array's lengths and strides, as `a.shape[0]` and so on."""
         shapes = {each.name: each.layout.shape for each in self._recording.tensors if each.layout.is_contiguous}
         given = {parameter.name: self._bits(variable) for variable, parameter in self._parameters.items()}
-        for name in given:
-            rank = sum(other.startswith(f"{name}.shape[") for other in given)
+        for name, rank in Counter(name.rpartition(".shape[")[0] for name in given if ".shape[" in name).items():
             shape = tuple(given.get(f"{name}.shape[{axis}]", 0) for axis in range(rank))
             strides = [given.get(f"{name}.strides[{axis}]") for axis in range(rank)]
             dense = [given.get(f"{name}.itemsize", 0) * math.prod(shape[axis + 1 :]) for axis in range(rank)]
-            if rank and strides == dense:
+            if strides == dense:
                 shapes[name] = shape
         return shapes
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from kitlib.reference.gpus import WARP_SIZE
 from kitlib.running.cuda.launch import Dimensions, dimensions
 from kitlib.running.cuda.memory.buffers import reserve
 from kitlib.running.debugger.arrays import Arrays
@@ -21,7 +22,6 @@ from kitlib.running.replay.recording import Recording
 from kitlib.running.replay.sandbox import restored
 
 MAX_LOG_ENTRIES = 1 << 22
-WARP = 32
 _MOST_THREADS_A_LOG = 1 << 13
 _FAULTS = (Violation.OUT_OF_BOUNDS, Violation.MISALIGNED, Violation.PAST_AXIS, Violation.ASSERTION, Violation.TRAP)
 
@@ -42,6 +42,10 @@ class Execution:
         self._patch = patch
         self.unwritten_sites: set[int] = set()
         """Those that have read unwritten memory."""
+        self.makes_up_values = False
+        """Whether a read has faulted, or met unwritten memory."""
+        self.received_unknowns: dict[int, Any] = {}
+        """For unknowns.py, by block."""
         self._texts = texts
         with restored(recording, texts) as again:
             compiled = again.launch.kernel.compiled
@@ -64,9 +68,9 @@ class Execution:
         """By its number in the whole grid."""
         if number not in self._threads:
             block, index = divmod(number, self.thread_count)
-            if (block, index // WARP) not in self._logs:
-                self._log_around(block, index // WARP)
-            self._threads[number] = Thread(self._logs[block, index // WARP], number)
+            if (block, index // WARP_SIZE) not in self._logs:
+                self._log_around(block, index // WARP_SIZE)
+            self._threads[number] = Thread(self._logs[block, index // WARP_SIZE], number)
         return self._threads[number]
 
     @cached_property
@@ -93,12 +97,15 @@ class Execution:
         first_block = block // blocks * blocks
         log = self._log_threads(first_block * count, blocks * count) if fitting >= count else None
         if log and not log.is_full:
-            covered = ((first_block + some, part) for some in range(blocks) for part in range(-(-count // WARP)))
+            covered = ((first_block + some, part) for some in range(blocks) for part in range(-(-count // WARP_SIZE)))
             self._logs = dict.fromkeys(covered, log) | self._logs
         else:
-            size = min(WARP, count - warp * WARP)
-            log = self._logs[block, warp] = self._log_threads(block * count + warp * WARP, size)
+            size = min(WARP_SIZE, count - warp * WARP_SIZE)
+            log = self._logs[block, warp] = self._log_threads(block * count + warp * WARP_SIZE, size)
             self._entries_a_thread = max(self._entries_a_thread, len(log.entries) // size, 1)
+
+    def log_of_block(self, block: int) -> Log:
+        return self._log_threads(block * self.thread_count, self.thread_count)
 
     def _log_threads(self, first: int, count: int) -> Log:
         """All that they do, and all the writes of their blocks' clusters."""
@@ -129,7 +136,9 @@ class Execution:
             return None
         # Another warp than a core dump's may fault only because the launch had overwritten its input.
         warps = {(fault.block, fault.warp) for fault in self.recording.dump.faults} if self.recording.dump else set()
-        blamed = (each for each in threads if (each.block, self.number_of((0, 0, 0), each.thread) // WARP) in warps)
+        blamed = (
+            each for each in threads if (each.block, self.number_of((0, 0, 0), each.thread) // WARP_SIZE) in warps
+        )
         who = next(blamed, threads[0])
         return self.number_of(who.block, who.thread)
 
@@ -147,6 +156,13 @@ class Execution:
             buffer, start = again.launch.kernel.module.device.memory.find(address, size)
             return buffer.data[start : start + size].copy(), buffer.written_flags(start, start + size).astype(bool)
 
+    def _note_bad_reads(self, detections: np.ndarray) -> None:
+        for site, violation in detections[["site", "violation"]].tolist():
+            if violation == Violation.UNWRITTEN:
+                self.unwritten_sites.add(site)
+            is_bad = violation == Violation.UNWRITTEN or violation in _FAULTS
+            self.makes_up_values |= is_bad and self.symbols.sites[site].access in ("read", "atomic")
+
     def _run(self, wanted: dict[str, int], blocks: list[int] | None) -> tuple[Log, Outcome | None]:
         entries = reserve((MAX_LOG_ENTRIES + 1) * Entry.dtype.itemsize).view(Entry.dtype)
         start, last = entries.ctypes.data, entries[-1:].ctypes.data
@@ -161,7 +177,6 @@ class Execution:
                     raise _LogIsFullError
 
             outcome = again.run(program, blocks, stop_if_full)
-            detections = outcome.detections
-            self.unwritten_sites.update(detections["site"][detections["violation"] == Violation.UNWRITTEN].tolist())
+            self._note_bad_reads(outcome.detections)
         count = (int(tracer.filter["cursor"]) - start) // Entry.dtype.itemsize
         return Log(self, entries[:count], count == MAX_LOG_ENTRIES), outcome

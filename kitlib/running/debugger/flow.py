@@ -6,8 +6,8 @@ By default a result is made of all that its instruction reads: its operands, and
 from collections.abc import Iterator
 from typing import Any
 
+from kitlib.reference.gpus import WARP_SIZE
 from kitlib.running.debugger import hopper_flow
-from kitlib.running.debugger.executions import WARP
 from kitlib.running.debugger.logs import Node, Thread, shifted
 from kitlib.running.debugger.tracer import Kind
 from kitlib.running.ptx import notes
@@ -78,11 +78,11 @@ def sources(node: Node) -> list[Node]:
         routed = (
             pair
             for byte in _output_bytes(node, entries)
-            for pair in route(thread.number % thread.execution.thread_count % WARP, byte)
+            for pair in route(thread.number % thread.execution.thread_count % WARP_SIZE, byte)
         )
         return _from_lanes(thread, entries, routed)
     if instruction.opcode == "shfl" and point.size > 1:
-        lane = next(thread.addresses[each] for each in entries if thread.point(each).kind == Kind.WARP) % WARP
+        lane = next(thread.addresses[each] for each in entries if thread.point(each).kind == Kind.WARP) % WARP_SIZE
         return _from_lanes(thread, entries, ((lane, byte) for byte in _bytes_of(mask)))
     if instruction.opcode in _COPIES and not point.is_atomic:
         return _input_bytes(thread, entries, sum(1 << byte for byte in _output_bytes(node, entries)))
@@ -102,7 +102,7 @@ def _everything(node: Node, entries: range) -> list[Node]:
         found += registers(thread, position, data)
     for each in entries:
         if thread.point(each).kind == Kind.WARP:
-            peers = _peers(thread, each, _bytes_of(thread.values[each] % 2**WARP))
+            peers = _peers(thread, each, _bytes_of(thread.values[each] % 2**WARP_SIZE))
             found += [source for peer, at in peers.values() for source in registers(peer, at, data)]
     return found
 
@@ -138,8 +138,8 @@ def _bytes_of(mask: int) -> list[int]:
 def _peers(thread: Thread, position: int, lanes: Any) -> dict[int, tuple[Thread, int]]:
     """The lanes' entries for an exchange, by lane."""
     index = thread.number % thread.execution.thread_count
-    present = (lane for lane in lanes if index - index % WARP + lane < thread.execution.thread_count)
-    peers = {lane: thread.execution.thread(thread.number - index % WARP + lane) for lane in present}
+    present = (lane for lane in lanes if index - index % WARP_SIZE + lane < thread.execution.thread_count)
+    peers = {lane: thread.execution.thread(thread.number - index % WARP_SIZE + lane) for lane in present}
     positions = {lane: peer.in_round_of(thread, position) for lane, peer in peers.items()}
     return {lane: (peers[lane], at) for lane, at in positions.items() if at is not None}
 

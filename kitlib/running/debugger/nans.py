@@ -141,14 +141,16 @@ def _is_integer(node: Node) -> bool:
 class NanWatch:
     """Looks at what each launch has written, and notes a NaN that it made."""
 
-    def __init__(self) -> None:
+    def __init__(self, searches: bool = True) -> None:
+        """A search runs the launch again on the engine. Without one, it only tells `first_nan` where to look."""
+        self._most_searches = _SEARCHES_A_KERNEL if searches else 0
         self._searches: Counter[Kernel] = Counter()
 
     def __call__(self, launch: Launch, result: Result, inputs: Inputs) -> None:
         inputs.may_store_nan = any(
             _has_nan(buffer, code, result) for buffer, code in _float_outputs(launch, result).items()
         )
-        if not inputs.may_store_nan or self._searches[launch.kernel] >= _SEARCHES_A_KERNEL:
+        if not inputs.may_store_nan or self._searches[launch.kernel] >= self._most_searches:
             return
         self._searches[launch.kernel] += 1
         with optional(launch):

@@ -55,8 +55,15 @@ class Origins:
         """With `is_direct`, only the nearest step on each path."""
         found: dict[Step, Story] = {}
 
+        def is_later(value: Value, step: Step) -> bool:
+            """In Triton a line's assignment stands in for all that the line computes, even for its own addresses."""
+            is_own_tile = value.rerun.is_tiled and step.event == "assign" and value.story is roots[0].story
+            return is_own_tile and start is not None and step.time > start.time
+
         def goes_on(value: Value) -> bool:
-            steps = [step for step in value.story.steps_at(value.node) if step is not start]
+            steps = [
+                step for step in value.story.steps_at(value.node) if step is not start and not is_later(value, step)
+            ]
             found.update(dict.fromkeys(steps, value.story))
             return not (is_direct and steps)
 

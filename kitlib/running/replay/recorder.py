@@ -127,7 +127,7 @@ class Recorder:
 def handed_over(case: Case, *, is_for_file: bool = False) -> dict[int, bytes]:
     """The inputs that a child process gives its parent: of the launches with findings, then of the latest.
 
-    Only the former get their builds with names, which would slow down every clean script. For a file, all do.
+    Each has its build with names, which only the child can make. That adds about a tenth to a kernel's compile.
     """
     found = case.findings[(case.findings["severity"] != "info") | (case.findings["reason"] == Reason.MADE_NAN)]
     faulty = found["launch_id"].dropna().unique().tolist()[:_MOST_HANDED_OVER]
@@ -137,8 +137,7 @@ def handed_over(case: Case, *, is_for_file: bool = False) -> dict[int, bytes]:
         inputs = case.inputs.get(launch_id)
         if isinstance(inputs, Inputs) and inputs.is_kept and (launch_id in faulty or inputs.size <= room):
             room -= inputs.size
-            recording = inputs.recording(with_builds=is_for_file or launch_id in faulty)
-            encoded[launch_id] = encode(recording, compresses=is_for_file)
+            encoded[launch_id] = encode(inputs.recording(with_builds=True), compresses=is_for_file)
         elif isinstance(inputs, bytes):  # a child's
             encoded[launch_id] = inputs
     return encoded
