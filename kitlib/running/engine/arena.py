@@ -40,6 +40,7 @@ from kitlib.running.records import Record
 from kitlib.units import GIB, MIB
 
 _WORD = np.dtype(np.int64)
+_CACHE_LINE = 64
 _FIRST_ROWS = 64
 _MOST_KEPT_SHADOW_BYTES = 512 * MIB
 _MOST_BUFFERS_CLEARED = 64
@@ -58,14 +59,15 @@ _libc.free.argtypes = [ctypes.c_int64]
 
 
 class _Arrays:
-    """Zeroed arrays in one piece of memory. A shape is a type and a count."""
+    """Zeroed arrays in one piece of memory, which share no cache line. A shape is a type and a count."""
 
     def __init__(self, shapes: dict[str, tuple[np.dtype, int]]) -> None:
         self._shapes = shapes
-        sizes = (round_up(kind.itemsize * count, 64) for kind, count in shapes.values())
+        sizes = (round_up(kind.itemsize * count, _CACHE_LINE) for kind, count in shapes.values())
         *offsets, size = itertools.accumulate(sizes, initial=0)
         self._offsets = dict(zip(shapes, offsets, strict=True))
-        self._bytes = reserve(size)
+        unaligned = reserve(size + _CACHE_LINE)
+        self._bytes = unaligned[-unaligned.ctypes.data % _CACHE_LINE :]
         start = self._bytes.ctypes.data
         self.addresses = {name: start + offset for name, offset in self._offsets.items()}
 
@@ -101,6 +103,7 @@ class Arena:
         self._sized = _Arrays(
             {
                 **dict.fromkeys(["staged", "sink", "scratch"], (_WORD, 32)),
+                "worker": (Worker.dtype, 1),
                 "site_caches": (SiteCache.dtype, len(sites)),
                 "searches": (Search.dtype, len(Level)),
                 "resident_order": (_WORD, constants["max_resident"]),
@@ -123,7 +126,8 @@ class Arena:
 
         addresses = self._sized.addresses | self._fixed.addresses
         detector = {"free_words": self._shadow_words.ctypes.data, "nodes": _new_table(Node), "pool": addresses}
-        self.worker = Worker.filled(
+        self.worker = self._sized["worker"].reshape(())
+        self.worker[()] = Worker.filled(
             {
                 **addresses,
                 "detected_subscripts": self.detected_subscripts.ctypes.data,
@@ -136,7 +140,7 @@ class Arena:
                 "launch": constants,
             }
         )
-        self._address = self.worker.ctypes.data
+        self._address = addresses["worker"]
 
     def _reserve_shadow_words(self) -> np.ndarray:
         """For global memory."""
