@@ -37,14 +37,13 @@ from kitlib.running.engine.state.violations import MAX_DETECTIONS, Detection
 from kitlib.running.engine.state.worker import Stop, Tally, Worker
 from kitlib.running.ptx.syntax import round_up
 from kitlib.running.records import Record
-from kitlib.units import GIB, MIB
+from kitlib.units import MIB
 
 _WORD = np.dtype(np.int64)
 _CACHE_LINE = 64
 _FIRST_ROWS = 64
 _MOST_KEPT_SHADOW_BYTES = 512 * MIB
 _MOST_BUFFERS_CLEARED = 64
-_MOST_DENSE_BYTES_OF_TEAM = GIB  # since each of its workers may touch every huge page of its shadow
 _FIXED_SHAPES = {
     "shadows": (Shadow.dtype, SLOTS),
     "detections": (Detection.dtype, MAX_DETECTIONS),
@@ -94,10 +93,17 @@ def _new_table(row: type[Record]) -> dict[str, int]:
 
 class Arena:
     def __init__(
-        self, constants: dict[str, int], sites: np.ndarray, memory: Memory, page_log: int, team_size: int = 0
+        self,
+        constants: dict[str, int],
+        sites: np.ndarray,
+        memory: Memory,
+        page_log: int,
+        *,
+        is_in_team: bool,
+        is_dense: bool,
     ) -> None:
+        """`is_dense` says that the worker is expected to use most of each huge page of its shadow."""
         self._constants = constants
-        self._team_size = team_size
         self._memory = memory
         grid_size = constants["grid_x"] * constants["grid_y"] * constants["grid_z"]
         self._sized = _Arrays(
@@ -117,8 +123,8 @@ class Arena:
         caches["number"], caches["tag"], caches["check"] = sites["number"], sites["tag"], sites["first_check"]
         self._fixed = _take(_kept_arrays) or _Arrays(_FIXED_SHAPES)
         self.shadows = self._fixed["shadows"]
-        self._keeps_shadow_words = not team_size and SHADOW_BYTES * memory.live_bytes <= _MOST_KEPT_SHADOW_BYTES
-        self._shadow_words = self._reserve_shadow_words()
+        self._keeps_shadow_words = not is_in_team and SHADOW_BYTES * memory.live_bytes <= _MOST_KEPT_SHADOW_BYTES
+        self._shadow_words = self._reserve_shadow_words(is_dense)
         self._heap_shadows: dict[int, np.ndarray] = {}
         self._block_memory: list[_Arrays] = []
         subscript_words = 1 + constants["subscript_words"]
@@ -126,14 +132,14 @@ class Arena:
 
         addresses = self._sized.addresses | self._fixed.addresses
         detector = {"free_words": self._shadow_words.ctypes.data, "nodes": _new_table(Node), "pool": addresses}
-        self.worker = self._sized["worker"].reshape(())
+        self.worker: Any = self._sized["worker"].reshape(())
         self.worker[()] = Worker.filled(
             {
                 **addresses,
                 "detected_subscripts": self.detected_subscripts.ctypes.data,
                 "grid_barrier": 1 << constants["time_shift"],
                 "page_log": page_log,
-                "is_in_team": team_size > 0,
+                "is_in_team": is_in_team,
                 "last_place": constants["block_count"],
                 "tallies": _new_table(Tally),
                 "detector": addresses | detector,
@@ -142,13 +148,10 @@ class Arena:
         )
         self._address = addresses["worker"]
 
-    def _reserve_shadow_words(self) -> np.ndarray:
+    def _reserve_shadow_words(self, is_dense: bool) -> np.ndarray:
         """For global memory."""
         if not self._keeps_shadow_words:
-            live_bytes = self._memory.live_bytes
-            threads = self._constants["block_count"] * self._constants["thread_count"]
-            is_dense = live_bytes <= 64 * threads and self._team_size * live_bytes <= _MOST_DENSE_BYTES_OF_TEAM
-            return reserve(SHADOW_BYTES * live_bytes, dense=is_dense)
+            return reserve(SHADOW_BYTES * self._memory.live_bytes, is_dense)
         kept = _take(_kept_shadow_words)
         return reserve(_MOST_KEPT_SHADOW_BYTES, dense=True) if kept is None else kept
 

@@ -124,13 +124,14 @@ class _Run:
         self._constants, self._tables = _constants(program, launch)
         self._constants |= limits
         self._pages = PageStore.for_launch()
-        self._first = self._new_arena(self._pages)
+        is_dense = self._memory.live_bytes <= 64 * launch.blocks_to_run * launch.thread_count
+        self._first = self._new_arena(self._pages, is_in_team=False, is_dense=is_dense)
         self._host = Host(self._first, self._memory, launch.write_output)
         self._team: Team | None = None
         self._shown_blocks = 0
 
-    def _new_arena(self, pages: PageStore, team_size: int = 0) -> Arena:
-        arena = Arena(self._constants, self._tables["sites"], self._memory, pages.address, team_size)
+    def _new_arena(self, pages: PageStore, **traits: bool) -> Arena:
+        arena = Arena(self._constants, self._tables["sites"], self._memory, pages.address, **traits)
         if not self._launch.needs_footprints:  # which are made from the shadow
             for buffer in self._program.write_targets.out_of_reach(self._launch):
                 arena.shadows["only_read_in"][buffer.slot] = self._constants["number"]
@@ -158,9 +159,10 @@ class _Run:
 
     def _hand_over(self, size: int) -> bool:
         """Whether a team has run the other blocks."""
+        is_dense = Team.is_dense(self._first, size)
         try:
             pages = PageStore.for_team(self._memory)
-            arenas = [self._new_arena(pages, size) for _ in range(size)]
+            arenas = [self._new_arena(pages, is_in_team=True, is_dense=is_dense) for _ in range(size)]
         except OutOfMemoryError:
             return False
         self._team = team = Team(self._program, self._first, arenas, pages)

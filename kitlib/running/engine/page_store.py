@@ -6,12 +6,13 @@ import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Memory, reserve
 from kitlib.running.cuda.results import PAGE, Overwritten
-from kitlib.running.engine.state.saved_pages import ZEROS, PageLog, SavedPage
+from kitlib.running.engine.state.saved_pages import ROUND_SHIFT, ZEROS, PageLog, SavedPage
 from kitlib.units import MIB
 
 MAX_SAVED_BYTES = 256 * MIB
 MAX_SAVED_PAGES = 1 << 18
 _MOST_BYTES_REUSED = 32 * MIB
+_LAST_ROUND = 2 ** (63 - ROUND_SHIFT) - 1
 _ROUND, _COUNT, _SIZE, _IS_FULL = (PageLog.offset_of(name) // 8 for name in ("round", "count", "size", "is_full"))
 _spare = threading.local()
 
@@ -19,9 +20,9 @@ _spare = threading.local()
 class PageStore:
     def __init__(self, pages: int = MAX_SAVED_PAGES, size: int = MAX_SAVED_BYTES, is_shared: bool = False) -> None:
         entries = 2 << (pages - 1).bit_length()
-        self._index = reserve(16 * entries)
+        self._index = reserve(8 * entries)
         self._pages = reserve(SavedPage.dtype.itemsize * pages).view(SavedPage.dtype)
-        self._data = reserve(size, dense=is_shared)
+        self._data = reserve(size)
         tables = {"index": self._index, "pages": self._pages, "data": self._data}
         fields = {"round": 1, "index_mask": entries - 1, "most_pages": pages, "capacity": size, "is_shared": is_shared}
         self._log = PageLog.filled(fields | {name: table.ctypes.data for name, table in tables.items()})
@@ -44,7 +45,7 @@ class PageStore:
 
     def finish(self, team: "PageStore | None") -> Overwritten | None:
         """What the launch overwrote, or None if that was too much. It is good until this thread's next launch."""
-        if self._words[_SIZE] <= _MOST_BYTES_REUSED:
+        if self._words[_SIZE] <= _MOST_BYTES_REUSED and self._words[_ROUND] < _LAST_ROUND:
             _spare.store = self
         if self._words[_IS_FULL]:
             return None

@@ -13,6 +13,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from kitlib.running.cuda.regions import SHARED_SLOTS
 from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.native.library import library
@@ -29,6 +30,8 @@ STEPS_A_STRETCH = 1 << 21
 _STEPS_A_PAUSE = 1 << 23
 _SECONDS_A_LOOK = 0.05
 _BYTES_A_COMPARISON = 4 * MIB
+_SPARSEST = 8  # bytes spanned for each that is accessed
+_MOST_SPANNED_BYTES = 512 * MIB
 
 
 class Team:
@@ -57,6 +60,17 @@ class Team:
         blocks = int(launch["block_count"] - worker["admitted"])
         steps = int(worker["steps"]) * blocks // int(worker["admitted"])
         return min(most_workers, steps // STEPS_A_WORKER, blocks // int(launch["cluster_size"]))
+
+    @staticmethod
+    def is_dense(first: Arena, size: int) -> bool:
+        """Whether huge pages suit the workers' shadows. If blocks stride through a buffer, each shadow spans it all."""
+        stretch = Stretch.whole(first)
+        accessed = int(stretch.tallies["bytes"][stretch.tallies["slot"] >= SHARED_SLOTS].sum())
+        spanned = sum(extent.stop - extent.start for extent in stretch.extents)
+        if spanned <= _SPARSEST * accessed:
+            return True
+        in_all = accessed * int(first.worker["launch"]["block_count"]) // int(first.worker["admitted"])
+        return spanned <= _SPARSEST * in_all and size * spanned <= _MOST_SPANNED_BYTES
 
     def run(self, look: Callable[[], None]) -> None:
         """Calls `look` now and then. If that raises, or at Ctrl-C, the workers stop where they are."""

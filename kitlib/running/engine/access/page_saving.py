@@ -3,42 +3,54 @@
 from kitlib.running.cuda.regions import SLOT_SHIFT, Region, Space
 from kitlib.running.engine.native.intrinsics import (
     address_of,
+    atomic_add,
+    compare_and_swap,
     inlined,
     native,
     octets,
     record_view,
     sched_yield,
-    swap_byte,
     words,
 )
 from kitlib.running.engine.races.touched import kinds_at
 from kitlib.running.engine.state.addresses import slot_of
 from kitlib.running.engine.state.reporting import scramble
-from kitlib.running.engine.state.saved_pages import NO_BITMAP, PAGE_SHIFT, ZEROS, PageLog, SavedPage
+from kitlib.running.engine.state.saved_pages import (
+    IS_SAVED,
+    KEY_SLOT_SHIFT,
+    NO_BITMAP,
+    PAGE_SHIFT,
+    ROUND_SHIFT,
+    ZEROS,
+    PageLog,
+    SavedPage,
+)
 from kitlib.running.engine.state.sites import WRITES
 from kitlib.running.engine.state.views import region_of, shadow_of
 from kitlib.running.engine.state.worker import Worker
 
 _PAGE = 1 << PAGE_SHIFT
-_LOCK = PageLog.offset_of("lock")
-_SPINS = 256  # after which the lock's holder is taken to be waiting for a core
+_COUNT, _SIZE = PageLog.offset_of("count"), PageLog.offset_of("size")
 _log_at = record_view(PageLog)
 _saved_page_at = record_view(SavedPage)
 
 
 @inlined
-def _is_new(log: PageLog, key: int) -> bool:
-    """It is not, from then on."""
+def _claim(log: PageLog, entry: int) -> int:
+    """Gives the address at which it has put a new entry in the index; or 0, once the page has been saved."""
     # Neighbouring pages stay together, so that a launch touches few of the table's own.
-    position = (scramble(key >> 4) << 4 | key & 15) & log.index_mask
-    index = words(log.index)
-    while index[2 * position + 1] == log.round:
-        if index[2 * position] == key:
-            return False
-        position = position + 16 if position + 16 <= log.index_mask else position + 1 & 15
-    index[2 * position] = key
-    index[2 * position + 1] = log.round
-    return True
+    position = (scramble(entry >> 5) << 4 | entry >> 1 & 15) & log.index_mask
+    while True:
+        address = log.index + 8 * position
+        found = words(address)[0]
+        if found == entry | IS_SAVED:
+            return 0
+        if found == entry:
+            sched_yield()  # another worker is saving it
+        elif found >> ROUND_SHIFT == log.round:
+            position = position + 16 if position + 16 <= log.index_mask else position + 1 & 15
+        elif compare_and_swap(address, found, entry):
+            return address
 
 
 @inlined
@@ -54,45 +66,30 @@ def _is_zero(source: int, size: int) -> bool:
 @native
 def _save(log: PageLog, source: int, size: int, room: int) -> int:
     """Gives the position of the copy, which takes `room` bytes."""
+    # To read an untouched page and then write it would take two faults, and the second would stop the other cores.
+    compare_and_swap(source & -8, 0, 0)
     if _is_zero(source, size):
         return ZEROS
-    target = octets(log.data + log.size)
+    position = atomic_add(address_of(log) + _SIZE, room)
+    target = octets(log.data + position)
     for index in range(size):
         target[index] = octets(source)[index]
     for index in range(size, room):
         target[index] = 0
-    log.size += room
-    return log.size - room
+    return position
 
 
-@inlined
+@native
 def _add(log: PageLog, region: Region, slot: int, page: int) -> None:
-    log.is_full |= log.count == log.most_pages or log.size + 2 * _PAGE > log.capacity
-    if log.is_full or not _is_new(log, slot << 32 | page):
-        return
-    saved = _saved_page_at(log.pages, log.count)
-    log.count += 1
+    saved = _saved_page_at(log.pages, atomic_add(address_of(log) + _COUNT, 1))
     start = page << PAGE_SHIFT
     size = min(_PAGE, region.size - start)
     saved.slot = slot
     saved.page = page
     saved.written = _save(log, region.written + start // 8, size + 7 >> 3, _PAGE // 8) if region.written else NO_BITMAP
     saved.data = _save(log, region.data + start, size, _PAGE) if saved.written != ZEROS or log.is_shared else ZEROS
-
-
-@inlined
-def _add_in_team(log: PageLog, region: Region, slot: int, page: int) -> None:
-    # To read an untouched page and then write it would take two faults, and the second would stop the other cores.
-    swap_byte(region.data + (page << PAGE_SHIFT), 0, 0)
-    if region.written:
-        swap_byte(region.written + (page << PAGE_SHIFT) // 8, 0, 0)
-    spins = 0
-    while not swap_byte(address_of(log) + _LOCK, 0, 1):
-        spins += 1
-        if spins > _SPINS:
-            sched_yield()
-    _add(log, region, slot, page)
-    swap_byte(address_of(log) + _LOCK, 1, 0)
+    if log.count == log.most_pages or log.size + 2 * _PAGE > log.capacity:
+        log.is_full = 1
 
 
 @native
@@ -107,10 +104,11 @@ def save_page(worker: Worker, address: int) -> bool:
     if not 0 <= offset < region.size:
         return False
     page = offset >> PAGE_SHIFT
-    if log.is_shared:
-        _add_in_team(log, region, slot, page)
-    else:
+    entry = log.round << ROUND_SHIFT | slot << KEY_SLOT_SHIFT | page << 1
+    claimed = _claim(log, entry)
+    if claimed:
         _add(log, region, slot, page)
+        compare_and_swap(claimed, entry, entry | IS_SAVED)
     # A buffer at a host address may share a page with another.
     return not (region.base & _PAGE - 1) and (page + 1 << PAGE_SHIFT <= region.size or slot == address >> SLOT_SHIFT)
 

@@ -12,7 +12,8 @@ def emit_slice_loop(code: Code) -> None:
     It returns a thread's address instead if that one has spent its budget, asks for Python or has stopped the launch.
     """
     # A tree of comparisons finds where a thread resumes sooner than a jump through a table does.
-    code.add('define i64 @run_slices(i64 %worker, i64 %first, i64 %end, i64 %unused) nounwind "no-jump-tables"="true" {')
+    attributes = 'nounwind "no-jump-tables"="true"'
+    code.add(f"define i64 @run_slices(i64 %worker, i64 %first, i64 %end, i64 %unused) {attributes} {{")
     worker = RecordView(Value(code, U64, "%worker"), Worker)
     code.start("before")
     initial = worker["states"]

@@ -112,16 +112,25 @@ def call(_: Any, function: Any, first: Any, second: Any, third: Any, fourth: Any
 
 
 @intrinsic
-def swap_byte(_: Any, address: Any, expected: Any, new: Any) -> Any:
-    """An atomic compare-and-swap. Says whether the byte was as expected."""
+def compare_and_swap(_: Any, address: Any, expected: Any, new: Any) -> Any:
+    """Of the word at the address, atomically. Says whether it was as expected."""
 
     def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
-        byte = ir.IntType(8)
-        pointer = builder.inttoptr(arguments[0], byte.as_pointer())
-        expected, new = (builder.trunc(value, byte) for value in arguments[1:])
-        return builder.extract_value(builder.cmpxchg(pointer, expected, new, "seq_cst"), 1)
+        pointer = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+        return builder.extract_value(builder.cmpxchg(pointer, *arguments[1:], "seq_cst"), 1)
 
     return types.boolean(types.int64, types.int64, types.int64), generate
+
+
+@intrinsic
+def atomic_add(_: Any, address: Any, amount: Any) -> Any:
+    """To the word at the address. Gives what that was before."""
+
+    def generate(_: Any, builder: Any, __: Any, arguments: Any) -> Any:
+        pointer = builder.inttoptr(arguments[0], ir.IntType(64).as_pointer())
+        return builder.atomic_rmw("add", pointer, arguments[1], "monotonic")
+
+    return types.int64(types.int64, types.int64), generate
 
 
 @intrinsic

@@ -7,6 +7,10 @@ ZEROS = -1
 """In place of a position among the saved bytes: all were zero, or unwritten."""
 NO_BITMAP = -2
 """Likewise: the whole buffer counts as written."""
+# An entry of a PageLog's index holds, from the low bits: this flag, the page's number, its slot, and the log's round.
+IS_SAVED = 1
+KEY_SLOT_SHIFT = 27
+ROUND_SHIFT = 47
 
 
 class SavedPage(Record):
@@ -18,7 +22,7 @@ class SavedPage(Record):
 
 class PageLog(Record):
     round: int  # a number that no other launch with this log has
-    index: int  # a hash table of pairs: a page's key, and the round that saved it
+    index: int  # a hash table of the pages; an entry of an earlier round is free
     index_mask: int  # one less than its length
     pages: int  # the SavedPages
     count: int  # how many
@@ -26,6 +30,5 @@ class PageLog(Record):
     data: int  # the saved bytes
     size: int  # how many
     capacity: int  # and how many there is room for
-    is_full: int  # whether a page has not fitted
+    is_full: int  # whether another page might not fit
     is_shared: int  # whether a team fills it. It then holds unwritten bytes too, so that the team's work can be undone.
-    lock: int  # 1 while a worker of that team uses it
