@@ -74,6 +74,17 @@ def test_of_a_huge_buffer_only_the_part_in_use_is_kept(add_one):
     assert kitlib.history(run.case, "data", (1 << 29) + 3)["value"].tolist() == [0, 1, 1, 2]
 
 
+@pytest.mark.parametrize("make", [kitlib.zeros, kitlib.empty])
+def test_of_a_huge_buffer_that_is_nearly_empty_a_faulty_launch_keeps_the_pages_in_use(add_one, make):
+    fill = kitlib.Kernel.from_cuda("__global__ void fill(int* data) { data[threadIdx.x << 20] = 5; }")
+    data = make(80 << 20, np.int32)
+    with kitlib.sanitize() as run:
+        fill[1, 80](data)
+        add_one[1, 81](data, 0, 1 << 20)
+    assert run.case.inputs[1].size < MIB and stop(kitlib.trace(run.case)).event == "fault"
+    assert kitlib.trace(run.case, thread=79).steps["value"].tolist()[-2:] == [5, 6]
+
+
 def test_launches_share_the_copy_of_an_input_that_has_not_changed():
     kernel = kitlib.Kernel.from_cuda("__global__ void k(const int* in, int* out) { out[0] = in[0]; }")
     weights = np.ones(MIB // 4, np.int32)

@@ -21,7 +21,7 @@ from kitlib.running.cuda.results import Overwritten, Result
 from kitlib.running.findings.facts import InvalidAccess
 from kitlib.running.ptx.syntax import Function, round_up
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording, options_of
-from kitlib.running.replay.snapshots import described
+from kitlib.running.replay.snapshots import described, snapshot
 from kitlib.units import MIB, format_bytes
 
 MAX_KEPT_BYTES = 256 * MIB
@@ -46,12 +46,12 @@ class _Part(NamedTuple):
 class Inputs:
     __slots__ = ("_gpu", "_launch", "_overwritten", "_parts", "_result", "_snapshot", "_why_dropped", "may_store_nan")
 
-    def __init__(self, launch: Launch, result: Result, snapshot: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
+    def __init__(self, launch: Launch, result: Result, before: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
         """Until `take`, which must come before the next launch, it copies nothing."""
         self._launch = launch
         self._result = result
         self._gpu = gpu
-        self._snapshot = snapshot
+        self._snapshot = before
         self._parts: list[_Part] | None = None
         self._overwritten: Overwritten | None = None
         self._why_dropped = ""
@@ -98,11 +98,16 @@ class Inputs:
             self.drop("it wrote more than that" if self._result.has_started else "it did not start")
             return
         ranges = accessed_ranges(self._launch, self._result.counts, whole_bytes)
-        if (size := sum(stop - start for start, stop in ranges.values())) > min(most_bytes, MAX_KEPT_BYTES):
-            is_sparse = size <= MAX_KEPT_BYTES
-            self.drop(
-                "it accessed few bytes of large buffers" if is_sparse else f"its buffers have {format_bytes(size)}"
-            )
+        size = sum(stop - start for start, stop in ranges.values())
+        if size > MAX_KEPT_BYTES:
+            # Most of it may be zero or unwritten. To find out takes time, so a clean launch goes without.
+            is_wanted = self.may_store_nan or any(each.severity != "info" for each in self._result.findings)
+            self._snapshot = snapshot(self._launch, MAX_KEPT_BYTES, overwritten) if is_wanted else None
+            if self._snapshot is None:
+                self.drop(f"its buffers have {format_bytes(size)}")
+            return
+        if size > most_bytes:
+            self.drop("it accessed few bytes of large buffers")
             return
         self._overwritten = Overwritten(overwritten.pages.copy(), shared_copy(overwritten.data))
         self._parts = [self._part(buffer, *extent) for buffer, extent in ranges.items()]

@@ -58,9 +58,9 @@ def restore_buffers(memory: Memory, recorded: list[RecordedBuffer]) -> list[Buff
         buffer.allocated_by = each.allocated_by
         buffer.freed_by = each.freed_by
         buffer.filled_bytes = each.filled_bytes
-        _fill(buffer.data, each.content)
+        fill_pages(buffer.data, each.content)
         if each.written and buffer.written is not None:
-            _fill(buffer.written, each.written)
+            fill_pages(buffer.written, each.written)
         buffers[number] = buffer
     for number, buffer in buffers.items():
         if recorded[number].is_freed:
@@ -118,7 +118,7 @@ def _fits(variable: Variable, buffer: Buffer) -> bool:
     return SPACES.get(variable.space) == buffer.space and variable.size == buffer.size
 
 
-def _fill(array: np.ndarray, pages: Pages) -> None:
+def fill_pages(array: np.ndarray, pages: Pages) -> None:
     if len(pages.data) != PAGE * len(pages.numbers) or max(pages.numbers, default=-1) * PAGE >= max(len(array), 1):
         raise ReadError("a buffer's pages do not fit it")
     data = np.frombuffer(pages.data, np.uint8)

@@ -1,4 +1,4 @@
-"""Takes down all the memory that a launch can reach, before it runs."""
+"""Takes down all the memory that a launch can reach, as it is before the launch."""
 
 from collections.abc import Iterator
 
@@ -6,9 +6,11 @@ import numpy as np
 
 from kitlib.running.cuda.accessed_bytes import variables_of
 from kitlib.running.cuda.launch import Launch
-from kitlib.running.cuda.memory.buffers import Buffer, Kind
+from kitlib.running.cuda.memory.buffers import Buffer, Kind, reserve
 from kitlib.running.cuda.regions import Space
+from kitlib.running.cuda.results import Overwritten
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer
+from kitlib.running.replay.restoring import fill_pages
 from kitlib.units import MIB
 
 _PAGES_AT_ONCE = 1 << 14
@@ -20,10 +22,10 @@ class _TooLargeError(Exception):
     pass
 
 
-def snapshot(launch: Launch, limit: int) -> list[RecordedBuffer] | None:
-    """None if its pages that are not zero are over the limit of bytes."""
+def snapshot(launch: Launch, limit: int, overwritten: Overwritten | None = None) -> list[RecordedBuffer] | None:
+    """None if its pages that are not zero are over the limit of bytes. After the launch, give what it overwrote."""
     try:
-        return _Snapshot(launch, limit).take()
+        return _Snapshot(launch, limit, overwritten).take()
     except _TooLargeError:
         return None
 
@@ -55,8 +57,9 @@ def _is_descriptor(launch: Launch, buffer: Buffer) -> bool:
 class _Snapshot:
     """Follows pointers from the parameters, the variables and the addresses that are compiled in."""
 
-    def __init__(self, launch: Launch, limit: int) -> None:
+    def __init__(self, launch: Launch, limit: int, overwritten: Overwritten | None) -> None:
         self._launch = launch
+        self._overwritten = overwritten
         self._memory = launch.kernel.module.device.memory
         self._room = limit
 
@@ -80,14 +83,25 @@ class _Snapshot:
         ]
 
     def _record(self, buffer: Buffer) -> RecordedBuffer:
-        page_count = -(-len(buffer.data) // PAGE)
+        room = self._room
+        content, written = self._read(buffer.data, buffer.written)
+        if self._overwritten and buffer.slot in self._overwritten.pages["slot"]:
+            data = _spread(content, len(buffer.data))
+            bitmap = None if written is None else _spread(written, buffer.size // 8 + 8)
+            self._overwritten.put_back(buffer.slot, data, bitmap)
+            self._room = room
+            content, written = self._read(data, bitmap)
+        return described(self._launch, buffer, content, written)
+
+    def _read(self, data: np.ndarray, bitmap: np.ndarray | None) -> tuple[Pages, Pages | None]:
+        page_count = -(-len(data) // PAGE)
         written = None
         candidates = np.arange(page_count)
-        if buffer.written is not None:
-            written = self._pages(buffer.written, np.arange(-(-len(buffer.written) // PAGE)))
+        if bitmap is not None:
+            written = self._pages(bitmap, np.arange(-(-len(bitmap) // PAGE)))
             # A page of the bitmap stands for eight of the buffer's.
             candidates = (8 * np.array(written.numbers, np.int64)[:, None] + np.arange(8)).ravel()
-        return described(self._launch, buffer, self._pages(buffer.data, candidates[candidates < page_count]), written)
+        return self._pages(data, candidates[candidates < page_count]), written
 
     def _pages(self, array: np.ndarray, candidates: np.ndarray) -> Pages:
         numbers: list[int] = []
@@ -100,6 +114,12 @@ class _Snapshot:
             if self._room < 0:
                 raise _TooLargeError
         return Pages(numbers, b"".join(parts))
+
+
+def _spread(pages: Pages, size: int) -> np.ndarray:
+    array = reserve(size)
+    fill_pages(array, pages)
+    return array
 
 
 def _in_batches(array: np.ndarray, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
