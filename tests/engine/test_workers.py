@@ -223,6 +223,14 @@ def test_threads_fill_a_large_buffer_side_by_side(module, teams, monkeypatch):
     assert run.case.findings.empty
 
 
+def test_one_worker_goes_on_if_no_thread_can_be_started(module, teams, monkeypatch):
+    monkeypatch.setattr(team.Team, "run", RUN_IN_THREADS)
+    monkeypatch.setattr("concurrent.futures.thread._shutdown", True)
+    _, memory, _ = observed(module["adds"], [(ADD, 0, 0, ONE_WORD)], 3, False)
+    assert teams == [False]
+    assert np.frombuffer(memory["filled"][0], np.int32)[5] == 5 + 3 * SIZE
+
+
 def test_ctrl_c_stops_a_team_and_keeps_its_findings(module, teams, monkeypatch):
     def interrupt_once_spinning():
         while not out[0]:

@@ -7,9 +7,10 @@ waits for another, the team's writes are undone, and the launch's first worker g
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import pairwise
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +24,9 @@ from kitlib.running.engine.state.violations import Violation
 from kitlib.running.engine.state.worker import Stop
 from kitlib.running.engine.stretches import Extent, Stretch
 from kitlib.units import MIB
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 STEPS_A_WORKER = 1 << 25
 """With less work than this, a worker would cost more to start than it saves."""
@@ -76,24 +80,30 @@ class Team:
         """Calls `look` now and then. If that raises, or at Ctrl-C, the workers stop where they are."""
         with ThreadPoolExecutor(self._size, "kitlib worker") as pool:
             try:
-                self._watch([pool.submit(self._work, arena) for arena in self.arenas], look)
+                workers = self._started(pool, self._work, self.arenas)
+                while wait(workers, _SECONDS_A_LOOK).not_done:
+                    look()
             finally:
                 self._is_stopped = True
+        for worker in workers:
+            worker.result()
 
     def settle(self) -> None:
         """Decides whether the team's work `stands`, and undoes it if not."""
         self.stretches.sort(key=lambda stretch: stretch.place)
         if not self._has_failed:
             with ThreadPoolExecutor(self._size, "kitlib worker") as pool:
-                self.stands = not any(pool.map(self._is_contested, _overlaps(self.stretches)))
+                comparisons = self._started(pool, self._is_contested, _overlaps(self.stretches))
+                self.stands = not self._has_failed and not any(each.result() for each in comparisons)
         for arena in [] if self.stands else self.arenas:
             library("checks").function("undo_writes", 1)(arena.worker.ctypes.data)
 
-    def _watch(self, workers: list[Future[None]], look: Callable[[], None]) -> None:
-        while wait(workers, _SECONDS_A_LOOK).not_done:
-            look()
-        for worker in workers:
-            worker.result()
+    def _started(self, pool: ThreadPoolExecutor, job: Callable[[T], R], items: Iterable[T]) -> list[Future[R]]:
+        try:
+            return [pool.submit(job, item) for item in items]
+        except RuntimeError:  # no thread can be had, as after a script's main thread has ended
+            self._has_failed = self._is_stopped = True
+            return []
 
     def _work(self, arena: Arena) -> None:
         while places := self._claim():
