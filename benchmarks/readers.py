@@ -1,22 +1,25 @@
 """How fast the readers are, and how they grow, as ratios of CPU seconds within one run.
 
-python benchmarks/readers.py [logs] [growth] [snapshot] [many_files]
+python benchmarks/readers.py [real_logs] [logs] [growth] [snapshot] [many_files]
 """
 
 import pickle
 import resource
+import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
 import kitlib
 
 MB = 1_000_000
-SAMPLE = Path(__file__).parents[1] / "tests/samples/h100/memcheck_overrun.log"
+SAMPLES = Path(__file__).parents[1] / "tests/samples"
+SAMPLE = SAMPLES / "h100/memcheck_overrun.log"
 BACKTRACE = """\
 =========     Saved host backtrace up to driver entry point at kernel launch time
 =========         Host Frame: launch_stage(float*, int) [0xaccb] in solver
@@ -89,6 +92,23 @@ def in_new_process(path: Path) -> tuple[float, int]:
         return pool.submit(load_alone, path).result()
 
 
+def real_logs(folder: Path) -> None:
+    """Every text log that was captured on a GPU: as it is, and repeated until the fixed cost of a load is small."""
+    paths = sorted(SAMPLES.glob("h?00/*.log"))
+    kitlib.load(paths)
+    seconds = [cpu_seconds(partial(kitlib.load, path)) for path in paths]
+    typical, most = 1000 * statistics.median(seconds), 1000 * max(seconds)
+    print(f"{len(paths)} real logs as they are: {typical:.0f} ms at the median, {most:.0f} ms at most")
+    speeds = {}
+    for path in paths:
+        text = path.read_bytes()
+        size = (folder / "big.log").write_bytes(text * (MB // len(text)))
+        speeds[path.name] = size / MB / cpu_seconds(partial(kitlib.load, folder / "big.log"))
+    slowest, *_, fastest = sorted(speeds, key=speeds.__getitem__)
+    extremes = f"from {speeds[slowest]:.1f} ({slowest}) to {speeds[fastest]:.1f} ({fastest})"
+    print(f"each repeated to 1 MB: {statistics.median(speeds.values()):.1f} MB/s at the median, {extremes}")
+
+
 def logs(folder: Path) -> None:
     for record in access, stamped_access, hazard, assertion, training_step:
         seconds, memory = in_new_process(write_log(folder / "big.log", record, 50 * MB))
@@ -131,7 +151,7 @@ def many_files(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    benchmarks = {benchmark.__name__: benchmark for benchmark in (logs, growth, snapshot, many_files)}
+    benchmarks = {benchmark.__name__: benchmark for benchmark in (real_logs, logs, growth, snapshot, many_files)}
     for name in sys.argv[1:] or benchmarks:
         with tempfile.TemporaryDirectory() as scratch:
             benchmarks[name](Path(scratch))

@@ -1,4 +1,4 @@
-"""Writes the pages of the reference that come from the code.
+"""Writes the pages of the reference that come from the code, and from running the rules' examples.
 
 python docs/generate.py [PAGE ...]      all of them, if none is named
 """
@@ -15,9 +15,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import pandas as pd
+import rule_examples
 
 import kitlib
 from kitlib import cli, pytest_plugin
+from kitlib.analysis import rules
 from kitlib.case import reasons, schema
 from kitlib.magics import KitlibMagics
 
@@ -204,7 +206,31 @@ def reason_codes() -> str:
     return page("Reasons", "kitlib/case/reasons.py", *parts)
 
 
-PAGES = {"api": api, "command-line": command_line, "frames": frames, "reasons": reason_codes}
+# The rules. Their page is written by hand, but for its contents and its verdicts.
+
+
+def rules_without_running() -> str:
+    text = rule_examples.PAGE.read_text(encoding="utf-8")
+    shown = [example["rule"] for example in rule_examples.EXAMPLE.finditer(text)]
+    assert sorted(shown) == sorted(rule.__name__ for rule in [*rules.CAUSES, *rules.CAVEATS]), "A rule has one example"
+    contents = []
+    for group in text.split("\n## ")[1:]:
+        names = re.findall(r"^### (\w+)", group, re.MULTILINE)
+        contents.append((group.partition("\n")[0], ", ".join(f"[`{name}`](#{name})" for name in names)))
+    return re.sub(r"(?m)(^\|.*\n)+", table(["Group", "Rules"], contents) + "\n", text, count=1)
+
+
+def rules_with_verdicts() -> str:
+    return rule_examples.EXAMPLE.sub(rule_examples.with_verdict, rules_without_running())
+
+
+PAGES = {
+    "api": api,
+    "command-line": command_line,
+    "frames": frames,
+    "reasons": reason_codes,
+    "rules": rules_with_verdicts,
+}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or PAGES:

@@ -1,11 +1,12 @@
 import contextlib
 import io
 import re
-import runpy
 import shlex
 from pathlib import Path
 
+import generate
 import pytest
+import rule_examples
 
 from kitlib import cli
 
@@ -14,7 +15,6 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
-GENERATED = runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"]
 # A `console` block is a command and what it prints. An `output` block is what the Python above it prints.
 EXAMPLE = re.compile(
     r"^```python\n(?P<python>.*?)^```\n(?:\n```text output\n(?P<output>.*?)^```)?"
@@ -29,6 +29,12 @@ def assert_shows(shown, printed):
     assert re.fullmatch(pattern, " ".join(printed.split())), printed
 
 
+def skip_without_what_runs(text):
+    pytest.importorskip("numba_cuda")
+    for package in ("torch", "triton") if "@triton.jit" in text else ():
+        pytest.importorskip(package, reason="needs Triton and PyTorch: install kitlib[triton]")
+
+
 def pages_with_examples():
     for name, text in PAGES.items():
         if EXAMPLE.search(text):
@@ -37,9 +43,7 @@ def pages_with_examples():
 
 @pytest.mark.parametrize("name", list(pages_with_examples()))
 def test_a_pages_examples_run_in_order_and_print_what_it_shows(name, tmp_path, monkeypatch):
-    pytest.importorskip("numba_cuda")
-    for package in re.findall("^import (torch|triton)$", PAGES[name], re.MULTILINE):
-        pytest.importorskip(package, reason="needs Triton and PyTorch: install kitlib[triton]")
+    skip_without_what_runs(PAGES[name])
     (tmp_path / "data").symlink_to(ROOT / "data")
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -82,6 +86,18 @@ def test_the_pages_that_the_code_names_exist():
         assert_leads_somewhere(ROOT / file, anchor)
 
 
-@pytest.mark.parametrize("name", GENERATED)
+@pytest.mark.parametrize("name", generate.PAGES)
 def test_a_generated_page_is_current(name):
-    assert GENERATED[name]() == PAGES[f"docs/reference/{name}.md"], f"Run python docs/generate.py {name}"
+    write = generate.rules_without_running if name == "rules" else generate.PAGES[name]
+    assert write() == PAGES[f"docs/reference/{name}.md"], f"Run python docs/generate.py {name}"
+
+
+def rules_examples():
+    for example in rule_examples.EXAMPLE.finditer(PAGES["docs/reference/rules.md"]):
+        yield pytest.param(example, id=example["rule"], marks=[pytest.mark.slow] * (example["form"] == "diff"))
+
+
+@pytest.mark.parametrize("example", list(rules_examples()))
+def test_a_rules_example_gets_the_verdict_under_it_and_its_fix_is_clean(example):
+    skip_without_what_runs(example["text"])
+    assert rule_examples.with_verdict(example) == example[0], "Run python docs/generate.py rules"

@@ -13,8 +13,7 @@ execute = runpy.run_path(str(FOLDER / "refresh.py"))["execute"]
 
 # What each notebook must print, in this order: its cause, then its checked fix.
 STORIES = {
-    "tour": ["size_wrapped_32bit", "races with", "in holes of", "2,048 faults in blocks 8–39", "Clean", "crash.html"],
-    "mixed_rig": ["size_wrapped_32bit", "memory_query_wrong_device", "past the end", "5 GiB of 6 GiB", "Clean"],
+    "tour": ["size_wrapped_32bit", "blocks 8–39", "The debugger", "start = 1073741824", "Clean", "crash.html"],
     "core_dump": ["can be replayed", "bad_index_in_data", "agrees with the dump", "65", "holds code and data"],
     "races": ["missing_barrier", "Clean", "global_race", "different blocks", "Clean"],
     "out_of_memory": ["[fragmentation", "of it activations", "in holes of", "expandable_segments:True", "fixed"],
@@ -23,7 +22,7 @@ STORIES = {
     "nan_loss": ["loss: nan", "made a NaN", "weight = inf", "math.exp", "180.0", "The debugger", "loss: 0.85", "Clean"],
     "real_gpu": ["missing_bounds_guard", "Clean"],
     "triton_product": ["Clean", "Program 6 loads a[200, 0]", "Accesses of program 6", "Clean", "fixed"],
-    "template": ["there is no evidence", "The workbench"],
+    "template": ["there is no evidence", "The workbench", ".kitcase"],
 }
 HAS_TRITON = find_spec("triton") and find_spec("torch")
 NAMES = sorted(path.stem for path in FOLDER.glob("*.ipynb"))

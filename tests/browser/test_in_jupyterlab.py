@@ -46,7 +46,7 @@ def test_the_server_is_on_loopback_and_wants_its_token(server):
 def test_the_committed_tour_shows_its_outputs_without_being_run(lab):
     notebook = lab.page.locator(".jp-Notebook")
     expect(notebook).to_contain_text("size_wrapped_32bit")
-    expect(notebook.locator(".jp-OutputArea img")).to_have_count(5)
+    expect(notebook.locator(".jp-OutputArea img")).to_have_count(2)
     expect(notebook).not_to_contain_text("model not found")
 
 

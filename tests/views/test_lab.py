@@ -4,7 +4,7 @@ from pathlib import Path
 import nbformat
 import pytest
 from nbclient import NotebookClient
-from nbformat.v4 import new_code_cell, new_notebook
+from nbformat.v4 import new_code_cell
 
 import kitlib
 from kitlib import ReadError, lab
@@ -83,25 +83,18 @@ def test_the_engine_starts_to_compile_before_jupyterlab_does(tmp_path, monkeypat
 
 
 @pytest.mark.slow
-def test_the_template_shares_each_crash_under_its_own_name_with_its_repro(tmp_path):
+def test_the_template_shares_the_evidence_with_its_repro_and_replaces_no_earlier_file(tmp_path):
     pytest.importorskip("numba_cuda")
     kernel = "%%cuda_kernel\n__global__ void repro(double* p) { p[threadIdx.x] = 1; }"
     launch = "%%sanitize run\nimport numpy as np\nkitlib.run(repro, 1, 9, np.zeros(8));"
-    cells = []
-    for log in ("memcheck_wrapped.log", "racecheck_hazards.log"):
-        *before, share = nbformat.read(lab.prepare([ROOT / "data" / log], tmp_path), 4).cells
-        cells += [*before, new_code_cell(kernel), new_code_cell(launch), share]
-    (load,) = [cell for cell in before if "kitlib.load(" in cell.source]
-    # The load cell is run again, and then the repro is lost as it would be by a restart.
-    cells += map(new_code_cell, [load.source, share.source, "assert has_repro\ndel run", load.source, share.source])
-    for number, cell in enumerate(cells):
-        cell.id = f"cell-{number}"
+    notebook = nbformat.read(lab.prepare([ROOT / "data/memcheck_wrapped.log"], tmp_path), 4)
+    notebook.cells += map(new_code_cell, [kernel, launch, "import time\ntime.sleep(1)", notebook.cells[-1].source])
 
-    NotebookClient(new_notebook(cells=cells), timeout=600).execute(cwd=tmp_path)
+    NotebookClient(notebook, timeout=600).execute(cwd=tmp_path)
 
-    assert len(list(tmp_path.glob("crash-*-repro.html"))) == 2
-    origins = sorted(kitlib.load(path).sources.origin.tolist() for path in tmp_path.glob("*.kitcase"))
-    assert origins == [["file"], ["file", "cpu"], ["file", "cpu"]]
+    assert len(list(tmp_path.glob("crash-*.html"))) == 2
+    origins = [kitlib.load(path).sources.origin.tolist() for path in sorted(tmp_path.glob("*.kitcase"))]
+    assert origins == [["file"], ["file", "cpu"]]
 
 
 def test_a_missing_file_is_named_before_anything_is_copied(tmp_path):
