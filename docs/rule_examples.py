@@ -1,7 +1,7 @@
 """Runs the example of each rule in reference/rules.md, and writes its verdict under it.
 
-The second word after an example's opening fence says how it is run. One in `diff` form is run twice: with the lines that
-start with `-` it must get its rule, and with those that start with `+` it must be clean.
+The second word after an example's opening fence says how it is run. One in `diff` form is run twice: with the lines
+that start with `-` it must get its rule, and with those that start with `+` it must be clean.
 """
 
 import contextlib

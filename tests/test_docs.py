@@ -15,6 +15,11 @@ PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text(encoding="utf-8")
     for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
+MARKS = {
+    "README.md": pytest.mark.slow,
+    "docs/how-to/gpu.md": pytest.mark.gpu,
+    "docs/reference/python.md": pytest.mark.slow,
+}
 # A `console` block is a command and what it prints. An `output` block is what the Python above it prints.
 EXAMPLE = re.compile(
     r"^```python\n(?P<python>.*?)^```\n(?:\n```text output\n(?P<output>.*?)^```)?"
@@ -38,7 +43,7 @@ def skip_without_what_runs(text):
 def pages_with_examples():
     for name, text in PAGES.items():
         if EXAMPLE.search(text):
-            yield pytest.param(name, marks=[pytest.mark.gpu] * name.endswith("/gpu.md"))
+            yield pytest.param(name, marks=MARKS.get(name, ()))
 
 
 @pytest.mark.parametrize("name", list(pages_with_examples()))

@@ -1,7 +1,6 @@
 import json
 import re
 import runpy
-from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -37,23 +36,12 @@ def assert_tells_its_story(notebook, name):
     assert re.search(".*".join(map(re.escape, STORIES[name])), printed, re.DOTALL), printed
 
 
-@pytest.fixture(scope="module")
-def runs(request):
-    """The selected notebooks, running two at a time."""
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name != "tour")) for name in NAMES])
+def test_a_notebook_runs_to_its_conclusion(name):
     pytest.importorskip("numba_cuda")
-    users = [item for item in request.session.items if item.path == request.path and "runs" in item.fixturenames]
-    selected = [item.callspec.params["name"] for item in users]
-    if not HAS_TRITON:
-        selected = [name for name in selected if name != "triton_product"]
-    with ThreadPoolExecutor(2) as pool:
-        yield {name: pool.submit(execute, FOLDER / f"{name}.ipynb") for name in selected}
-
-
-@pytest.mark.parametrize("name", NAMES)
-def test_a_notebook_runs_to_its_conclusion(name, runs):
-    if name not in runs:
+    if name == "triton_product" and not HAS_TRITON:
         pytest.skip("needs Triton and PyTorch: install kitlib[triton]")
-    assert_tells_its_story(runs[name].result(), name)
+    assert_tells_its_story(execute(FOLDER / f"{name}.ipynb"), name)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -269,14 +269,6 @@ def test_a_program_is_built_and_run_on_a_gpu():
     assert rules(case)[0] == "missing_bounds_guard"
 
 
-@pytest.mark.slow
-def test_the_readmes_program_gets_the_cause_that_it_shows(capsys):
-    root = Path(__file__).parents[2]
-    (cause,) = kitlib.diagnose(kitlib.run_file(root / "data" / "crash.cu")).itertuples()
-    readme = (root / "README.md").read_text(encoding="utf-8")
-    assert all(text in readme for text in (capsys.readouterr().out, cause.summary, cause.evidence, cause.advice))
-
-
 @pytest.mark.parametrize("code", ["pass", "raise SystemExit(1)"])
 def test_python_as_a_command_is_told_how_scripts_are_checked(code, capsys):
     assert main(["run", sys.executable, "-c", code]) == 2
