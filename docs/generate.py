@@ -22,6 +22,7 @@ from kitlib import cli, pytest_plugin
 from kitlib.analysis import rules
 from kitlib.case import reasons, schema
 from kitlib.magics import KitlibMagics
+from kitlib.running.debugger.traces import Trace
 
 REFERENCE = Path(__file__).parent / "reference"
 
@@ -61,7 +62,7 @@ def api() -> str:
     contents, entries = [], []
     for group, names in API_GROUPS.items():
         members = dict(member for name in names.split() for member in public_members(name))
-        links = (f"[`{name}`](#{name.lower().replace('.', '')})" for name in members)
+        links = (f"[`{name}`](#{re.sub(r'[.()]', '', name.lower())})" for name in members)
         contents.append((group, ", ".join(links)))
         entries += [f"## {group}", *(api_entry(*member) for member in members.items())]
     return page("API", "the docstrings", API_INTRODUCTION, table(["For", "Names"], contents), *entries)
@@ -73,14 +74,17 @@ def public_members(name: str) -> Iterator[tuple[str, Any]]:
         yield from ((f"{name}.{member}", getattr(value, member)) for member in value.__all__)
         return
     yield name, value
-    for member in vars(value) if inspect.isclass(value) else ():
-        if not member.startswith("_") and inspect.isroutine(getattr(value, member)):
-            yield f"{name}.{member}", getattr(value, member)
+    owner, label = (Trace, "trace()") if name == "trace" else (value, name)
+    for member in vars(owner) if inspect.isclass(owner) else ():
+        found = getattr(owner, member)
+        if not member.startswith("_") and (inspect.isroutine(found) or isinstance(found, property)):
+            yield f"{label}.{member}", found
 
 
 def api_entry(name: str, value: Any) -> str:
+    is_called = callable(value) and not inspect.isclass(value)
     summary, *sections = re.split(r"^(\w+)\n-{3,}\n", inspect.getdoc(value) or "", flags=re.MULTILINE)
-    parts = [f"### {name}", "" if inspect.isclass(value) else signature(name, value), summary]
+    parts = [f"### {name}", signature(name, value) if is_called else "", summary]
     for heading, body in zip(sections[::2], sections[1::2], strict=True):
         parts.append(DOCSTRING_SECTIONS[heading](body.strip("\n")))
     return "\n\n".join(part.strip() for part in parts if part)
@@ -94,12 +98,9 @@ def signature(name: str, function: Callable[..., Any]) -> str:
     return f"```text\n{textwrap.fill(text, 100, subsequent_indent='    ')}\n```"
 
 
-def definitions(heading: str) -> Callable[[str], str]:
-    def rendered(body: str) -> str:
-        entries = re.findall(r"^(\S.*)\n((?: .*\n?)+)", body, re.MULTILINE)
-        return table([heading, "Meaning"], ((re.sub(r"[*\w]+", r"`\g<0>`", names), text) for names, text in entries))
-
-    return rendered
+def parameter_table(body: str) -> str:
+    entries = re.findall(r"^(\S.*)\n((?: .*\n?)+)", body, re.MULTILINE)
+    return table(["Parameter", "Meaning"], ((re.sub(r"[*\w]+", r"`\g<0>`", names), text) for names, text in entries))
 
 
 def result(body: str) -> str:
@@ -110,12 +111,7 @@ def example(body: str) -> str:
     return f"```pycon\n{body}\n```" if body.startswith(">>>") else body.replace("::\n", ":\n")
 
 
-DOCSTRING_SECTIONS = {
-    "Parameters": definitions("Parameter"),
-    "Attributes": definitions("Attribute"),
-    "Returns": result,
-    "Examples": example,
-}
+DOCSTRING_SECTIONS = {"Parameters": parameter_table, "Returns": result, "Examples": example}
 
 
 # The command line.

@@ -29,7 +29,7 @@ class _Input(NamedTuple):
 
 
 def load(*sources: Loadable | Iterable[Loadable], executor: Executor | None = None) -> Case:
-    """Read files, folders, globs and open files into one Case. Formats are told by content.
+    """Read files, folders, globs and open files into one Case. Each format is recognised by its content.
 
     Parameters
     ----------

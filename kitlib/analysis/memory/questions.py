@@ -118,9 +118,10 @@ def compare_memory(before: CaseLike, after: CaseLike, moment: Moment = "peak") -
 def what_if(
     case: CaseLike, allocator: str | None = None, capacity: float | str | None = None, *, device: int | None = None
 ) -> pd.DataFrame:
-    """The history again, through a model of PyTorch's caching allocator, under other settings or another capacity.
+    """Whether a job would have fitted with other settings of PyTorch's allocator, or on another GPU.
 
-    The model is first held against the history's own segments. A KitlibWarning says if it cannot follow them.
+    It replays the history through a model of the allocator. A KitlibWarning says if the model cannot follow the job's
+    own segments.
 
     Parameters
     ----------

@@ -47,7 +47,8 @@ def trace(
 
     Returns
     -------
-    A trace, with `steps`, `variables()` and `why()`.
+    A trace. Its `launch_id`, `block` and `thread` say whose it is, and `step` where it is stopped. `steps`,
+    `variables()` and `why()` give its values, and `notes` says what it cannot show.
 
     Examples
     --------
