@@ -249,3 +249,13 @@ def test_unwritten_bytes_copied_over_written_ones_are_unwritten():
         count[1, 1](target[1:])
         count[1, 1](target)
     assert run.case.findings[["kind", "launch_id"]].values.tolist() == [["uninitialized_read", 1]]
+
+
+@pytest.mark.parametrize(("row", "column", "races"), [(0, 0, True), (2, 0, True), (3, 0, True), (2, 1, False)])
+def test_blocks_that_lie_megabytes_apart_race_only_on_their_own_bytes(row, column, races):
+    def work(_, one, other):
+        rows = cuda.device_array(4 * 2**18)
+        write[4, 1, one](rows, 0, 2**18)
+        write[1, 1, other](rows, row * 2**18 + column, 1)
+
+    assert causes(work) == ["stream_race"] * races

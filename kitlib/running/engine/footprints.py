@@ -10,8 +10,11 @@ from kitlib.running.cuda.memory.buffers import Buffer, reserve
 from kitlib.running.cuda.results import Touched
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.native.library import library
-from kitlib.running.engine.state.sites import ATOMICS, READS, STORES
+from kitlib.running.engine.state.sites import ACCESS_SIZES, ATOMICS, READS, STORES
 from kitlib.running.engine.stretches import Extent, Stretch
+from kitlib.units import MIB
+
+_WIDE_GAP = MIB
 
 
 class _Part(NamedTuple):
@@ -35,7 +38,7 @@ def touched_bytes(program: Program, stretches: list[Stretch]) -> dict[tuple[Buff
         tallies = stretch.tallies
         pairs.update(np.unique(tallies["slot"] * len(sites) + tallies["group"]).tolist())
         for extent in stretch.extents:
-            extents[extent.slot].append(extent)
+            extents[extent.slot] += _without_wide_gaps(extent, tallies)
     touched = {}
     for pair in sorted(pairs):
         slot, number = divmod(pair, len(sites))
@@ -44,6 +47,19 @@ def touched_bytes(program: Program, stretches: list[Stretch]) -> dict[tuple[Buff
         if buffer and slot in extents and (buffer, access) not in touched:
             touched[buffer, access] = _from_shadows(extents[slot], kinds[access])
     return touched
+
+
+def _without_wide_gaps(extent: Extent, tallies: np.ndarray) -> list[Extent]:
+    """To search a shadow takes seconds a GiB, though each block may have touched only a few bytes of its own row."""
+    if extent.stop - extent.start <= _WIDE_GAP:
+        return [extent]
+    own = np.flatnonzero(tallies["slot"] == extent.slot)
+    own = own[tallies["min_offset"][own].argsort(kind="stable")]
+    starts = tallies["min_offset"][own].clip(extent.start, extent.stop)
+    stops = np.maximum.accumulate(tallies["max_offset"][own] + max(ACCESS_SIZES)).clip(extent.start, extent.stop)
+    cuts = np.flatnonzero(starts[1:] - stops[:-1] > _WIDE_GAP) + 1
+    edges = pairwise([0, *cuts, len(own)])
+    return [extent._replace(start=int(starts[first]), stop=int(stops[after - 1])) for first, after in edges]
 
 
 def _from_shadows(extents: list[Extent], kinds: int) -> Touched:
