@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import signal
 from importlib.util import find_spec
@@ -19,6 +20,8 @@ settings.load_profile("seeded")
 # Hypothesis also draws constants from the modules imported so far, so its draws would depend on the order of the tests.
 providers._get_local_constants = providers.Constants
 
+# With Numba, PyTorch and pandas loaded, collecting as often as Python does by default takes an eighth of the time.
+gc.set_threshold(50_000)
 
 HOME = Path.home()
 

@@ -13,4 +13,4 @@ def run(body, grid=1, block=64, *, above="", size=1024, options=(), **settings):
 
 
 def alarms(case):
-    return set(case.findings.query("severity != 'info'")["kind"])
+    return set(case.findings["kind"][case.findings["severity"] != "info"])

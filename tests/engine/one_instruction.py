@@ -33,5 +33,5 @@ def evaluate(statement, result_type, *operands, **options):
     result = np.zeros(len(operands[0]), result_type)
     kernel = kernel_for(statement, tuple(array.itemsize for array in (result, *operands)))
     case = kitlib.run(kernel, 1, len(result), result, *operands, **options)
-    assert case.findings.query("severity != 'info'").empty
+    assert (case.findings["severity"] == "info").all()
     return result

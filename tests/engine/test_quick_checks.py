@@ -42,22 +42,21 @@ def scripted(space):
     return kitlib.Kernel.from_cuda(SCRIPTED.replace("DECLARATION", DECLARATIONS[space]))
 
 
-@st.composite
-def scripts(draw):
+def script_from(random):
     """In a round each cell is one thread's, or is only read. One access may break that rule."""
     script = np.zeros((ROUNDS, THREADS, 2, STEPS, 2), np.int32)
-    cells = st.sampled_from(draw(st.lists(st.integers(0, CELLS - 1), min_size=1, max_size=3)))
+    cells = random.choices(range(CELLS), k=random.randint(1, 3))
     for round_ in script:
-        owners = draw(st.dictionaries(cells, st.integers(0, THREADS - 1)))
+        owners = {cell: random.randrange(THREADS) for cell in cells if random.random() < 0.5}
         for thread, (mixed, reading) in enumerate(round_):
             for step in range(STEPS):
-                cell = draw(cells)
+                cell = random.choice(cells)
                 allowed = [READ] if cell not in owners else [READ, WRITE] if owners[cell] == thread else []
-                mixed[step] = draw(st.sampled_from([*allowed, NOTHING])), cell
-                reading[step] = draw(st.sampled_from([READ, NOTHING])), draw(cells)
-    if draw(st.booleans()):
-        round_, thread, step = (draw(st.integers(0, count - 1)) for count in (ROUNDS, THREADS, STEPS))
-        script[round_, thread, 0, step] = draw(st.sampled_from([READ, WRITE])), draw(cells)
+                mixed[step] = random.choice([*allowed, NOTHING]), cell
+                reading[step] = random.choice([READ, NOTHING]), random.choice(cells)
+    if random.random() < 0.5:
+        round_, thread, step = map(random.randrange, (ROUNDS, THREADS, STEPS))
+        script[round_, thread, 0, step] = random.choice([READ, WRITE]), random.choice(cells)
     return script
 
 
@@ -79,7 +78,7 @@ def verdict_of(script, filled):
 
 @pytest.mark.parametrize("space", DECLARATIONS)
 @settings(max_examples=250)
-@given(script=scripts(), filled=st.sampled_from([CELLS, CELLS, 9, 8, 3]))
+@given(script=st.randoms(use_true_random=True).map(script_from), filled=st.sampled_from([CELLS, CELLS, 9, 8, 3]))
 def test_scripted_accesses_get_the_verdict_of_a_model(space, script, filled):
     arrays = np.int32([filled]), np.zeros(THREADS, np.int32), kitlib.empty(CELLS, np.int32)
     found = alarms(kitlib.run(scripted(space), 1, THREADS, script, *arrays, ROUNDS, STEPS))

@@ -118,11 +118,11 @@ def test_static_shared_memory_ends_at_48_kib(count, causes):
     assert kitlib.diagnose(case)["rule"].tolist() == causes
 
 
-@pytest.mark.parametrize(("blocks", "errors"), [(160, []), (161, ["cudaErrorCooperativeLaunchTooLarge"])])
-def test_a_cooperative_grid_must_fit_the_named_gpu(blocks, errors):
+def test_a_cooperative_grid_must_fit_the_named_gpu():
     source = "#include <cooperative_groups.h>\n__global__ void k() { cooperative_groups::this_grid().sync(); }"
-    case = kitlib.run(kitlib.Kernel.from_cuda(source), blocks, 256, device="Tesla T4")
-    assert case.findings["error_name"].tolist() == errors
+    kernel = kitlib.Kernel.from_cuda(source)
+    for blocks, errors in [(160, []), (161, ["cudaErrorCooperativeLaunchTooLarge"])]:
+        assert kitlib.run(kernel, blocks, 256, device="Tesla T4").findings["error_name"].tolist() == errors
 
 
 @pytest.mark.parametrize(("address", "words"), [("8", "null pointer"), ("0x7abcdef0", "in no buffer")])
