@@ -143,3 +143,17 @@ def test_a_locks_first_holder_needs_its_acquire_too(grid, block):
 def test_blocks_that_wait_for_those_before_them_may_draw_tickets():
     body = "while (atomicAdd(out, 0) != b) {} __threadfence(); out[1] += b; __threadfence(); atomicAdd(out, 1);"
     assert kitlib.status(run(body, 20, 1)[0]) == "clean"
+
+
+@pytest.mark.parametrize(
+    ("body", "kinds"),
+    [
+        ("assert(t != 19); int v = t;" + SUM.format("o"), {"device_assert"}),
+        ("assert(t != 19); s[t] = t; __syncthreads(); out[t] = s[63 - t];", {"device_assert"}),
+        ("if (t) s[t] = t; __syncthreads(); assert(s[t] == 5);", {"device_assert", "uninitialized_read"}),
+        ("if (blockIdx.x == 0) assert(t != 19); else out[t] = s[t];", {"device_assert", "uninitialized_read"}),
+    ],
+)
+def test_what_a_failed_assertion_leaves_undone_is_no_second_bug(body, kinds):
+    case = run("__shared__ volatile int s[64];" + body, 2 if "blockIdx" in body else 1, 64)
+    assert set(case.findings["kind"]) == kinds

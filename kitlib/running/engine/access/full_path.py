@@ -128,7 +128,8 @@ def _common_access(worker: Worker, thread: Thread, site: SiteRecord, slot: int, 
     if is_plain_shared_read and try_to_read_as_input(worker, cache, offset // size, size):
         return shadow.data + offset
 
-    if reads_unwritten(worker, site, shadow.written, offset):
+    # A thread that a trap has ended leaves its part of shared memory unwritten, and a GPU would have stopped there.
+    if reads_unwritten(worker, site, shadow.written, offset) and not (worker.trapped and region.space == Space.SHARED):
         report(worker, thread, Violation.UNWRITTEN, site.number, slot, address, 0)
     changes = False
     if STORES >> site.kind & 1:

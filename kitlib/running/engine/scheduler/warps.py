@@ -167,7 +167,8 @@ def _exchange(worker: Worker, block: Block, first: int, members: int, operation:
             thread.result = thread_at(block.threads, first + source).value
         elif operation == Wait.SHUFFLE:
             has_left = lanes_in(worker, block, first, State.EXITED) >> source & thread.mask >> source & 1
-            report(worker, thread, Violation.ABSENT_LANE, thread.site, 0, source + 32 * has_left, 0)
+            if not (has_left and worker.trapped):
+                report(worker, thread, Violation.ABSENT_LANE, thread.site, 0, source + 32 * has_left, 0)
         elif operation == Wait.MATCH:
             thread.result = _lanes_with_value(block, first, members, thread.value)
 
