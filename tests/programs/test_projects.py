@@ -46,6 +46,7 @@ find_package(CUDAToolkit REQUIRED)
 add_executable(app main.cpp kernel.cu limit.cu)
 target_link_libraries(app CUDA::cudart_static CUDA::cuda_driver)
 """
+CTESTS = ["correct", "overrun", "race", "unwritten", "barrier"]
 
 
 @pytest.fixture(autouse=True)
@@ -77,9 +78,26 @@ def test_ctest_checks_a_whole_project_in_one_run():
     assert main(["build", "--", "cmake", "-S", str(FOLDER / "project"), "-B", "build"]) == 0
     assert main(["build", "--", "cmake", "--build", "build"]) == 0
     case = kitlib.run_command(["ctest", "--test-dir", "build"], backend="cpu")
-    assert case.sources["name"].tolist() == ["kernel_tests"] * 5
+    assert case.sources["name"].tolist() == [f"kernel_tests {name}" for name in CTESTS]
     kinds = case.findings.query("severity == 'error'").groupby("source_id")["kind"].unique().map(list)
     assert kinds.to_dict() == {1: ["invalid_access"], 2: ["race"], 3: ["uninitialized_read"], 4: ["barrier"]}
+    assert "Seen in kernel_tests overrun." in repr(case)
+
+
+@pytest.mark.slow
+def test_the_compilers_warnings_reach_a_run_through_libraries(capsys):
+    Path("scale.cu").write_text("__device__ float gain;\nvoid set_gain(float to) { gain = to; }\n")
+    Path("unused.cu").write_text("__device__ int mode;\nvoid set_mode(int to) { mode = to; }\n")
+    Path("main.cu").write_text("""void set_gain(float);
+        __global__ void fill(int *p) { int n; *p = n; }
+        int main() { int *p; cudaMalloc(&p, 4); set_gain(2); fill<<<1, 1>>>(p); cudaFree(p); }""")
+    steps = "nvcc -c scale.cu && nvcc -c unused.cu && ar rcs libs.a scale.o unused.o && nvcc main.cu libs.a -o app"
+    assert main(["build", "--", "sh", "-c", steps]) == 0
+    findings = kitlib.run_command(["sh", "-c", "./app; ./app"], backend="cpu").findings.query("severity == 'warning'")
+    assert sorted((Path(row.file).name, row.line, row.reason) for row in findings.itertuples()) == [
+        ("main.cu", 2, "used_before_set"),
+        ("scale.cu", 2, "host_writes_variable"),
+    ]
 
 
 def test_a_failed_build_gives_its_status_and_the_fix(capsys):

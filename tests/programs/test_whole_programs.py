@@ -133,7 +133,7 @@ def test_the_program_dies_with_kitlib(program):
 
 def test_each_child_process_is_a_source(program):
     case = kitlib.run_command(["sh", "-c", f"{program} pools && {program} _forks"], backend="cpu")
-    assert case.sources["name"].tolist() == ["correct"] * 3
+    assert case.sources["name"].tolist() == ["correct pools", "correct _forks", "correct _forks"]
     # The two children run side by side, so either may be the first to call.
     overrun = case.launches.set_index("source_id")["block_dim_x"][[1, 2]].idxmax()
     assert case.findings[["source_id", "kind"]].drop_duplicates().values.tolist() == [[overrun, "invalid_access"]]

@@ -82,6 +82,8 @@ class DeviceCode:
         self.build_options: Sequence[str] | None = None
         """If kitlib built the program, and so can build its kernels again without optimising them."""
         self.modules: dict[int, Module] = {}
+        self.files: set[str] = set()
+        """The program and the libraries that have registered any."""
 
     def kernel(self, address: int) -> Kernel:
         """By its address in the program, or by the handle that the driver gave for it."""

@@ -58,6 +58,7 @@ class Process(Host):
         self.context = context
         context.host = self
         context.log.name = code.program_name()
+        self.arguments = code.arguments()
         self.resources = context.device.resources
         self.contexts = DriverContexts()
         self.host_code = code

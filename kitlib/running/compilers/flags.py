@@ -27,7 +27,9 @@ _OPTIONS_FILE = ("-optf", "--options-file")
 _FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xlinker", "--linker-options")
 _LANGUAGE = ("-x", "--x")
 _DIALECT = ("-std", "--std")
-_TAKING_A_VALUE = (*_DIALECT, *_ARCHITECTURE, *_CODE, *_RUNTIME, *_OPTIONS_FILE, *_FOR_THE_HOST, *_LANGUAGE)
+_OUTPUT = ("-o", "--output-file")
+_COMPILING = ("-c", "--compile", "-dc", "--device-c", "-dw", "--device-w")
+_TAKING_A_VALUE = (*_DIALECT, *_ARCHITECTURE, *_CODE, *_RUNTIME, *_OPTIONS_FILE, *_FOR_THE_HOST, *_LANGUAGE, *_OUTPUT)
 _LINK_TIME_OPTIMISATION = ("-dlto", "--dlink-time-opt", "-lto", "--lto", "-gen-opt-lto", "--gen-opt-lto")
 # The driver loads a fat binary wherever it loads a cubin, and only the former holds PTX.
 _REPLACED = {"-cubin": "-fatbin", "--cubin": "-fatbin"}
@@ -100,6 +102,16 @@ def with_newer_dialect(command: Sequence[str], complaint: str) -> list[str] | No
 def for_linking(options: Sequence[str]) -> list[str]:
     """Without `-x cu`, which would have the objects read as source."""
     return [word for each in _parsed(options) if each.name not in _LANGUAGE for word in each.words]
+
+
+def outputs(options: Sequence[str]) -> list[Path]:
+    """The objects or the program that nvcc writes, if it writes any."""
+    given = list(_parsed(options))
+    if named := [Path(each.value) for each in given if each.name in _OUTPUT]:
+        return named
+    if any(each.name in _COMPILING for each in given):
+        return [Path(f"{Path(each.name).stem}.o") for each in given if each.name.endswith(".cu")]
+    return [Path("a.out")]
 
 
 def _line_numbers(given: list[_Option]) -> list[str]:

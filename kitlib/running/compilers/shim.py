@@ -3,10 +3,11 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from kitlib.errors import KitlibError
-from kitlib.running.compilers import flags, overlay, removed_names
+from kitlib.running.compilers import flags, overlay, removed_names, warnings_section
 
 DROPPED_FILE = "KITLIB_DROPPED_ARCHITECTURES"
 """The variable that names a file in which to list them, for `kitlib build` to tell the user once."""
@@ -14,14 +15,20 @@ DROPPED_FILE = "KITLIB_DROPPED_ARCHITECTURES"
 
 def main(folder: Path, name: str, options: list[str]) -> int:
     command = _nvcc(folder, options) if name == "nvcc" else _host_compiler(folder, name, options)
+    started = time.time()
     done = _run(command, folder)
     if done.returncode and (newer := flags.with_newer_dialect(command, done.stderr.decode(errors="replace"))):
         done = _run(newer, folder)
     is_cmakes_probe = any(word.endswith("CMakeCUDACompilerId.cu") for word in options)
     sys.stderr.buffer.write(_as_asked(done.stderr, options) if is_cmakes_probe else done.stderr)
+    messages = done.stderr.decode(errors="replace")
     if done.returncode:
-        for fix in removed_names.fixes(done.stderr.decode(errors="replace"), folder):
+        for fix in removed_names.fixes(messages, folder):
             print(f"kitlib: {fix}", file=sys.stderr)
+    elif name == "nvcc":
+        for output in flags.outputs(options):
+            if output.is_file() and output.stat().st_mtime >= int(started):
+                warnings_section.add(output, messages)
     return done.returncode
 
 

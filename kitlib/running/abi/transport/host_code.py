@@ -88,6 +88,12 @@ class HostCode:
         except OSError:
             return f"process {self._pid}"
 
+    def arguments(self) -> list[str]:
+        try:
+            return Path(f"/proc/{self._pid}/cmdline").read_text(errors="replace").split("\0")[1:-1]
+        except OSError:
+            return []
+
     def thread_count(self) -> int:
         return len(list(Path(f"/proc/{self._pid}/task").glob("*")))
 

@@ -69,7 +69,6 @@ def _build(compiler: str | None, files: Sequence[Path], options: list[str]) -> P
     def link(output: Path) -> list[Path]:
         # The trace lists the libraries that went in.
         trace = nvcc.run([*command, "-Xlinker=--trace", "-o", str(output)])
-        cache.messages_file(output).write_text("".join(map(cache.messages_of, objects)), errors="replace")
         linked = [Path(line) for line in trace.splitlines() if os.path.isfile(line)]  # noqa: PTH113 - any text is safe
         folders = [path for path in nvcc.named_paths(command) if path.is_dir()]
         names = [Path(file.name).with_suffix(suffix) for file in linked for suffix in (".so", ".a")]

@@ -1,6 +1,7 @@
 """Checks a built program, and all that it starts, on the CPU engine."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -17,8 +18,8 @@ from kitlib.running.abi.transport import guards
 from kitlib.running.abi.transport.channel import Channel
 from kitlib.running.abi.transport.host_code import HostCode, LineTables
 from kitlib.running.abi.transport.supervisor import ProgramTimeoutError, Supervisor, supervised
-from kitlib.running.compilers import cache
-from kitlib.running.compilers.diagnostics import diagnostics_in
+from kitlib.running.compilers import cache, warnings_section
+from kitlib.running.compilers.diagnostics import Diagnostic, diagnostics_in
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.run_log import Allocated, Found, Launched, Log
@@ -70,8 +71,8 @@ def check(
             process.exit_status = status
     for process in processes.values():
         _conclude(process, is_commands=process.context.log is commands_log, was_stopped=stop is not None)
-    if build_options is not None:
-        _add_compiler_warnings(commands_log, Path(command[0]))
+    _add_compiler_warnings(processes.values())
+    _tell_apart(processes.values())
     logs = [process.context.log for process in processes.values()]
     if status and commands_log not in logs and all(log.is_complete for log in logs):
         stop = _stop(f"The command {ending(status)}", Reason.ENDED_EARLY)
@@ -117,15 +118,29 @@ def _conclude(process: Process, *, is_commands: bool, was_stopped: bool) -> None
         context.log.mark_incomplete()
 
 
-def _add_compiler_warnings(log: Log, program: Path) -> None:
-    """Of a program that kitlib has built."""
-    for each in diagnostics_in(cache.messages_of(program)):
-        if is_own_code(each.file):
-            log.add(
-                Found(
-                    CompilerWarning.of(each, Trace.on_host((Place(None, cache.without_folders(each.file), each.line),)))
-                )
-            )
+def _add_compiler_warnings(processes: Iterable[Process]) -> None:
+    """Each once, though a test suite starts a program many times. A process that launched a kernel is preferred."""
+    logs: dict[str, Log] = {}
+    for process in sorted(processes, key=lambda each: not each.context.log.launch_count()):
+        for file in sorted(process.device_code.files):
+            logs.setdefault(file, process.context.log)
+    warnings: dict[Diagnostic, Log] = {}
+    for file, log in logs.items():
+        for warning in diagnostics_in(warnings_section.read(file)):
+            warnings.setdefault(warning, log)
+    for warning, log in warnings.items():
+        if is_own_code(warning.file):
+            place = Place(None, cache.without_folders(warning.file), warning.line)
+            log.add(Found(CompilerWarning.of(warning, Trace.on_host((place,)))))
+
+
+def _tell_apart(processes: Collection[Process]) -> None:
+    """A program that ran several times, as one does for each of its tests, is named with its arguments."""
+    runs = Counter(process.context.log.name for process in processes)
+    for process in processes:
+        log = process.context.log
+        if runs[log.name] > 1:
+            log.name = " ".join([log.name, *(Path(word).name for word in process.arguments)])
 
 
 def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:
