@@ -118,7 +118,8 @@ def _parser() -> argparse.ArgumentParser:
     build.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as: -- make -j4")
 
     replay = command(_replay)
-    replay.add_argument("file", metavar="FILE", help="a core dump, or a .kitcase of one or of a run with --record")
+    replayed_help = "a core dump and its kernel's source files, or a .kitcase of one or of a run with --record"
+    replay.add_argument("files", nargs="+", metavar="FILE", help=replayed_help)
     replay.add_argument("--save", metavar="FILE.kitcase", help="also write the replay's case")
     replay.add_argument("--max-steps", type=whole_number, help="how long a kernel may run")
 
@@ -145,7 +146,7 @@ def _lab(options: argparse.Namespace) -> int:
 
 def _show(options: argparse.Namespace) -> int:
     """Read reports and print their causes and problems."""
-    return _print_verdict(_load(options.files), options.json)
+    return _print_verdict(_load(options.files), options.json, options.files)
 
 
 def _report(options: argparse.Namespace) -> int:
@@ -237,8 +238,9 @@ def _replay(options: argparse.Namespace) -> int:
     """Run recorded launches, or a core dump's faulting blocks, again on the CPU."""
     if options.save:
         _check_case_path(options.save)
-        _spare_inputs(options.save, [options.file])
-    case = kitlib.replay(options.file, max_steps=options.max_steps, strict=options.strict, suppress=options.suppress)
+        _spare_inputs(options.save, options.files)
+    recorded = _load(options.files)
+    case = kitlib.replay(recorded, max_steps=options.max_steps, strict=options.strict, suppress=options.suppress)
     return _conclude(case, options)
 
 
@@ -284,7 +286,7 @@ def _load(files: list[str]) -> "kitlib.Case":
     return kitlib.load(*(sys.stdin.buffer if name == "-" else name for name in files or ["-"]))
 
 
-def _print_verdict(case: "kitlib.Case", as_json: bool = False) -> int:
+def _print_verdict(case: "kitlib.Case", as_json: bool = False, files: Sequence[str] = ()) -> int:
     from kitlib import analysis
     from kitlib.views import hints, verdict
 
@@ -293,7 +295,7 @@ def _print_verdict(case: "kitlib.Case", as_json: bool = False) -> int:
         tables = {"diagnoses": analysis.diagnose(case), "problems": analysis.problems(case), "sources": case.sources}
         _print(json.dumps({"status": status} | {name: _records(table) for name, table in tables.items()}, indent=1))
     else:
-        _print(verdict.as_text(case, hints.IN_A_SHELL))
+        _print(verdict.as_text(case, hints.in_a_shell(files)))
     return EXIT_CODES[status]
 
 

@@ -14,6 +14,8 @@ def steps_for_a_dump(case: Case, finding: RowValues) -> Iterator[Step]:
     lacks = distinct_values(matching(case.findings, source_id=finding.source_id, severity="info")["reason"])
     if finding.launch_id in case.recordings:
         why = "The dump can be replayed: its faulting blocks then run on the CPU, which finds the thread and its data."
+        if case.listings.empty:
+            why += " With the kernel's source files beside it, buffers get their names and lines their text."
         yield kitlib_call("kitlib.replay(case)", why, in_a_shell="kitlib replay FILE")
     elif finding.kind == "hang":
         yield _for_a_hang(finding)

@@ -50,6 +50,12 @@ _INDEX_CHECK = re.compile(
     r"|< *[\w.]{0,30}(classes|vocab|size|numel|length)",
     re.IGNORECASE,
 )
+_PYTORCHS_CHECKS = {
+    Reason.LABEL_CHECK: r"\bnll_loss(?:2d)?_(?:for|back)ward_",
+    Reason.INDEX_CHECK: r"\b(?:index(?:Select|Func)(?:Small|Large)Index|index_elementwise_kernel"
+    r"|_scatter_gather_elementwise_kernel|vectorized_gather_kernel)\b",
+}
+"""The kernels that assert nothing else."""
 _OVERFLOW_CHECK = re.compile(r"^int32 overflow detected for operation")
 _VALUE_CHECK = re.compile(r"(?<![a-z])(?:nans?|infs?|is_?(?:nan|inf|finite))(?![a-z])", re.IGNORECASE)
 _PROBABILITY_CHECK = re.compile(r"_val >= zero && \w{1,30} <= one|input >= 0\. && input <= 1\.|sum of probabilities")
@@ -71,6 +77,8 @@ def complete(finding: Fields) -> None:
     for column, value in of_message(finding["kind"], finding.get("message") or "").items():
         if finding.get(column) is None:
             finding[column] = value
+    if finding["kind"] == "device_assert" and not (finding.get("subject") or finding.get("reason")):
+        finding.update(first_reason(_PYTORCHS_CHECKS, (finding.get("kernel") or "")[:_LONGEST_SUBJECT]))
 
 
 @lru_cache(maxsize=4096)

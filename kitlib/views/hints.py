@@ -1,7 +1,9 @@
 """What a verdict suggests doing next, in words that work where it is read."""
 
 import re
+import shlex
 import sys
+from collections.abc import Sequence
 from inspect import getattr_static
 from typing import NamedTuple
 
@@ -16,7 +18,8 @@ class Hints(NamedTuple):
     variable: str | None = None
     """In Python, what the reader calls the Case."""
     in_python: bool = False
-    in_a_shell: bool = False
+    files: str | None = None
+    """In a shell, the files that the command was given."""
 
     def renamed(self, text: str) -> str:
         """With its calls made on the reader's variable."""
@@ -31,13 +34,16 @@ class Hints(NamedTuple):
     def step(self, step: Step) -> Step:
         if not step.in_a_shell:
             return step
-        command = step.in_a_shell if self.in_a_shell else self.call(step.command or "")
+        command = step.in_a_shell.replace("FILE", self.files) if self.files else self.call(step.command or "")
         return step._replace(command=command or None)
 
 
-IN_A_SHELL = Hints(in_a_shell=True)
 ON_A_PAGE = Hints()
 """For a report or a widget, where the charts are at hand and there is nowhere to type."""
+
+
+def in_a_shell(files: Sequence[str] = ()) -> Hints:
+    return Hints(files=shlex.join(files) if files and "-" not in files else "FILE")
 
 
 def in_python(case: Case) -> Hints:

@@ -121,7 +121,7 @@ def _left_out(count: int, noun: str, call: str) -> str:
 def _recorded(case: Case, hints: Hints) -> str:
     if not case.recordings:
         return ""
-    call = "kitlib replay" if hints.in_a_shell else hints.call("kitlib.replay(case)")
+    call = "kitlib replay" if hints.files else hints.call("kitlib.replay(case)")
     return f"Holds {plural(len(case.recordings), 'recorded launch')}{call and f', for {call}'}."
 
 

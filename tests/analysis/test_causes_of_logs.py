@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 import kitlib
+from kitlib.readers import interpretation
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*nothing was recognised")
 
@@ -200,3 +201,18 @@ def test_xids_of_several_programs_on_one_gpu_of_several_point_to_it(text, is_bla
 def test_a_cooperative_launch_is_told_to_use_fewer_blocks():
     (advice,) = kitlib.diagnose(kitlib.loads("CUDA error: too many blocks in cooperative launch"))["advice"]
     assert advice.startswith("Launch fewer blocks")
+
+
+@pytest.mark.parametrize(
+    ("kernel", "causes"),
+    [
+        ("at::native::nll_loss_forward_reduce_cuda_kernel_2d", ["a label"]),
+        ("at::native::indexSelectSmallIndex", ["an index"]),
+        ("at::native::vectorized_elementwise_kernel", []),
+    ],
+)
+def test_an_assertion_with_no_condition_is_known_by_a_kernel_that_asserts_nothing_else(kernel, causes):
+    dumped = {"source_id": 0, "finding_id": 0, "kind": "device_assert", "severity": "error", "kernel": kernel}
+    interpretation.complete(dumped)
+    found = kitlib.diagnose(kitlib.Case.from_rows(sources=[{"source_id": 0}], findings=[dumped]))["summary"]
+    assert [summary.partition("was given ")[2].partition(" that")[0] for summary in found] == causes

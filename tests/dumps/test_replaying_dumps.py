@@ -133,6 +133,26 @@ def test_memory_that_the_driver_leaves_out_is_not_dangling():
         assert "The dump lacks the memory that param_" in messages(case)
 
 
+@pytest.mark.parametrize("name", ["mapped", "mapped_both", "mapped_pitch"])
+def test_nor_is_mapped_memory_that_lies_among_the_rest(name):
+    case = kitlib.replay(path_of(name))
+    assert kitlib.status(case) == "not checked"
+    assert "The dump lacks the memory that param_" in messages(case)
+
+
+@pytest.mark.parametrize("name", ["freed", "freed_far"])
+def test_freed_memory_at_such_an_address_is_dangling(name):
+    assert kitlib.diagnose(kitlib.replay(path_of(name)))["rule"].tolist() == ["dangling_argument"]
+
+
+def test_the_shell_is_told_a_command_that_works_and_takes_the_source_too(capsys):
+    files = [str(path_of("gather")), str(SOURCE)]
+    cli.main(["show", *files])
+    assert f"Next: kitlib replay {' '.join(files)}\n" in capsys.readouterr().out
+    assert cli.main(["replay", *files]) == 1
+    assert f"ids[397] is {FAR}" in capsys.readouterr().out
+
+
 def test_nor_is_such_memory_behind_a_loaded_pointer_a_fault():
     dump = Dump.named("variables")
     table = next(each for each in Cubin(dump.of_kind(Kind.CUBIN)[0].data).variables if each.name == "table")

@@ -155,5 +155,5 @@ def test_blocks_that_wait_for_those_before_them_may_draw_tickets():
     ],
 )
 def test_what_a_failed_assertion_leaves_undone_is_no_second_bug(body, kinds):
-    case = run("__shared__ volatile int s[64];" + body, 2 if "blockIdx" in body else 1, 64)
+    case, _ = run("__shared__ volatile int s[64];" + body, 2 if "blockIdx" in body else 1, 64)
     assert set(case.findings["kind"]) == kinds

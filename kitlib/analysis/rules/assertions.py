@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import RowValues, first
+from kitlib.analysis.frame_rows import RowValues, first, where
 from kitlib.analysis.phrases import place
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, groups, is_on, reported, source_of
@@ -15,7 +15,11 @@ from kitlib.units import plural
 
 def index_out_of_range(case: Case) -> Iterator[Diagnosis]:
     """An assertion that checks an index has failed."""
-    for run in groups(reported(case, reasons=(Reason.INDEX_CHECK, Reason.LABEL_CHECK))):
+    checks = reported(case, reasons=(Reason.INDEX_CHECK, Reason.LABEL_CHECK))
+    # A core dump lacks the condition, which the program's own output has.
+    kernels = checks["kernel"].str.split("::").str[-1]
+    is_told_better = checks["subject"].isna() & kernels.isin(kernels[checks["subject"].notna()].dropna())
+    for run in groups(where(checks, ~is_told_better)):
         failure = first(run)
         if failure.reason == Reason.LABEL_CHECK:
             summary = f"{place(failure)} was given a label that is out of range."

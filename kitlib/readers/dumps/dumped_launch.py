@@ -35,6 +35,7 @@ class DumpedLaunch:
     shared_bytes: int | None
     parameters: bytes
     faults: list[DumpedFault]
+    has_first_block_left: bool
 
     def __bytes__(self) -> bytes:
         return self._recording

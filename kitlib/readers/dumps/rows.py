@@ -153,6 +153,7 @@ class _Rows:
             shared_bytes=grid.shared_bytes,
             parameters=grid.parameters or b"",
             faults=[self._dumped_fault(fault) for fault in self._faults if fault.grid is grid],
+            has_first_block_left=not any(warp.grid is grid and warp.block == (0, 0, 0) for warp in self._warps),
         )
 
     def _dumped_fault(self, fault: Fault) -> DumpedFault:

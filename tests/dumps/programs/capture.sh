@@ -1,6 +1,6 @@
 #!/bin/bash
 # On a machine with a GPU: writes a core dump of each crash into the folder given. ../dump_editing.py then makes
-# it small. Those that are kept are from an H200 with driver 580, CUDA 13.0 and PyTorch 2.11.
+# it small. Those that are kept are from an H100 or H200 with driver 580, CUDA 13.0 and PyTorch 2.11.
 here=$(dirname "$(readlink -f "$0")")
 mkdir -p "$1" && cd "$1" || exit
 cp "$here"/*.cu "$here"/*.py "$here"/../../../data/paged_attention.py .
@@ -21,6 +21,7 @@ interrupt() {  # as dump, for a program that does not end
 }
 
 nvcc -arch=sm_90 -lineinfo -o crashes crashes.cu &
+nvcc -arch=sm_90 -lineinfo -o mapped mapped.cu -lcuda &
 nvcc -arch=sm_90 -o bare crashes.cu &
 nvcc -arch=sm_90 -G -o debug crashes.cu &
 nvcc -arch=sm_90 -lineinfo -rdc=true -o linked main_part.cu other_part.cu &
@@ -28,6 +29,9 @@ dump paged_attention $FULL python paged_attention.py
 wait
 for mode in variables dynamic overwritten consumed gather managed pool beside null host misaligned assert trap indirect; do
     dump $mode $FULL ./crashes $mode
+done
+for mode in mapped mapped_both mapped_pitch freed freed_far; do
+    dump $mode $FULL ./mapped $mode
 done
 dump light $LIGHT ./crashes gather
 dump bare $FULL ./bare gather

@@ -68,7 +68,7 @@ class _Comparison:
         if left_out := next((each for each in self._dump.absent_arguments if each.is_left_out), None):
             message = (
                 f"The dump lacks the memory that {left_out.parameter} points to, at {left_out.address:#x}. The driver "
-                "leaves out that of cudaMallocAsync, and of PyTorch's expandable segments"
+                "leaves out that of cudaMallocAsync, cuMemMap and PyTorch's expandable segments. Any other was freed"
             )
             yield Finding("tool_error", message, reason=Reason.DUMP_LACKS_MEMORY)
         elif is_fixed:

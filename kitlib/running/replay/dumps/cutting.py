@@ -101,7 +101,7 @@ class _Cutter:
         survey = Survey(structs.replace(recording, code=plain), self._memory, variables)
         recording.chosen_blocks = survey.blocks
         ptx_lines = {line.number for address in self._addresses for line in self._cubin.ptx_line_at(address)}
-        return survey.touched(), list(survey.absent_arguments(ptx_lines))
+        return survey.touched(), list(survey.absent_arguments(ptx_lines, self._launch.has_first_block_left))
 
     def _without_memory(self) -> Recording:
         launch = self._launch

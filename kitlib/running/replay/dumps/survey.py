@@ -31,6 +31,7 @@ _PART_COUNTS = (1 << 10, 1 << 14)
 """The engine slows down with the count, so the second is for when the first narrows nothing."""
 _MOST_THREADS_SEARCHED = 1 << 26
 _LEAST_POINTER = 4 * MIB
+_GPU_PAGE = 2 * MIB
 
 
 class _SilentHost(Host):
@@ -72,23 +73,35 @@ class Survey:
                 is_narrowing = 2 * _size(wanted) <= size
         return touched
 
-    def absent_arguments(self, ptx_lines: set[int]) -> Iterator[AbsentArgument]:
+    def absent_arguments(self, ptx_lines: set[int], has_first_block_left: bool) -> Iterator[AbsentArgument]:
         """The GPU faulted on `ptx_lines`. A word that lies just below a bad address may be no pointer, or not the one
         that was used. Given a buffer of its own, it shows which accesses follow it there."""
         parameters = bytearray(self._recording.parameters)
         words = words_of(self._recording.parameters)
-        moved = {word: self._device.memory.allocate(0) for word in set(filter(self._is_suspect, words.values()))}
-        for position, word in words.items():
-            if word in moved:
-                parameters[position : position + 8] = moved[word].address.to_bytes(8, "little")
-        ranges = list(ranges_of(self._launch(bytes(parameters)))) if moved else []
-        # If none is used where the GPU faulted, it got past them all.
-        is_one_at_fault = any(each.line in ptx_lines and each.buffer in moved.values() for each in ranges)
-        for word, own in moved.items():
+        moved = {self._device.memory.allocate(0): word for word in set(filter(self._is_suspect, words.values()))}
+        for own, word in moved.items():
+            for position in (position for position in words if words[position] == word):
+                parameters[position : position + 8] = own.address.to_bytes(8, "little")
+
+        def followed(blocks: list[int]) -> list[AccessRange]:
+            ranges = ranges_of(self._launch(bytes(parameters), blocks)) if moved else ()
+            return [each for each in ranges if each.buffer in moved]
+
+        ranges = followed(self.blocks)
+        at_fault = [each for each in ranges if each.line in ptx_lines]
+        # What an earlier load gave on the GPU is not known, and the faulting address may rest on it.
+        if any(each.access != "write" and each.line < min(ptx_lines, default=0) for each in ranges):
+            at_fault = []
+        # Memory that the driver leaves out has at least the page that its pointer is in.
+        is_dangling = any(_is_in_its_page(moved[each.buffer], each) for each in at_fault)
+        if at_fault and not is_dangling and any(map(self._dumped.piece_at, words.values())):
+            # So the job does use memory that a dump holds. But no block could end after a load from freed memory.
+            is_dangling = not (has_first_block_left and any(each.access != "write" for each in followed([0])))
+        for own, word in moved.items():
             if used := [each for each in ranges if each.buffer is own]:
                 offsets = min(each.start for each in used), max(each.stop for each in used)
-                yield AbsentArgument(word, *offsets, is_left_out=self._dumped.may_lack(word) or not is_one_at_fault)
-        if not any(map(self._dumped.may_lack, moved)) and (
+                yield AbsentArgument(word, *offsets, is_left_out=self._dumped.may_lack(word) or not is_dangling)
+        if not any(map(self._dumped.may_lack, moved.values())) and (
             lacked := set(filter(self._dumped.may_lack, self._bad_addresses))
         ):
             yield AbsentArgument(min(lacked), 0, 1, is_left_out=True)
@@ -117,7 +130,7 @@ class Survey:
         self._device.memory.free_all(self._parts)
         parts = (Span(start, min(start + step, span.stop)) for span in spans for start in range(*span, step))
         self._parts = list(map(self._map, parts))
-        result = self._launch(self._recording.parameters)
+        result = self._launch(self._recording.parameters, self.blocks)
         is_stopped = any(isinstance(fact, facts.StepLimit | facts.EngineLimit) for fact in result.findings)
         if is_stopped and not any(fact.kind in STOPS_A_GPU for fact in result.findings):
             raise NotCheckedError("the run was stopped before any fault")
@@ -128,13 +141,17 @@ class Survey:
         offset = self._dumped.offset_of(span.start)
         return self._device.memory.map(self._bytes[offset : offset + span.size], Kind.DUMPED, span.start)
 
-    def _launch(self, parameters: bytes) -> Result:
+    def _launch(self, parameters: bytes, blocks: list[int]) -> Result:
         self._pages.madvise(mmap.MADV_DONTNEED)  # which undoes the last run's writes
         recording = self._recording
-        context = Context(self._device, CpuBackend(None), Log("cpu"), host=_SilentHost(), blocks=self.blocks)
+        context = Context(self._device, CpuBackend(None), Log("cpu"), host=_SilentHost(), blocks=blocks)
         sizes = recording.grid, recording.block
         options: dict[str, Any] = {"shared": recording.dynamic_shared, "cluster": recording.cluster}
         return context.launch(self._kernel, *sizes, parameters, {}, **options).result
+
+
+def _is_in_its_page(pointer: int, accesses: AccessRange) -> bool:
+    return (pointer + accesses.start) // _GPU_PAGE == pointer // _GPU_PAGE == (pointer + accesses.stop - 1) // _GPU_PAGE
 
 
 def _inside(ranges: Iterator[AccessRange]) -> Iterator[Span]:
