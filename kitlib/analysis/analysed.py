@@ -136,6 +136,14 @@ class Analysis:
                 sources.update(self.case.frames[name]["source_id"].loc[rows[name]])
         return sources
 
+    def sources_of(self, problem_id: int) -> list[str]:
+        """The names of the sources that show a problem. None if no other source could have."""
+        case = self.case
+        if pd.concat([case.findings["source_id"], case.launches["source_id"]]).nunique() < 2:
+            return []
+        own = self.findings["source_id"][is_among(self.findings["problem_id"], [problem_id])]
+        return distinct_values(case.sources["name"][is_among(case.sources["source_id"], distinct_values(own))])
+
     def figures_of(self, problem_id: int) -> str:
         """The numbers behind a problem that has no cause: a request's arithmetic, or a fault's distance."""
         return "" if problem_id in self.explained else figures_of(self.placed, self.first_findings[problem_id])

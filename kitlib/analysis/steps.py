@@ -273,6 +273,9 @@ def _for_no_finding(case: Case, known: _Known) -> Iterator[Step]:
     ):
         yield from known.sanitize("racecheck", "Only racecheck sees races in shared memory.")
         yield from known.sanitize("memcheck", "racecheck does not see bad accesses.")
+    elif len(case.memory_events) and sources["format"].isin(["torch-snapshot"]).all():
+        why = "No request failed, and no leak shows. See which lines hold the memory at its peak."
+        yield kitlib_call("kitlib.plot.timeline(case)", why, in_a_shell="kitlib report FILE -o report.html")
     elif sources["complete"].notna().any() and not sources["format"].isin(["unreadable"]).all():
         yield from _whole_report(known)
     else:

@@ -4,15 +4,18 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from kitlib.analysis import analyse
+from kitlib.analysis import Analysis, analyse
 from kitlib.analysis.frame_rows import RowValues, distinct_values, first, matching, records, row_at
+from kitlib.analysis.phrases import first_few
+from kitlib.analysis.selection import source_of
+from kitlib.analysis.sites import telling_frames
 from kitlib.case import Case
 from kitlib.errors import KitlibError
 from kitlib.reference.lookup import explain
 from kitlib.reference.short_names import short_name
 from kitlib.views.chains import chain_lines
 from kitlib.views.listing import listing
-from kitlib.views.words import counted, one_line, place
+from kitlib.views.words import base_name, counted, one_line, place
 
 _CONTEXT = 2
 _MOST_FRAMES = 30
@@ -37,7 +40,14 @@ class Detail:
 def label(problem: RowValues) -> str:
     """A row of `kitlib.problems` in a few words."""
     location = [one_line(problem.kernel, 60), place(problem.file, problem.line)]
-    return " · ".join(filter(None, [counted(problem.occurrences, problem.kind or "other"), *location]))
+    kind = "note" if problem.severity == "info" else problem.kind or "other"
+    return " · ".join(filter(None, [counted(problem.occurrences, kind), *location]))
+
+
+def seen_in(analysis: Analysis, problem_id: int) -> str:
+    """Which of several sources show a problem."""
+    names = analysis.sources_of(problem_id)
+    return first_few([base_name(name) for name in names], 3) if names else ""
 
 
 def detail_of(case: Case, problem_id: int) -> Detail:
@@ -87,10 +97,12 @@ def _code(case: Case, finding: RowValues) -> list[tuple[int, str, bool]]:
 
 def _backtrace(case: Case, finding: RowValues) -> list[str]:
     frames = matching(case.backtraces, stack_id=finding.stack_id)
+    if source_of(case, finding).format == "torch-snapshot":
+        frames = telling_frames(frames, is_python=True)
     frames = frames.sort_values(["side", "depth"], ascending=[False, True])
     lines = [
         f"{one_line(frame.side):<7}{one_line(short_name(one_line(frame.function)), 80) or '?'}  "
-        + (place(frame.file, frame.line) or place(frame.module, None))
+        + (place(frame.file, frame.line or None) or place(frame.module, None))
         for frame in records(frames, _MOST_FRAMES)
     ]
     return [*lines, f"… and {len(frames) - len(lines):,} more"] if len(frames) > len(lines) else lines

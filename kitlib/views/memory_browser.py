@@ -15,7 +15,7 @@ from kitlib.analysis.memory.lifetimes import UNKNOWN, integers
 from kitlib.case import Case
 from kitlib.views.charts.call_sites import Frame, call_paths, frames_of, groups_of
 from kitlib.views.figure import GREY, RED, text_colour
-from kitlib.views.words import one_line
+from kitlib.views.words import base_name, one_line
 
 SCRIPT = "\n".join(
     (files("kitlib.views") / "scripts" / f"{name}.js").read_text("utf-8")
@@ -49,6 +49,7 @@ def _content(history: History) -> dict[str, Any]:
     times = history.events["time"].ffill().bfill()
     names = layout.names_of(history, blocks) if history.rows["name"].notna().any() else []
     return {
+        "source": base_name(history.source.name),
         "device": history.device,
         "start": history.position(history.telling_moment),
         "isExpandable": history.settings.expandable,

@@ -14,7 +14,7 @@ from kitlib.analysis.steps import Step
 from kitlib.case import Case
 from kitlib.units import plural
 from kitlib.views.chains import values_behind
-from kitlib.views.detail import meaning
+from kitlib.views.detail import meaning, seen_in
 from kitlib.views.hints import ON_A_PAGE, Hints, in_python
 from kitlib.views.listing import listing
 from kitlib.views.templating import render
@@ -40,6 +40,8 @@ class ProblemSummary(NamedTuple):
     message: str | None
     code: str
     """The text of its line."""
+    sources: str
+    """Which show it, if the case has several."""
     first_thread: str
     values: str
     """Those of that thread that led to it."""
@@ -151,6 +153,7 @@ def _summaries(analysis: Analysis, problems: list[RowValues], hints: Hints) -> l
             echoes=problem.echoes,
             message=problem.message,
             code=one_line(listing(case, problem.file, finding.source_id).get(problem.line, "").strip(), 120),
+            sources=seen_in(analysis, problem.problem_id),
             first_thread=thread_of(finding, kernel_vocabulary(case, finding).units),
             values=values_behind(case, finding),
             chart=hints.call(_chart_of(case, finding)),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import records
+from kitlib.analysis.frame_rows import matching, records
 from kitlib.case import Case
 from kitlib.case.schema import IDENTIFIERS
 from kitlib.errors import KitlibError, ReadError
@@ -15,6 +15,8 @@ from kitlib.views.listing import listing
 from kitlib.views.words import base_name, kernel_name
 from kitlib.widgets import narrowing
 from kitlib.widgets.intake import Upload
+
+_PLACE = ["source_id", "function", "file", "line"]
 
 
 class Additions(NamedTuple):
@@ -59,12 +61,17 @@ def _read(upload: Upload, case: Case) -> Case:
 
 
 def _file_of(code: str, case: Case) -> str | None:
-    """For pasted code: a file that findings name and the case lacks, if the code has their kernel and line."""
+    """For pasted code: a file that the case names and lacks, if the code has the function that it names there."""
+    # An inlined call may lie in another file than its kernel, and only a backtrace tells.
+    on_device = matching(case.backtraces, side="device")
+    reports = case.findings[~case.findings.stack_id.isin(on_device.stack_id)]
+    places = pd.concat([reports.assign(function=reports.kernel)[_PLACE], on_device[_PLACE]])
     lines = code.splitlines()
-    for finding in records(case.findings.dropna(subset=["file", "line", "kernel"]).drop_duplicates(["file", "line"])):
-        has_kernel = finding.line <= len(lines) and kernel_name(finding.kernel) in "\n".join(lines[: finding.line])
-        if has_kernel and not listing(case, finding.file, finding.source_id):
-            return base_name(finding.file)
+    for place in records(places.dropna().drop_duplicates()):
+        name = kernel_name(place.function).rpartition("::")[2]
+        has_function = place.line <= len(lines) and name in "\n".join(lines[: place.line])
+        if has_function and not listing(case, place.file, place.source_id):
+            return base_name(place.file)
     return None
 
 

@@ -17,7 +17,7 @@ from kitlib.units import plural
 from kitlib.views.caveats import Excerpt
 from kitlib.views.charts import CHARTS, fitting_charts
 from kitlib.views.charts.grid_indices import drawn_grid, name_index
-from kitlib.views.detail import detail_of, label
+from kitlib.views.detail import detail_of, label, seen_in
 from kitlib.views.memory_browser import packed_history
 from kitlib.views.reports import report
 from kitlib.views.templating import render
@@ -189,7 +189,11 @@ class Workbench(ipywidgets.VBox):
         problems = analysis.problems(self._analysed)
         self._problems = problems[problems.problem_id.isin(left)]
         self._overview = self._describe(whole)
-        options = [(label(problem), problem.problem_id) for problem in records(self._problems, _MOST_OPTIONS)]
+        analysed = analysis.analyse(self._analysed)
+        options = [
+            (" · ".join(filter(None, [label(problem), seen_in(analysed, problem.problem_id)])), problem.problem_id)
+            for problem in records(self._problems, _MOST_OPTIONS)
+        ]
         self._problem.options = [(f"All problems ({len(self._problems):,})", _ALL), *options]
         self._problem.index = 0
         self._problem.rows = min(len(options) + 2, 6)

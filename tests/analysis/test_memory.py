@@ -420,3 +420,12 @@ def test_a_case_saved_without_roles_pools_or_settings_is_still_replayed():
     case = kitlib.Case.from_rows(**older)
     assert kitlib.memory_at(case, "peak")["requested_bytes"].sum() == RUNS["graphs.expandable.warm"]["peak_requested"]
     assert kitlib.what_if(case, EXPANDABLE)["peak_reserved_bytes"].item() == RUNS["graphs.expandable"]["peak_reserved"]
+
+
+def test_the_model_follows_cudnns_search_which_empties_the_cache_from_cpp():
+    assert not kitlib.what_if(recorded("cudnn/segment"), "")["fits"].item()
+
+
+def test_a_snapshot_with_no_fault_leads_to_its_timeline():
+    [step] = analyse(recorded("train.default")).next_steps
+    assert step.command == "kitlib.plot.timeline(case)"

@@ -227,6 +227,35 @@ def test_the_launch_of_a_log_keeps_its_findings_and_no_other_log_s():
     assert bench.selection.source_id.tolist() == [0] * 100
 
 
+def test_pasted_code_takes_the_name_of_the_kernels_file_and_not_of_an_inlined_header():
+    frame = {"source_id": 0, "stack_id": 0, "side": "device"}
+    place = {"file": "/src/cells.cuh", "line": 2}
+    dump = kitlib.Case.from_rows(
+        sources=[{"source_id": 0, "name": "crash"}],
+        findings=[
+            {"source_id": 0, "finding_id": 0, "stack_id": 0, "kind": "invalid_access", "kernel": "sph::k"} | place
+        ],
+        backtraces=[
+            frame | place | {"depth": 0},
+            frame | {"depth": 1, "function": "sph::k", "file": "/a.cu", "line": 3},
+        ],
+    )
+    bench = kitlib.workbench(dump)
+    upload(bench, **{"pasted text": b"namespace sph {\n__global__ void k() {\n  cell();\n}\n}"})
+    assert bench.case.sources.name.iloc[-1] == "a.cu"
+
+
+def test_each_problem_of_two_snapshots_names_its_own_and_shows_the_python_stack():
+    bench = kitlib.workbench(
+        kitlib.load(DATA / "train_failed.pickle.xz", H100.parent / "snapshots/cudnn/segment.pickle.xz")
+    )
+    labels = [label for label, _ in bench._problem.options]
+    assert labels[1].endswith("train_failed.pickle.xz")
+    bench._problem.index = labels.index("1 failed allocation · segment.py:24 · segment.pickle.xz")
+    assert "validate  segment.py:48" in bench._detail.value
+    assert "unwind" not in bench._detail.value
+
+
 def test_pasted_code_becomes_the_file_that_the_log_names():
     bench = kitlib.workbench(DATA / "memcheck_wrapped.log")
     upload(bench, **{"pasted text": (DATA / "faults.cu").read_bytes()})

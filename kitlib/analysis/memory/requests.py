@@ -54,8 +54,10 @@ def _releases(history: History) -> tuple[np.ndarray, np.ndarray]:
     releases = np.flatnonzero(np.diff(history.reserved, prepend=history.reserved[0]) < 0)
     others = np.flatnonzero(~is_among(actions, ["segment_alloc", "segment_free"]))
     following = np.append(others, UNKNOWN)[np.searchsorted(others, releases)]
-    emptying = frames["stack_id"][frames["function"].str.endswith("empty_cache", na=False)]
-    is_forced = (following != UNKNOWN) & is_among(actions, ["alloc", "oom"])[following]
+    # cuDNN's search for an algorithm empties the cache from C++.
+    emptying = frames["stack_id"][frames["function"].str.contains(r"empty_cache$|::emptyCache\(", na=False)]
+    is_forced = (following != UNKNOWN) & is_among(actions, ["alloc"])[following]
+    is_forced |= np.isin(following, [failure.position for failure in history.failures])
     is_forced &= ~np.isin(integers(history.events["stack_id"])[releases], integers(emptying))
     return releases[~is_forced], np.unique(following[is_forced])
 

@@ -66,7 +66,7 @@ async function showMemory(container, packed) {
     button("Zoom out", () => timeline.zoom(3)),
     button("All events", () => timeline.show(0, history.length)),
     element("select", { ariaLabel: "Colours", onchange: ({ target }) => update({ by: target.value }) }, ...colourings),
-    element("span", {}, `GPU ${history.device}, ${plural(history.length, "event")}`),
+    element("span", {}, `${history.source}, GPU ${history.device}, ${plural(history.length, "event")}`),
   );
   const section = (title, content) => element("section", {}, title, content);
   const root = element(
