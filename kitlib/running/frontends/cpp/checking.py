@@ -139,7 +139,7 @@ def _tell_apart(processes: Collection[Process]) -> None:
     runs = Counter(process.context.log.name for process in processes)
     for process in processes:
         log = process.context.log
-        if runs[log.name] > 1:
+        if log.name and runs[log.name] > 1:
             log.name = " ".join([log.name, *(Path(word).name for word in process.arguments)])
 
 

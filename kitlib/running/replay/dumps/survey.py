@@ -83,7 +83,7 @@ class Survey:
             for position in (position for position in words if words[position] == word):
                 parameters[position : position + 8] = own.address.to_bytes(8, "little")
 
-        def followed(blocks: list[int]) -> list[AccessRange]:
+        def followed(blocks: list[int] | None) -> list[AccessRange]:
             ranges = ranges_of(self._launch(bytes(parameters), blocks)) if moved else ()
             return [each for each in ranges if each.buffer in moved]
 
@@ -141,7 +141,7 @@ class Survey:
         offset = self._dumped.offset_of(span.start)
         return self._device.memory.map(self._bytes[offset : offset + span.size], Kind.DUMPED, span.start)
 
-    def _launch(self, parameters: bytes, blocks: list[int]) -> Result:
+    def _launch(self, parameters: bytes, blocks: list[int] | None) -> Result:
         self._pages.madvise(mmap.MADV_DONTNEED)  # which undoes the last run's writes
         recording = self._recording
         context = Context(self._device, CpuBackend(None), Log("cpu"), host=_SilentHost(), blocks=blocks)
