@@ -228,12 +228,16 @@ class Reason(StrEnum):
     """One side of a race comes before the mbarrier phase in which a bulk copy completes."""
     STAGE_IN_USE = auto()
     """A bulk copy writes shared memory that is still being used."""
+    UNORDERED_COPY = auto()
+    """A bulk copy races with an access to shared memory, and nothing shows which was meant to come first."""
     STORE_IN_FLIGHT = auto()
     """One side of a race is a bulk copy to global memory whose group was not waited for."""
     PRODUCT_IN_FLIGHT = auto()
     """A tile is written while a `wgmma` that was not waited for reads it."""
     MISSING_PROXY_FENCE = auto()
     """A bulk copy or a `wgmma` reads what threads wrote, with no `fence.proxy.async` between."""
+    STALLED_PHASE = auto()
+    """Threads wait for a phase of an mbarrier that no thread is left to complete."""
     STALLED_TRANSACTION = auto()
     """An mbarrier has all its arrivals, but was sent other than the `bytes` that it expects."""
     TENSOR_MAP_OVERRUN = auto()

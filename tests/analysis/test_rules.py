@@ -19,6 +19,8 @@ HOPPER = [
     ("transaction_count_wrong", "hang", "stalled_transaction"),
     ("stage_refilled_in_use", "race", "stage_in_use"),
     ("copy_not_complete", "race", "load_in_flight"),
+    ("copy_not_ordered", "race", "unordered_copy"),
+    ("phase_never_completes", "hang", "stalled_phase"),
     ("missing_bulk_wait", "race", "store_in_flight"),
     ("missing_wgmma_wait", "race", "product_in_flight"),
     ("missing_proxy_fence", "race", "missing_proxy_fence"),

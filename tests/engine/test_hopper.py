@@ -1,5 +1,7 @@
 """Clusters, bulk copies and warpgroup products: each fault, with its cause, beside its correct twin."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -93,6 +95,37 @@ def test_the_scope_of_a_cluster_covers_that_cluster_only():
     check(kernel, 4, 8, [16, 16], ["needs_atomic"])
 
 
+@pytest.mark.parametrize("cluster", [None, "2"])
+def test_a_fence_reaches_only_as_far_as_its_scope(cluster):
+    body = """
+        #define SCOPED(scope) if (scope == 0) ASM("fence.acq_rel.gpu;"); \
+            else if (scope == 1) ASM("fence.acq_rel.cluster;"); else ASM("fence.acq_rel.cta;")
+        if (b == 0) { out[1 + t] = 7; SCOPED(bug % 3); __syncthreads(); if (t == 0) atomicExch(out, 1); }
+        if (b == bug / 9) { while (!atomicAdd(out, 0)) {} SCOPED(bug / 3 % 3); out[100 + t] = out[2 - t]; }"""
+    kernel = compiled(body, cluster)
+    for reader, release, acquire in itertools.product((1, 2), range(3), range(3)):
+        reaches = max(release, acquire) <= (cluster is not None and reader == 1)
+        diagnosis = kitlib.diagnose(run(kernel, 4, 2, 9 * reader + 3 * acquire + release)[0])
+        assert diagnosis["rule"].tolist() == ([] if reaches else ["missing_fence"])
+        assert (
+            reaches or reader == 1 or release != acquire or "does not reach the other block" in diagnosis["summary"][0]
+        )
+
+
+def test_a_flag_in_another_blocks_memory_needs_the_scope_of_the_cluster():
+    body = """tile[0] = 0; SYNC;
+        if (b == 0) {
+            *IN(1, tile + 1) = 7;
+            if (bug) ASM("fence.acq_rel.cta;"); else ASM("fence.acq_rel.cluster;");
+            ASM("st.relaxed.cluster.u32 [%0], 1;", "l"(IN(1, tile)));
+        } else {
+            for (int on = 0; !on;) asm volatile("ld.acquire.cluster.u32 %0, [%1];" : "=r"(on) : "l"(tile) : "memory");
+            *out = tile[1];
+        }
+        SYNC;"""
+    check(compiled(body, "2"), 2, 1, [7], ["missing_cluster_sync"])
+
+
 def test_a_chosen_block_brings_its_cluster():
     _, out = run(compiled("SYNC; out[blockIdx.y * 4 + b] = 1;", "2, 2"), (4, 2), 1, 0, blocks=[3])
     assert out[:8].tolist() == [0, 0, 1, 1] * 2
@@ -125,11 +158,112 @@ def test_a_pipeline_of_bulk_loads():
     assert "expects 256 bytes, and copies send it 128" in run(kernel, 1, 64, 3)[0].findings["message"][0]
 
 
+PIPELINE_FAULTS = {
+    "none": None,
+    "no wait for the consumers": "stage_refilled_in_use",
+    "the producer's parity never changes": "stage_refilled_in_use",
+    "released before it is read": "stage_refilled_in_use",
+    "no wait for the copy": "copy_not_complete",
+    "the consumers' parity is flipped": "copy_not_complete",
+    "the consumers' parity never changes": "copy_not_complete",
+    "read before the wait": "copy_not_complete",
+}
+
+
+@pytest.mark.parametrize("producer", [0, 31, 63])
+def test_the_cause_of_a_pipelines_race_is_the_same_whichever_side_runs_first(producer):
+    """In a warp of its own, the producer runs ahead. As one of the consumers, it stays in step."""
+    body = f"""if (t < 2) {{ INIT(bars + t, 1); INIT(bars + 2 + t, 32); }} FENCE; __syncthreads();
+        int sum = 0, lane = t % 32;
+        for (int i = 0; i < 6; ++i) {{
+            int s = i % 2, parity = i / 2 & 1;
+            if (t == {producer}) {{
+                if (bug != 1) WAIT(bars + 2 + s, bug == 2 ? i < 2 : parity ^ 1);
+                EXPECT(bars + s, 128);
+                LOAD(tile + 32 * s, in + step * i, 128, bars + s);
+            }}
+            if (t / 32 == {int(producer == 0)}) {{
+                if (bug == 7) sum += tile[32 * s + lane];
+                if (bug != 4) WAIT(bars + s, bug == 5 ? parity ^ 1 : bug == 6 ? 0 : parity);
+                if (bug == 3) ARRIVE(bars + 2 + s);
+                if (bug != 7) sum += tile[32 * s + lane];
+                if (bug != 3) ARRIVE(bars + 2 + s);
+            }}
+        }}
+        out[t] = sum;"""
+    kernel = compiled(body, parameters=", int step")
+    for step in (32, 0):
+        found = {name: causes(run(kernel, 1, 64, bug, step)[0]) for bug, name in enumerate(PIPELINE_FAULTS)}
+        assert found.pop("none") == []
+        # With its phases out of step, a pipeline may hang before any access races.
+        ended = {name: rules for name, rules in found.items() if "phase_never_completes" not in rules}
+        assert ended == {name: [PIPELINE_FAULTS[name]] for name in ended}
+        assert {"released before it is read", "read before the wait"} <= ended.keys()
+        assert (producer, step) != (0, 32) or len(ended) == 6
+
+
+@pytest.mark.parametrize("issuer", [0, 31])
+def test_a_pipeline_that_frees_its_stage_by_a_barrier(issuer):
+    body = f"""if (t == {issuer}) {{ INIT(bars, 1); FENCE; EXPECT(bars, 128); LOAD(tile, in, 128, bars); }}
+        __syncthreads();
+        for (int i = 0; i < 4; ++i) {{
+            WAIT(bars, bug == 2 ? 0 : i & 1);
+            __syncthreads();
+            out[t] += tile[t];
+            if (bug != 1) __syncthreads();
+            if (t == {issuer} && i < 3) {{ EXPECT(bars, 128); LOAD(tile, in + 32 * i + 32, 128, bars); }}
+            if (bug == 2 && i == 1) break;
+        }}"""
+    check(compiled(body), 1, 32, [192 + 4 * t for t in range(32)], ["stage_refilled_in_use", "copy_not_complete"])
+
+
+@pytest.mark.parametrize("issuer", [0, 31])
+def test_a_copy_over_what_threads_wrote_is_not_blamed_on_either_side(issuer):
+    body = f"""tile[t] = 5; if (t == 0) INIT(bars, 1); FENCE; __syncthreads();
+        out[32 + t] = tile[31 - t];
+        if (bug != 1) __syncthreads();
+        if (t == {issuer}) {{ EXPECT(bars, 128); LOAD(tile, in, 128, bars); }}
+        __syncthreads();
+        if (bug != 2) WAIT(bars, 0);
+        out[t] = tile[t];"""
+    check(compiled(body), 1, 32, range(32), ["copy_not_ordered", "copy_not_complete"])
+
+
+@pytest.mark.parametrize("reader", [0, 1])
+@pytest.mark.parametrize("side", ["writer", "reader"])
+def test_global_memory_needs_a_proxy_fence_too(reader, side):
+    fence = 'if (bug == 0) ASM("fence.proxy.async.global;"); if (bug == 2) ASM("fence.proxy.async.shared::cta;");'
+    body = f"""if (t == 0) INIT(bars, 1); FENCE; __syncthreads();
+        if (b == 0) {{
+            in[t] = 2 * t; {fence * (side == "writer")} __threadfence(); __syncthreads();
+            if (t == 0) atomicExch(out + 99, 1);
+        }}
+        if (b != {reader}) return;
+        if (t == 0) {{
+            while (!atomicAdd(out + 99, 0)) {{}}
+            __threadfence(); {fence * (side == "reader")} EXPECT(bars, 128); LOAD(tile, in, 128, bars);
+        }}
+        WAIT(bars, 0); out[t] = tile[t];"""
+    check(compiled(body), 2, 32, range(0, 64, 2), ["missing_proxy_fence"] * 2)
+
+
+def test_another_blocks_writes_need_a_proxy_fence():
+    body = """FENCE; SYNC; *IN(b ^ 1, tile + t) = t; if (bug == 0) FENCE; SYNC; if (bug == -1) FENCE;
+        if (t == 0) { STORE(out + 32 * b, tile, 128); ASM("cp.async.bulk.wait_group 0;"); }"""
+    check(kernel := compiled(body, "2"), 2, 32, [*range(32)] * 2, ["missing_proxy_fence"])
+    assert causes(run(kernel, 2, 32, -1)[0]) == []
+
+
 def test_one_threads_wait_for_a_copy_reaches_others_through_a_barrier():
     body = """if (t == 0) { INIT(bars, 1); FENCE; EXPECT(bars, 256); LOAD(tile, in, 256, bars); WAIT(bars, bug / 2); }
         if (bug != 1) __syncthreads();
         out[t] = tile[t];"""
     check(compiled(body), 1, 64, range(64), ["copy_not_complete"] * 2)
+
+
+def test_an_mbarrier_that_lacks_arrivals():
+    body = "if (t == 0) INIT(bars, 32 + bug); __syncthreads(); ARRIVE(bars); WAIT(bars, 0); out[t] = in[t];"
+    check(compiled(body), 1, 32, range(32), ["phase_never_completes"])
 
 
 def test_bulk_stores():
@@ -250,9 +384,16 @@ def test_the_debugger_follows_a_value_through_a_warpgroups_product():
     assert origins(run(compiled(body), 1, 128, 0)[0], 37) == [start + at for start in starts for at in range(4)]
 
 
-def test_a_discarded_line_is_checked_as_a_write():
-    kernel = compiled('if (t == 0) ASM("discard.global.L2 [%0], 128;", "l"(out + 1024 * bug));')
-    assert [kitlib.status(run(kernel, 1, 1, bug)[0]) for bug in (0, 1)] == ["clean", "findings"]
+def test_a_discarded_line_is_unwritten_until_it_is_written_again():
+    body = """for (int i = 0; i < 3; ++i) {
+            if (i != 2 || bug != 1) in[t] = t + i;
+            __syncthreads(); out[t] += in[t]; __syncthreads();
+            if (t == 0 && i == 1) ASM("discard.global.L2 [%0], 128;", "l"(in + (bug == 2 ? 1024 : 0)));
+            __syncthreads();
+        }"""
+    kernel = compiled(body)
+    found = [set(run(kernel, 1, 32, bug)[0].findings["kind"]) for bug in range(3)]
+    assert found == [set(), {"uninitialized_read"}, {"invalid_access"}]
 
 
 @pytest.mark.parametrize(("device", "target"), [(None, 900), ("Tesla T4", 750), ("A100 80GB", 800), ("B200", 900)])

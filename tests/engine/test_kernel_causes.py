@@ -94,7 +94,7 @@ def test_a_fence_of_too_narrow_a_scope_is_named(fences):
     (cause,) = kitlib.diagnose(run(LOCK.format(*(f"\n{fence}\n" for fence in fences)), 4)[0]).itertuples()
     line = 3 + 2 * fences.index("__threadfence_block();")
     assert cause.rule == "missing_fence"
-    assert f":{line}) that reaches only its own block" in cause.summary
+    assert f":{line}) that does not reach the other block" in cause.summary
 
 
 def test_a_shared_array_that_the_optimiser_splits_keeps_its_name():

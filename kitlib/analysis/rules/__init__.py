@@ -50,6 +50,8 @@ CAUSES: dict[Rule, str] = {
     hopper.transaction_count_wrong: "hang",
     hopper.stage_refilled_in_use: "race",
     hopper.copy_not_complete: "race",
+    hopper.copy_not_ordered: "race",
+    hopper.phase_never_completes: "hang",
     hopper.missing_bulk_wait: "race",
     hopper.missing_wgmma_wait: "race",
     hopper.missing_proxy_fence: "race",

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from kitlib.analysis.frame_rows import first, matching, where
+from kitlib.analysis.frame_rows import first, matching
 from kitlib.analysis.phrases import place, quoted
 from kitlib.analysis.rule import Diagnosis
 from kitlib.analysis.selection import count, hazards_of, reported, split_by
@@ -14,18 +14,15 @@ from kitlib.units import plural
 
 
 def _explain(
-    case: Case, reasons: tuple[Reason, ...], title: str, advice: str, follows: tuple[Reason, ...] = ()
+    case: Case, reasons: tuple[Reason, ...], title: str, advice: str, may_hang: bool = False
 ) -> Iterator[Diagnosis]:
-    """One cause for each kernel that has one of the reasons. It takes in those that follow from it."""
+    """One cause for each kernel that has one of the reasons. A pipeline that is out of step `may_hang` too."""
     for rows in split_by(reported(case, reasons=reasons), "source_id", "kernel"):
         finding = first(rows)
         evidence = quoted(rows) + (f" That makes {plural(count(rows), 'time')} in all." if count(rows) > 1 else "")
-        if follows:
-            # A pipeline that is out of step may also never end.
-            effects = matching(
-                reported(case, "hang", reasons=follows), source_id=finding.source_id, kernel=finding.kernel
-            )
-            rows = pd.concat([rows, where(effects, ~effects["finding_id"].isin(rows["finding_id"]))])
+        if may_hang:
+            hangs = matching(reported(case, "hang"), source_id=finding.source_id, kernel=finding.kernel)
+            rows = pd.concat([rows, hangs])
         yield Diagnosis(
             "high",
             f"{place(finding)} {title.format(memory=finding.alloc_name or 'memory')}.",
@@ -103,7 +100,7 @@ def stage_refilled_in_use(case: Case) -> Iterator[Diagnosis]:
         "Before the copy, wait until every consumer is done with the stage: on an mbarrier at which they arrive, "
         "after their wgmma.wait_group if they have one, or at a __syncthreads(). If such waits are there, check their "
         "phases: the n-th use of a stage has the parity n & 1.",
-        follows=(Reason.LOAD_IN_FLIGHT,),
+        may_hang=True,
     )
 
 
@@ -116,7 +113,30 @@ def copy_not_complete(case: Case) -> Iterator[Diagnosis]:
         "Wait on the copy's own mbarrier first, for the phase in which it completes. Parity counts the uses of that "
         "one barrier, so with several stages it is (iteration / stages) & 1, and a wait for the other parity passes "
         "at once. The barrier must also expect all the copy's bytes. __syncthreads() does not wait for a copy.",
-        follows=(Reason.LOAD_IN_FLIGHT,),
+        may_hang=True,
+    )
+
+
+def copy_not_ordered(case: Case) -> Iterator[Diagnosis]:
+    """A bulk copy overwrites what threads have put in shared memory, in no order with their use of it."""
+    return _explain(
+        case,
+        (Reason.UNORDERED_COPY,),
+        "uses {memory} in no order with a bulk copy into it",
+        "If this access wants the copy's data, wait on the copy's mbarrier first. If it belongs before the copy, put "
+        "a __syncthreads() between them.",
+    )
+
+
+def phase_never_completes(case: Case) -> Iterator[Diagnosis]:
+    """Threads wait on an mbarrier that lacks arrivals, or that has gone past the phase which they wait for."""
+    return _explain(
+        case,
+        (Reason.STALLED_PHASE,),
+        "waits for a phase of an mbarrier that never completes",
+        "Check that the count in mbarrier.init is the number of arrivals in each phase, and that the n-th use of a "
+        "barrier waits with the parity n & 1. In a pipeline, each side must wait for the other at every stage: if one "
+        "runs two phases ahead, the other misses its parity.",
     )
 
 
@@ -143,13 +163,14 @@ def missing_wgmma_wait(case: Case) -> Iterator[Diagnosis]:
 
 
 def missing_proxy_fence(case: Case) -> Iterator[Diagnosis]:
-    """A bulk copy or a wgmma reads shared memory that threads wrote, with no fence for the async proxy between."""
+    """A bulk copy or a wgmma reads memory that threads wrote, with no fence for the async proxy between."""
     return _explain(
         case,
         (Reason.MISSING_PROXY_FENCE,),
         "hands {memory} to an asynchronous unit with no fence.proxy.async",
         "Each thread that writes the memory must then run fence.proxy.async, as cuda::ptx::fence_proxy_async() does, "
-        "before the barrier. A barrier alone does not show ordinary writes to bulk copies or to wgmma.",
+        "before the barrier or the flag. Those alone do not show ordinary writes to bulk copies or to wgmma, and a "
+        "fence that names shared memory does not cover global memory.",
     )
 
 

@@ -52,7 +52,9 @@ def missing_fence(case: Case) -> Iterator[Diagnosis]:
         finding = first(narrow if len(narrow) else unfenced)
         words = kernel_vocabulary(case, finding)
         if len(narrow):
-            fault = f"a fence ({line_of(finding.related_file, finding.related_line)}) that reaches only its own block"
+            fault = (
+                f"a fence ({line_of(finding.related_file, finding.related_line)}) that does not reach the other block"
+            )
             advice = words.advice("widen_fence")
         else:
             fault = "no fence"

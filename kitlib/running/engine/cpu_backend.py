@@ -52,6 +52,8 @@ class CpuBackend:
         if Program not in kernel.compiled:
             kernel.compiled[Program] = Program(kernel)
         program = kernel.compiled[Program]
+        for buffer in launch.buffers if program.symbols.has_discards else ():
+            program.symbols.memory.keep_marks(buffer)
         sampling.choose_blocks(program, launch, self._sample)
         detail = min(engine.DETAILED_DETECTIONS, max(self._detailed_rows_left, 0))
         result = self._repeats.result_of(launch, detail, lambda: self._run(program, launch, detail))

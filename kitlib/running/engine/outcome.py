@@ -16,10 +16,19 @@ from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, Space
 from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
 from kitlib.running.engine import launcher as engine
 from kitlib.running.engine.codegen.symbols import Site
-from kitlib.running.engine.hopper.hopper_findings import hopper_fact, why_overrun, why_raced
+from kitlib.running.engine.hopper.hopper_findings import (
+    are_in_one_cluster,
+    hopper_fact,
+    is_fill,
+    why_endless,
+    why_fills_race,
+    why_overrun,
+    why_raced,
+)
 from kitlib.running.engine.host_calls import string_in
 from kitlib.running.engine.skipped_barriers import went_round
-from kitlib.running.engine.state.violations import HARMFUL_RACES, Detection, Violation
+from kitlib.running.engine.state.sites import NARROW_SCOPES, Trait
+from kitlib.running.engine.state.violations import HARMFUL_RACES, UNORDERED_RACES, Detection, Violation
 from kitlib.running.engine.state.worker import Stop
 from kitlib.running.engine.textures.texture_findings import bad_texture, outside_surface
 from kitlib.running.findings import facts
@@ -100,19 +109,23 @@ class _Reader:
         racing = {(site, race.slot) for race in harmful for site in (race.site, self._earlier_site(race))}
         alike: dict[object, list[Detection]] = defaultdict(list)
         # A copy that a GPU would refuse ends its thread, for which others then wait in vain.
-        unreported = {Violation.WATCHED}
+        unreported = {Violation.WATCHED, Violation.EARLY_READ, Violation.RACING_REFILL}
         if any(each.violation == Violation.BAD_BULK_COPY for each in self.detections):
             unreported |= {Violation.ENDLESS_LOOP, Violation.STALLED_TRANSACTION}
+        why_fills = why_fills_race({each.violation for each in self.detections})
         for each in self.detections:
             # A read that races with the write it wanted finds nothing only because it happened to come first.
             is_raced = each.violation == Violation.UNWRITTEN and (each.site, each.slot) in racing
             if each.violation in _RACES:
                 lines = frozenset(side.place[1:] for side in self._sides(each) if side.place)
-                alike[each.violation, each.slot, lines].append(each)
+                if self._races_with_fill(each):
+                    alike[why_fills, each.slot, lines].append(self._at_faulty_side(each, why_fills))
+                else:
+                    alike[each.violation, each.slot, lines].append(each)
             elif each.violation not in unreported and not is_raced:
                 alike[each.row].append(each)
         for group in alike.values():
-            yield self._race(group) if group[0].violation in _RACES else self._fact(group[0])
+            yield self._race(group, why_fills) if group[0].violation in _RACES else self._fact(group[0])
 
     def stops(self, max_steps: int) -> Iterator[Fact]:
         if self.outcome.interruption:
@@ -209,7 +222,7 @@ class _Reader:
             case Violation.ENDLESS_LOOP if instruction.name.startswith("barrier.cluster"):
                 return facts.Deadlock(unit="cluster", **common)
             case Violation.ENDLESS_LOOP:
-                return self._endless_loop(detail, common)
+                return self._endless_loop(self.sites[detection.site], detail, common)
         if detection.violation in _WITH_DETAIL:
             return _WITH_DETAIL[detection.violation](detail, **common)
         if detection.violation in _PLAIN:
@@ -250,15 +263,16 @@ class _Reader:
         check, *words = self.outcome.subscripts[detection.row].tolist()
         return self.symbols.index_checks.subscript(check, words)
 
-    def _endless_loop(self, polled: int, common: Common) -> Fact:
+    def _endless_loop(self, branch: Site, polled: int, common: Common) -> Fact:
         """`polled` is the address of the word that the loop polls, if it polls one."""
         buffer = self.memory.owner(polled)
         if buffer is self.outcome.program.workspace:  # cooperative groups wait for the grid in a loop of their own
             return facts.Deadlock(unit="grid", **common)
-        if self.outcome.has_read_global and (self.launch.may_overlap or self.launch.chosen_blocks):
+        reason = why_endless(branch)
+        if not reason and self.outcome.has_read_global and (self.launch.may_overlap or self.launch.chosen_blocks):
             return facts.WaitsForOthers(is_for_host=bool(buffer and buffer.is_on_host), **common)
         _, target = self._target(buffer.slot if buffer else (polled + HALF_SLOT) >> SLOT_SHIFT)
-        return facts.EndlessLoop(polled=target, **common)
+        return facts.EndlessLoop(polled=target, reason=reason, **common)
 
     def _missed_barrier(self, detection: Detection, common: Common) -> Fact:
         """To return before a barrier is harmless. To go round it, and on with the others' code, is undefined."""
@@ -268,7 +282,19 @@ class _Reader:
             return facts.MissedBarrier(line, severity="warning", reason=Reason.SKIPPED_BARRIER, **common)
         return facts.MissedBarrier(None, severity="info", reason=Reason.LEFT_BEFORE_BARRIER, **common)
 
-    def _race(self, alike: list[Detection]) -> Fact:
+    def _races_with_fill(self, race: Detection) -> bool:
+        has_fill = is_fill(self.sites[race.site]) or is_fill(self.sites[self._earlier_site(race)])
+        return has_fill and bool(UNORDERED_RACES >> race.violation & 1)
+
+    def _at_faulty_side(self, race: Any, reason: Reason) -> Any:
+        """With the copy second if that should have waited, and else first, whichever the engine ran first."""
+        site = self._earlier_site(race)
+        if is_fill(self.sites[race.site if reason == Reason.STAGE_IN_USE else site]):
+            return race
+        other = race.epoch | race.site << self.outcome.site_shift
+        return SimpleNamespace(**vars(race) | {"site": site, "epoch": race.other, "other": other, "origin": 0})
+
+    def _race(self, alike: list[Detection], why_fills: Reason) -> Fact:
         first = alike[0]
         hazards = tuple(Hazard.in_order(*self._sides(each), self._access(each), each.occurrences) for each in alike)
         common = self._common(first)
@@ -276,20 +302,23 @@ class _Reader:
         common["is_in_library"] &= not self.sites[self._earlier_site(first)].is_users
         reason, severity = _RACES[first.violation]
         earlier = self.sites[self._earlier_site(first)]
-        if severity == "error" and reason not in (Reason.MISSING_PROXY_FENCE, Reason.NARROW_SCOPE):
-            reason = why_raced(earlier, self.sites[first.site], hazards[0]) or (None if earlier.actor else reason)
+        if self._races_with_fill(first):
+            reason = why_fills
+        elif severity == "error" and reason not in (Reason.MISSING_PROXY_FENCE, Reason.NARROW_SCOPE):
+            reason = why_raced(earlier, hazards[0]) or (None if earlier.actor else reason)
         return facts.Race(
             reason=reason, severity=severity, hazards=hazards, related=self._narrow_fence(first), **common
         )
 
     def _narrow_fence(self, race: Detection) -> Place | None:
-        """The fence that a race between blocks lacks, if it is there with the scope of a block."""
+        """The fence that a race between blocks lacks, if it is there with too narrow a scope."""
         first, second = self._sides(race)
         if race.violation not in (Violation.NO_RELEASE, Violation.NO_ACQUIRE) or first.block == second.block:
             return None
         is_release = race.violation == Violation.NO_RELEASE
         site = self.sites[self._earlier_site(race) if is_release else race.site]
-        fence = self.symbols.roles.narrow_fence(site.instruction, is_release)
+        scopes = Trait.BLOCK_SCOPE if are_in_one_cluster(self.launch, first, second) else NARROW_SCOPES
+        fence = self.symbols.roles.narrow_fence(site.instruction, is_release, scopes)
         return self.launch.trace([(site.function, fence)]).place if fence else None
 
     def _earlier_site(self, detection: Detection) -> int:

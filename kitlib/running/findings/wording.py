@@ -37,6 +37,7 @@ _RACES: dict[Reason | None, str] = {
     Reason.ACROSS_CLUSTER: f"{_UNORDERED}, which are in different blocks of a cluster",
     Reason.LOAD_IN_FLIGHT: "Race on {memory}: {second} comes before the bulk copy on line {line} has completed",
     Reason.STAGE_IN_USE: "Race on {memory}: {second} is a bulk copy, and nothing makes it wait for {first}",
+    Reason.UNORDERED_COPY: f"{_UNORDERED}, of which the first is a bulk copy",
     Reason.STORE_IN_FLIGHT: "Race on {memory}: {second} comes before the bulk copy on line {line} is waited for",
     Reason.PRODUCT_IN_FLIGHT: "Race on {memory}: {second} comes before the wgmma on line {line} is waited for",
     Reason.MISSING_PROXY_FENCE: "Race on {memory}: {second} is asynchronous, and no proxy fence follows {first}",
@@ -360,7 +361,7 @@ def _race(
     words = {"first": one, "second": other, "sides": f"{one} and {other}", "line": line}
     template = _RACES[fact.reason]
     if fact.related:
-        template = f"{_UNORDERED}{_PASSES} the fence on line {fact.related.line} reaches only its own {{block}}"
+        template = f"{_UNORDERED}{_PASSES} the fence on line {fact.related.line} does not reach the other {{block}}"
     if isinstance(fact, facts.Race) and fact.is_reversed:
         template += ". It shows if the last {block} and warp go first"
     return template.format(memory=element or memory, block=vocabulary.block, fence=vocabulary.fence, **words)

@@ -413,9 +413,13 @@ class Memory:
         if buffer.is_on_host:
             self.mark_written(buffer, start, start + len(flags))
         elif buffer.space == Space.GLOBAL:
-            if buffer.written is None:
-                self._set_bitmap(buffer, np.full(buffer.size // 8 + 8, 255, np.uint8))
+            self.keep_marks(buffer)
             buffer.set_written_flags(start, flags)
+
+    def keep_marks(self, buffer: Buffer) -> None:
+        """Gives it a bitmap, so that its bytes can become unwritten again."""
+        if buffer.written is None and buffer.space == Space.GLOBAL and not (buffer.is_on_host or buffer.freed):
+            self._set_bitmap(buffer, np.full(buffer.size // 8 + 8, 255, np.uint8))
 
     def mark_unwritten(self, buffer: Buffer) -> None:
         self._set_bitmap(buffer, reserve(buffer.size // 8 + 8))

@@ -16,7 +16,7 @@ from kitlib.running.engine.codegen.roles import ordering_traits
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.state.sites import AccessKind, Trait
 from kitlib.running.ptx.accesses import declared_space, vector_lanes
-from kitlib.running.ptx.syntax import F32, S64, U64, Offset, Special, Type, Variable
+from kitlib.running.ptx.syntax import F32, S64, U32, U64, Offset, Special, Type, Variable
 
 _STORABLE = f"s8 u8 b8 b128 {INTEGERS} {BITS} {FLOATS}"
 _SPACES = (
@@ -138,7 +138,8 @@ def _check(emitter: Emitter, address: Value, number: int) -> Value:
         emitter.thread["site"] = number
     is_private = declared_space(site.instruction) in ("local", "const", "param")
     is_asynchronous = site.flags & Trait.IS_ASYNCHRONOUS or site.actor
-    if has_quick_checks(site.kind, site.size) and not is_private and not is_asynchronous:
+    # The quick checks take it that what has been written stays so.
+    if has_quick_checks(site.kind, site.size) and not (is_private or is_asynchronous or emitter.symbols.has_discards):
         return check_quickly(emitter, address, number)
     return emitter.call_runtime("access", address, number)
 
@@ -271,14 +272,23 @@ def fence(emitter: Emitter, form: Form) -> None:
 
 
 def discard(emitter: Emitter, form: Form) -> None:
-    """It is checked as a write of the line, but the bytes keep their values, as they may on a GPU."""
+    """A write after which the bytes count as unwritten. They keep their values, as they may on a GPU."""
     form.ignore("L2")
     line, size = form.operands(2)
     if size != 128:
         raise form.invalid("discards 128 bytes")
     address = generic_address(emitter, line, space_of(form))
     for offset in range(0, size, 32):
-        locate(emitter, address + offset, "write", 32, AccessKind.WRITE)
+        pointer, _ = locate(emitter, address + offset, "write", 32, AccessKind.WRITE)
+        region = _region_at(emitter, address)
+        with emitter.code.when(~pointer.equals(emitter.worker["sink"]) & ~region["written"].equals(0)):
+            bitmap = region["written"].to(U64) + (address - region["base"].to(U64) + offset >> 3)
+            bitmap.store(emitter.code.constant(U32, 0))
+
+
+def _region_at(emitter: Emitter, address: Value) -> RecordView:
+    slot = slot_of(address).minimum(SLOTS - 1)
+    return RecordView(slot * Region.dtype.itemsize + emitter.symbols.memory.regions.ctypes.data, Region)
 
 
 def convert_address(emitter: Emitter, form: Form) -> None:
@@ -298,12 +308,11 @@ def convert_address(emitter: Emitter, form: Form) -> None:
 def is_in_space(emitter: Emitter, form: Form) -> None:
     target, source = form.operands(2)
     address = emitter.read(source, U64)
-    slot = slot_of(address).minimum(SLOTS - 1)
-    region = RecordView(slot * Region.dtype.itemsize + emitter.symbols.memory.regions.ctypes.data, Region)
+    region = _region_at(emitter, address)
     spaces = {"global": Space.GLOBAL, "shared": Space.SHARED, "local": Space.LOCAL}
     is_in = region["space"].equals(spaces.get(space := space_of(form), Space.CONSTANT))
     if space == "shared" and "shared::cluster" not in form.instruction.modifiers:
-        is_in &= (address - (slot << SLOT_SHIFT)).to(S64) < FIRST_REMOTE
+        is_in &= (address - (slot_of(address) << SLOT_SHIFT)).to(S64) < FIRST_REMOTE
     emitter.write(target, is_in)
 
 

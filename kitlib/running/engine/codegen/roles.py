@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from kitlib.running.engine.codegen.stack_frame import StackFrame
-from kitlib.running.engine.state.sites import AccessKind, Trait
+from kitlib.running.engine.state.sites import NARROW_SCOPES, AccessKind, Trait
 from kitlib.running.ptx.analysis import control_flow
 from kitlib.running.ptx.analysis.def_use import DefUse
 from kitlib.running.ptx.analysis.value_flow import Uses, ValueFlow
@@ -17,7 +17,6 @@ _REPEAT_THE_TEST = {"cas", "min", "max", "and", "or"}
 """The atomics that do no harm where a stale peek has let them through."""
 _BARRIERS = ("bar", "barrier")
 _FENCES = ("fence", "membar")
-_NARROW = Trait.BLOCK_SCOPE | Trait.CLUSTER_SCOPE
 
 
 class Role(NamedTuple):
@@ -82,7 +81,7 @@ class Roles:
     def of_store(self, store: Instruction) -> Role:
         traits = ordering_traits(store) | Trait.BYPASSES_CACHE
         if {"relaxed", "release"} & set(store.modifiers):
-            return Role(AccessKind.BLOCK_ATOMIC if traits & _NARROW else AccessKind.ATOMIC, traits)
+            return Role(AccessKind.BLOCK_ATOMIC if traits & NARROW_SCOPES else AccessKind.ATOMIC, traits)
         return Role(AccessKind.VOLATILE_WRITE, traits) if "volatile" in store.modifiers else Role(AccessKind.WRITE)
 
     def of_atomic(self, atomic: Instruction, is_used: bool) -> Role:
@@ -97,7 +96,7 @@ class Roles:
             is_waiting = only_reads or bool(words & {"cas", "exch"}) or self._is_retried(atomic)
             if not is_waiting and words & {"add", "inc", "dec"}:
                 traits |= Trait.COUNTS
-        if traits & _NARROW:
+        if traits & NARROW_SCOPES:
             return Role(AccessKind.BLOCK_WAITING_ATOMIC if is_waiting else AccessKind.BLOCK_ATOMIC, traits)
         return Role(AccessKind.WAITING_ATOMIC if is_waiting else AccessKind.ATOMIC, traits)
 
@@ -109,8 +108,8 @@ class Roles:
             return False
         return bool(traits & Trait.IS_COMPARED) or self.has_release_nodes
 
-    def narrow_fence(self, access: Instruction, is_release: bool) -> Instruction | None:
-        """The nearest release after an access, or acquire before it, if that has the scope of a block."""
+    def narrow_fence(self, access: Instruction, is_release: bool, scopes: int) -> Instruction | None:
+        """The nearest release after an access, or acquire before it, if that has one of the narrow scopes."""
         function = self._function_of[access]
         body = self._frames[function].body
         if is_release:
@@ -121,7 +120,7 @@ class Roles:
         ahead = body[position:] + body[:position]
         fences = (step for step in ahead[:: 1 if is_release else -1] if step in near and ordering_traits(step) & side)
         nearest = next(fences, None)
-        return nearest if nearest and ordering_traits(nearest) & Trait.BLOCK_SCOPE else None
+        return nearest if nearest and ordering_traits(nearest) & scopes else None
 
     def is_only_moved(self, load: Instruction) -> bool:
         """Whether its value goes no further than to parameters and local variables."""
@@ -131,7 +130,7 @@ class Roles:
         traits = ordering_traits(load) | Trait.BYPASSES_CACHE | Trait.IS_USED
         if _counts_as_compared(self._flow.uses(load)) or self._is_retried(load):
             traits |= Trait.IS_COMPARED
-        return Role(AccessKind.BLOCK_READ if traits & _NARROW else AccessKind.STRONG_READ, traits)
+        return Role(AccessKind.BLOCK_READ if traits & NARROW_SCOPES else AccessKind.STRONG_READ, traits)
 
     def _of_volatile_data(self, function: Function, position: int) -> Role:
         return Role(AccessKind.PEEK if self._is_peek(function, position) else AccessKind.READ, Trait.BYPASSES_CACHE)
@@ -228,4 +227,4 @@ class Roles:
     @cached_property
     def has_block_scope(self) -> bool:
         scoped = (step for step in self._steps if step.opcode in ("ld", "st", *_ATOMICS, *_FENCES))
-        return any(ordering_traits(step) & _NARROW for step in scoped)
+        return any(ordering_traits(step) & NARROW_SCOPES for step in scoped)

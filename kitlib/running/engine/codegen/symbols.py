@@ -86,6 +86,7 @@ class Symbols:
         if sum(len(frame.body) for frame in self.frames.values()) > MAX_INSTRUCTIONS:
             raise NotCheckedError(f"{entry.name} is over the CPU engine's limit of {MAX_INSTRUCTIONS:,} instructions")
         self.has_own_lines = any(self.module.source.own_location(step) for step in entry.body or [])
+        self.has_discards = any(step.opcode == "discard" for step in kernel.reach.instructions())
         self.line_of = cache(self.module.source.line_of)
         self.roles = Roles(self.frames, self.def_use)
         self.host_roles = host_roles(self.functions)

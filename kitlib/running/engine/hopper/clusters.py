@@ -130,7 +130,8 @@ def arrive(worker: Worker, thread: Thread, releases: bool, is_whole_block: bool)
     thread.cluster_steps |= 1
     worker.has_progressed = 1
     if not releases:  # it carries only what an earlier fence has released
-        cluster.released = join(worker, cluster.released, join(worker, thread.released, block.released))
+        fenced = join(worker, thread.released_in_cluster, block.released_in_cluster)
+        cluster.released = join(worker, cluster.released, fenced)
     elif not is_whole_block or membership.published <= cluster.phase:
         cluster.released = join(worker, cluster.released, publish(worker, block, thread))
         membership.published = cluster.phase + 1

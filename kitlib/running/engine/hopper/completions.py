@@ -1,8 +1,9 @@
 """Native code for the work of the asynchronous units: its issue, its groups, and the waits for them."""
 
-from kitlib.running.engine.hopper.records import WARPGROUP
+from kitlib.running.cuda.regions import Space
+from kitlib.running.engine.hopper.records import PRODUCT_GROUP, WARPGROUP
 from kitlib.running.engine.native.intrinsics import address_of, call, inlined, native, words
-from kitlib.running.engine.races.actors import new_completion
+from kitlib.running.engine.races.actors import new_completion, record_proxy_fence
 from kitlib.running.engine.races.happens_before import join, set_time, tick
 from kitlib.running.engine.state.sites import Actor
 from kitlib.running.engine.state.threads import WHOLE_WARP, Block, State, Thread
@@ -29,7 +30,7 @@ def start_store(worker: Worker, thread: Thread) -> None:
     earlier_reads = node_at(worker.detector.nodes.start, thread.last_bulk_write).right
     reads = new_completion(worker, thread, Actor.BULK_STORE_READ, earlier_reads, 0)
     thread.last_bulk_write = new_completion(worker, thread, Actor.BULK_STORE_WRITE, thread.last_bulk_write, reads)
-    node_at(worker.detector.nodes.start, thread.last_bulk_write).group = thread.bulk_groups
+    node_at(worker.detector.nodes.start, thread.last_bulk_write).group = thread.groups % PRODUCT_GROUP
 
 
 @inlined
@@ -41,7 +42,7 @@ def _newest_before(worker: Worker, newest: int, group: int) -> int:
 
 @native
 def wait_for_stores(worker: Worker, thread: Thread, pending_groups: int, only_reads: bool) -> None:
-    done = _newest_before(worker, thread.last_bulk_write, thread.bulk_groups - pending_groups)
+    done = _newest_before(worker, thread.last_bulk_write, thread.groups % PRODUCT_GROUP - pending_groups)
     if only_reads:
         done = node_at(worker.detector.nodes.start, done).right
     thread.acquired = join(worker, thread.acquired, done)
@@ -49,16 +50,19 @@ def wait_for_stores(worker: Worker, thread: Thread, pending_groups: int, only_re
 
 @native
 def wait_for_products(worker: Worker, thread: Thread, pending_groups: int) -> None:
-    done = _newest_before(worker, thread.last_product, thread.product_groups - pending_groups)
+    done = _newest_before(worker, thread.last_product, thread.groups // PRODUCT_GROUP - pending_groups)
     thread.acquired = join(worker, thread.acquired, done)
 
 
 @native
-def fence_proxy(worker: Worker, thread: Thread) -> None:
+def fence_proxy(worker: Worker, thread: Thread, spaces: int) -> None:
+    """`spaces` has a bit for each Space that it covers."""
     block = block_at(worker.block, 0)
     _advance_time(worker, thread)
-    thread.proxy_fence = block.time
-    block.fenced_barrier = block.barrier
+    record_proxy_fence(worker, thread, spaces)
+    if spaces >> Space.SHARED & 1:
+        thread.proxy_fence = block.time
+        block.fenced_barrier = block.barrier
 
 
 @native
@@ -69,7 +73,7 @@ def _start_product(worker: Worker, block: Block, first: int) -> None:
     for index in range(first, first + WARPGROUP):
         set_time(worker, thread_at(block.threads, index), time)
     node = new_completion(worker, leader, Actor.PRODUCT, leader.last_product, 0)
-    node_at(worker.detector.nodes.start, node).group = leader.product_groups
+    node_at(worker.detector.nodes.start, node).group = leader.groups // PRODUCT_GROUP
     for index in range(first, first + WARPGROUP):
         thread_at(block.threads, index).last_product = node
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from kitlib.running.cuda.memory import tensor_map_fields as fields
 from kitlib.running.cuda.memory.tensor_map_fields import MAP_BYTES, MAX_BOX_BYTES, PIECE, USED_BYTES, Element
+from kitlib.running.cuda.regions import Space
 from kitlib.running.engine.codegen.async_instructions import locate_mbarrier
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.form import Form
@@ -30,6 +31,7 @@ from kitlib.running.engine.state.sites import AccessKind, Actor, Trait
 from kitlib.running.engine.state.threads import WHOLE_WARP, State, Wait
 from kitlib.running.engine.state.violations import Violation
 from kitlib.running.ptx.syntax import S32, S64, U32, U64
+from kitlib.running.records import bit_set
 
 _REDUCTIONS = {operation.name.lower(): operation for operation in Operation if operation > Operation.STORE}
 _ELEMENTS = {element.name.lower(): element for element in Element} | {"b32": Element.U32, "b64": Element.U64}
@@ -129,7 +131,7 @@ def _without_data(emitter: Emitter, form: Form, action: str) -> None:
     if action == "prefetch":
         form.ignore(*(word.partition("::")[0] for word in form.instruction.modifiers))
     elif action == "commit_group":
-        emitter.thread["bulk_groups"] += 1
+        emitter.thread["groups"] += 1
     else:
         call_if_watched(emitter, "wait_for_stores", emitter.read(form.operands(1)[0], U64), bool(form.has("read")))
 
@@ -217,8 +219,11 @@ def fence_proxy(emitter: Emitter, form: Form) -> None:
     """The engine has no cache of tensor maps, nor aliases, so only the fence of the async proxy matters."""
     form.ignore("proxy", "global", "shared", "acquire", "release", "cta", "cluster", "gpu", "sys", "sync_restrict")
     is_async = form.one_of("async", "async::generic", "alias", "tensormap::generic").startswith("async")
-    if is_async and "global" not in form.instruction.modifiers:
-        call_if_watched(emitter, "fence_proxy")
+    named = [word.partition("::")[0] for word in form.instruction.modifiers if word.startswith(("global", "shared"))]
+    if is_async:
+        call_if_watched(
+            emitter, "fence_proxy", bit_set(*(Space[name.upper()] for name in named or ("global", "shared")))
+        )
 
 
 def _fields_of(emitter: Emitter, form: Form) -> dict[tuple[int, int], Value]:

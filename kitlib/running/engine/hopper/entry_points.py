@@ -59,8 +59,8 @@ def wait_for_products(worker: Worker, thread: Thread, pending_groups: int) -> in
 
 
 @exported
-def fence_proxy(worker: Worker, thread: Thread) -> int:
-    completions.fence_proxy(worker, thread)
+def fence_proxy(worker: Worker, thread: Thread, spaces: int) -> int:
+    completions.fence_proxy(worker, thread, spaces)
     return 0
 
 

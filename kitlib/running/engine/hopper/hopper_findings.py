@@ -59,17 +59,42 @@ def _early_access(launch: Launch, detection: Detection, common: dict[str, Any]) 
     return facts.Race(reason=Reason.BEFORE_DEPENDENCY, hazards=(hazard,), **common)
 
 
-def why_raced(earlier: Site, later: Site, hazard: Hazard) -> Reason | None:
+def are_in_one_cluster(launch: Launch, one: Side, other: Side) -> bool:
+    sides = zip(one.block or (), other.block or (), launch.explicit_cluster or (1, 1, 1), strict=True)
+    return all(first // size == second // size for first, second, size in sides)
+
+
+def is_fill(site: Site) -> bool:
+    """Whether it is a bulk copy's write to shared memory."""
+    return site.actor == Actor.BULK_LOAD and site.access == "write"
+
+
+def why_fills_race(violations: set[int]) -> Reason:
+    """From all that a launch has shown. Consumers that do not wait race with the later copies too."""
+    if Violation.EARLY_READ in violations:
+        return Reason.LOAD_IN_FLIGHT
+    return Reason.STAGE_IN_USE if Violation.RACING_REFILL in violations else Reason.UNORDERED_COPY
+
+
+def why_raced(earlier: Site, hazard: Hazard) -> Reason | None:
     """Of a harmful race, if an Actor or a cluster has a part in it."""
     is_shared = hazard.where.space == "shared"
     is_one_block = hazard.first.block == hazard.second.block
-    if is_shared and later.actor == Actor.BULK_LOAD and later.access == "write":
-        return Reason.STAGE_IN_USE
     if earlier.actor == Actor.BULK_LOAD and (is_shared or is_one_block):
         return Reason.LOAD_IN_FLIGHT
     if earlier.actor and is_one_block:
         return Reason.PRODUCT_IN_FLIGHT if earlier.actor == Actor.PRODUCT else Reason.STORE_IN_FLIGHT
     return Reason.ACROSS_CLUSTER if is_shared and not is_one_block else None
+
+
+def why_endless(branch: Site) -> Reason | None:
+    """If the last thing that the loop looks at is an mbarrier."""
+    body = branch.function.body or []
+    looks = (
+        step for step in reversed(body[: body.index(branch.instruction)]) if step.opcode in ("mbarrier", "ld", "atom")
+    )
+    last = next(looks, None)
+    return Reason.STALLED_PHASE if last and not {"try_wait", "test_wait"}.isdisjoint(last.modifiers) else None
 
 
 def why_overrun(site: Site, space: str | None) -> Reason | None:

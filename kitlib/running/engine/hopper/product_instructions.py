@@ -13,7 +13,7 @@ from kitlib.running.engine.codegen.ir import Value, unsigned
 from kitlib.running.engine.codegen.memory_instructions import locate
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.hopper.copy_instructions import call_if_watched
-from kitlib.running.engine.hopper.records import WARPGROUP
+from kitlib.running.engine.hopper.records import PRODUCT_GROUP, WARPGROUP
 from kitlib.running.engine.matrices import plans
 from kitlib.running.engine.matrices.fragments import BITS, Shape, deal, numbered
 from kitlib.running.engine.matrices.plan_records import SUMS_OFFSET
@@ -150,7 +150,7 @@ def order_products(emitter: Emitter, form: Form) -> None:
     form.ignore("sync", "aligned")
     action = form.one_of("fence", "commit_group", "wait_group")
     if action == "commit_group":
-        emitter.thread["product_groups"] += 1
+        emitter.thread["groups"] += PRODUCT_GROUP
     elif action == "wait_group":
         call_if_watched(emitter, "wait_for_products", emitter.read(form.operands(1)[0], U64))
 

@@ -6,6 +6,8 @@ from kitlib.running.cuda.memory.tensor_map_fields import MAX_RANK, PIECE, USED_B
 from kitlib.running.records import Record
 
 WARPGROUP = 128
+PRODUCT_GROUP = 1 << 32
+"""What a commit of wgmma adds to a thread's `groups`."""
 MAX_CLUSTER = 16
 HIGHEST_RANK = 19
 """That a pointer can hold. Any higher becomes this."""

@@ -4,6 +4,7 @@ Each piece of an Actor's work gets a node for its completion in the graph of hap
 those of a thread only if that thread has acquired the node, by a wait of its own or through others.
 """
 
+from kitlib.running.cuda.regions import Space
 from kitlib.running.engine.native.intrinsics import inlined, native, words
 from kitlib.running.engine.races.happens_before import (
     block_of,
@@ -62,13 +63,46 @@ def knows_completion_of(worker: Worker, thread: Thread, earlier: int) -> bool:
 
 
 @native
-def is_past_proxy_fence(worker: Worker, thread: Thread, write: int) -> bool:
+def record_proxy_fence(worker: Worker, thread: Thread, spaces: int) -> None:
+    """Among its block's releases, though no thread acquires it."""
+    number = new_node(worker, 0, 0)
+    node = node_at(worker.detector.nodes.start, number)
+    node.epoch = thread.epoch
+    node.group = spaces
+    newest = words(worker.detector.last_releases)
+    node.previous = min(newest[block_of(worker, thread.epoch)], number - 1)  # less only if the table is full
+    newest[block_of(worker, thread.epoch)] = number
+
+
+@native
+def _has_any_proxy_fence(worker: Worker, thread: Thread, write: int, space: int) -> bool:
+    """In the writer's block after the write, or in the thread's own after the write was first released."""
+    first_release = 0
+    number = words(worker.detector.last_releases)[block_of(worker, write)]
+    while number and write < time_of(worker, node_at(worker.detector.nodes.start, number).epoch):
+        node = node_at(worker.detector.nodes.start, number)
+        if node.group >> space & 1:
+            return True
+        first_release = first_release if node.group else number
+        number = node.previous
+    if is_same_block(worker, write, thread.epoch):
+        return False
+    number = words(worker.detector.last_releases)[block_of(worker, thread.epoch)]
+    while number > first_release:
+        if node_at(worker.detector.nodes.start, number).group >> space & 1:
+            return True
+        number = node_at(worker.detector.nodes.start, number).previous
+    return False
+
+
+@native
+def is_past_proxy_fence(worker: Worker, thread: Thread, write: int, space: int) -> bool:
     """Whether a fence lies between a write and the Actor's read that the thread issues after it.
 
-    It may be the writer's, any thread's after a barrier of the block, or the issuer's after some other wait.
+    In a block's own memory it may be the writer's, any thread's after a barrier, or the issuer's after some other wait.
     """
     block = block_at(worker.block, 0)
-    if not is_same_block(worker, write, thread.epoch) or write < block.fenced_barrier:
-        return True
+    if space == Space.GLOBAL or not is_same_block(worker, write, thread.epoch):
+        return _has_any_proxy_fence(worker, thread, write, space)
     writer = thread_at(block.threads, (write & THREAD_BITS) >> THREAD_SHIFT)
-    return write < writer.proxy_fence or block.barrier <= write < thread.proxy_fence
+    return write < max(block.fenced_barrier, writer.proxy_fence) or block.barrier <= write < thread.proxy_fence

@@ -52,15 +52,15 @@ def is_same_block(worker: Worker, one: int, other: int) -> bool:
 
 
 @native
-def is_same_cluster(worker: Worker, one: int, other: int) -> bool:
+def cluster_of(worker: Worker, epoch: int) -> int:
+    """The number of its cluster's first block."""
     launch = worker.launch
-    first, second = block_of(worker, one), block_of(worker, other)
-    for blocks, size in ((launch.grid_x, launch.cluster_x), (launch.grid_y, launch.cluster_y)):
-        if first % blocks // size != second % blocks // size:
-            return False
-        first //= blocks
-        second //= blocks
-    return first // launch.cluster_z == second // launch.cluster_z
+    number = block_of(worker, epoch)
+    row, x = divmod(number, launch.grid_x)
+    z, y = divmod(row, launch.grid_y)
+    return (
+        number - x % launch.cluster_x - launch.grid_x * (y % launch.cluster_y + launch.grid_y * (z % launch.cluster_z))
+    )
 
 
 @inlined
@@ -137,9 +137,11 @@ def learn(worker: Worker, learner: int, teacher: int) -> None:
     known = vector_clocks_at(teacher, 0)
     into.acquired = join(worker, into.acquired, known.acquired)
     into.seen = join(worker, into.seen, known.seen)
+    into.seen_in_cluster = join(worker, into.seen_in_cluster, known.seen_in_cluster)
     into.seen_in_block = join(worker, into.seen_in_block, known.seen_in_block)
     into.counted = join(worker, into.counted, known.counted)
     into.released = join(worker, into.released, known.released)
+    into.released_in_cluster = join(worker, into.released_in_cluster, known.released_in_cluster)
     into.released_in_block = join(worker, into.released_in_block, known.released_in_block)
     into.awaited = max(into.awaited, known.awaited)
 
@@ -193,6 +195,8 @@ def _marks(worker: Worker, number: int) -> int:
 @native
 def is_reached(worker: Worker, level: int, own: int, blocks: int, number: int) -> bool:
     """Whether the node `number` is included in the node `own` or the node `blocks`."""
+    if number > max(own, blocks):
+        return False
     search = search_at(worker.detector.searches, level)
     # Marks stay valid while the roots are the same, so a thread that reads many results searches once.
     if search.roots != own * MAX_ROWS + blocks:

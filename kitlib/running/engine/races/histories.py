@@ -187,7 +187,9 @@ def unpack(worker: Worker, shadow: Shadow, word: int) -> History:
     if write:
         push(worker, history, write)
     for epoch in (first, second):
-        if not is_dead(worker, shadow, epoch) and not reads_own_write(worker, epoch, write):
+        # What an asynchronous write has replaced tells fills.py why it races.
+        is_kept = not is_dead(worker, shadow, epoch) or (epoch != 0 and write & UNSETTLED != 0)
+        if is_kept and not reads_own_write(worker, epoch, write):
             push(worker, history, epoch)
     shadow.has_writes = 1
     words(word)[0] = address_of(history) + IS_HISTORY

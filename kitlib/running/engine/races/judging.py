@@ -3,12 +3,13 @@
 from kitlib.running.cuda.regions import SHARED_SLOTS, Space
 from kitlib.running.engine.native.intrinsics import address_of, inlined, native, words
 from kitlib.running.engine.races.actors import is_past_proxy_fence, knows_completion_of
+from kitlib.running.engine.races.fills import note_fill
 from kitlib.running.engine.races.happens_before import (
     block_of,
+    cluster_of,
     happens_before,
     is_before_barrier,
     is_same_block,
-    is_same_cluster,
     is_same_thread,
     kind_of,
     knows_release_of,
@@ -41,7 +42,7 @@ from kitlib.running.engine.state.shadow import (
 from kitlib.running.engine.state.sites import ATOMICS, KINDS, STORES, STRONG_WRITES, AccessKind, SiteRecord, Trait
 from kitlib.running.engine.state.threads import UNKNOWN_SIGNAL, Thread
 from kitlib.running.engine.state.views import block_at, cache_of, prior_at, site_of, thread_at
-from kitlib.running.engine.state.violations import HARMFUL_RACES, Violation
+from kitlib.running.engine.state.violations import HARMFUL_RACES, UNORDERED_RACES, Violation
 from kitlib.running.engine.state.worker import Worker
 from kitlib.running.records import bit_set
 
@@ -85,9 +86,10 @@ def _follows_signal(worker: Worker, thread: Thread, earlier: int, awaited: int) 
 
 @inlined
 def _lacks_proxy_fence(worker: Worker, thread: Thread, site: SiteRecord, earlier: int) -> bool:
-    if site.kind != AccessKind.ASYNC_READ or cache_of(worker, site.number).slot >= SHARED_SLOTS:
+    if site.kind != AccessKind.ASYNC_READ:
         return False
-    return not is_past_proxy_fence(worker, thread, earlier)
+    space = Space.SHARED if cache_of(worker, site.number).slot < SHARED_SLOTS else Space.GLOBAL
+    return not is_past_proxy_fence(worker, thread, earlier, space)
 
 
 @inlined
@@ -98,7 +100,7 @@ def _is_in_both_scopes(worker: Worker, thread: Thread, site: SiteRecord, earlier
     if worker.launch.cluster_size == 1:
         return False
     traits = site.flags | site_of(worker, site_number(worker, earlier)).flags
-    return not traits & Trait.BLOCK_SCOPE and is_same_cluster(worker, earlier, thread.epoch)
+    return not traits & Trait.BLOCK_SCOPE and cluster_of(worker, earlier) == cluster_of(worker, thread.epoch)
 
 
 @native
@@ -162,6 +164,8 @@ def _judge(worker: Worker, thread: Thread, site: SiteRecord, history: History, k
             if may_be_observed and not only_across_blocks and _is_observed(worker, thread, history, prior.version):
                 return worst  # the older priors went into the same value
             worst = violation
+            if (earlier | site.tag) & UNSETTLED and UNORDERED_RACES >> violation & 1:
+                note_fill(worker, thread, site, history, earlier)
             if not worker.detector.race or (
                 HARMFUL_RACES >> violation & 1 and not HARMFUL_RACES >> worker.detector.race & 1
             ):
@@ -211,10 +215,10 @@ def _overwrite(worker: Worker, history: History, kinds: int, changes: bool) -> N
 @native
 def _observe(worker: Worker, thread: Thread, history: History) -> None:
     """The thread compares the word's value. Only its first look in each version counts, since that orders most."""
-    if thread.observed_history == history.identity and thread.observed_version == history.version:
+    state = history.identity << 32 ^ history.version
+    if thread.observed == state:
         return
-    thread.observed_history = history.identity
-    thread.observed_version = history.version
+    thread.observed = state
     history.is_observed = 1
     epoch = thread.epoch | AccessKind.OBSERVATION << KIND_SHIFT
     if not add_lane(history, epoch):
@@ -266,7 +270,7 @@ def check_granule(worker: Worker, thread: Thread, site: SiteRecord, shadow: Shad
     if is_same_value:
         _judge(worker, thread, site, history, AccessKind.OVERWRITTEN, changes)
     elif site.kind == AccessKind.WRITE:
-        _overwrite(worker, history, -1, changes)
+        _overwrite(worker, history, -1, changes or site.actor != 0)
     elif site.kind == AccessKind.VOLATILE_WRITE:
         _overwrite(worker, history, _REPLACED_BY_VOLATILE_WRITE, changes)
     if site.kind == AccessKind.WRITE:

@@ -5,12 +5,14 @@ for the wrong phase passes before the copy, as it does on a GPU.
 """
 
 from kitlib.running.engine.native.intrinsics import address_of, native, words
-from kitlib.running.engine.races.happens_before import join, publish
+from kitlib.running.engine.races.happens_before import is_reached, join, publish
 from kitlib.running.engine.races.histories import free_prior, new_prior
 from kitlib.running.engine.state.mbarriers import BYTES_SHIFT, COUNT, COUNT_BITS, PHASE_SHIFT
-from kitlib.running.engine.state.shadow import History
+from kitlib.running.engine.state.reporting import report
+from kitlib.running.engine.state.shadow import History, Level
 from kitlib.running.engine.state.threads import Thread
 from kitlib.running.engine.state.views import block_at, history_at, transaction_at
+from kitlib.running.engine.state.violations import Violation
 from kitlib.running.engine.state.worker import Worker
 
 
@@ -61,6 +63,7 @@ def send(worker: Worker, node: int, size: int) -> None:
         return
     history = history_at(worker.detector.history, 0)
     history.has_releases = 1
+    history.has_copies = 1
     transaction = transaction_at(new_prior(worker), 0)
     transaction.next = 0
     transaction.node = node
@@ -86,6 +89,9 @@ def try_wait(worker: Worker, thread: Thread, word: int, phase: int, site: int) -
         _complete_copies(worker, history, word)
     state = words(word)[0]
     if (state >> PHASE_SHIFT ^ phase) & 1:
+        blocks = block_at(worker.block, 0).acquired
+        if history.has_copies and is_reached(worker, Level.ACQUIRED, thread.acquired, blocks, history.completed):
+            report(worker, thread, Violation.EARLY_READ, site, 0, 0, 0)
         thread.acquired = join(worker, thread.acquired, history.completed)
         return True
     if not state & COUNT:

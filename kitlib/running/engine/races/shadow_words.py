@@ -175,7 +175,10 @@ def try_write(worker: Worker, thread: Thread, shadow: Shadow, word: int, write: 
         second = second_prior(shadow, word, first)
         if not _is_settled(worker, thread, first) or not _is_settled(worker, thread, second):
             return False
-    if changes and first < time_of(worker, write):
+    if epoch & UNSETTLED and write and not first:
+        # A sign for fills.py that the granule held data. The flag keeps it from being 0.
+        set_first_prior(shadow, word, write & ~KIND_BITS | RELEASABLE)
+    elif changes and first < time_of(worker, write):
         set_first_prior(shadow, word, write & ~KIND_BITS)
     set_last_write(shadow, word, epoch)
     return True

@@ -90,7 +90,7 @@ class Level(IntEnum):
 
 
 class Node(Record):
-    """A release, the completion of an Actor's work, or a join of two nodes, in the graph of races/happens_before.py."""
+    """A release, a proxy fence, an Actor's completion, or a join of two, in the graph of races/happens_before.py."""
 
     acquired_mark: int  # of the last search of this level that reached it
     seen_mark: int  # likewise
@@ -101,9 +101,9 @@ class Node(Record):
     barrier: int  # the time of its block's last barrier
     lanes: int  # lanes of its warp that it had met since
     lanes_time: int  # and when
-    previous: int  # the block's release before it; in a completion, the block's completion before it
+    previous: int  # the block's release or proxy fence before it; in a completion, the block's completion before it
     actor: int  # in a completion, whose
-    group: int  # and how many groups its thread had committed before it
+    group: int  # and how many groups its thread had committed before it. In a proxy fence, a bit for each Space.
 
 
 class Search(Record):
@@ -129,6 +129,7 @@ class History(Record):
     generation: int  # goes up when a store drops the releases
     releaser: int  # the epoch of the last store that was itself a release
     completed: int  # of an mbarrier, the node of the arrivals in its last complete phase
+    has_copies: int  # whether any copy has been sent to it
     transactions: int  # its oldest Transaction that is yet to complete
     expected_bytes: int  # and those that it has been told to expect in this phase
 
@@ -169,9 +170,9 @@ class SweepEntry(Record):
 
 
 class BlockRelease(Record):
-    """What one block released at one word, for its own threads. An entry of a hash table."""
+    """What one block or cluster released at one word, for its own threads. An entry of a hash table."""
 
-    key: int  # the History's identity and the block's resident index; 0 if the entry is free
-    block: int  # the block's number
+    key: int  # the History's identity, and the block's resident index or the cluster's number; 0 if the entry is free
+    block: int  # the block's number, or the cluster's
     generation: int  # the History's
     node: int  # the releases

@@ -78,6 +78,9 @@ class Trait(IntEnum):
     IS_UNWATCHED = 1 << 17  # in shared memory that a compiler manages, so only its bounds are checked
 
 
+NARROW_SCOPES = int(Trait.BLOCK_SCOPE | Trait.CLUSTER_SCOPE)
+
+
 class Actor(IntEnum):
     """Who makes a site's accesses. No barrier orders those of an asynchronous unit: only a wait for its completion."""
 

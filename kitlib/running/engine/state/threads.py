@@ -65,9 +65,11 @@ class VectorClocks(Record):
 
     acquired: int  # the releases that it is ordered after
     seen: int  # those that it has read a flag of, which a fence of the device's scope would acquire
-    seen_in_block: int  # those of them that any fence would
+    seen_in_cluster: int  # those of them that one of the cluster's would
+    seen_in_block: int  # and that any would
     counted: int  # those that it has seen through a counter that picked it
-    released: int  # what its strong writes carry to other blocks
+    released: int  # what its strong writes carry to any block
+    released_in_cluster: int  # to those of its cluster
     released_in_block: int  # and to its own
     awaited: (
         int  # the epoch of another thread's write to a flag or a lock that it has compared; or UNKNOWN_SIGNAL, or 0
@@ -78,10 +80,8 @@ class Thread(VectorClocks):
     """It takes an odd number of cache lines, so that a block's threads do not crowd into a few sets of the cache."""
 
     # These start at zero if the kernel `has_vector_clocks`, and are otherwise unused.
-    signalled: int  # the time of its last strong write
     last_seen: int  # stands for the releases that it read last
-    observed_history: int  # the identity of the History whose word it compared last
-    observed_version: int  # and that one's version then
+    observed: int  # stands for the History whose word it compared last, and for that one's version then
     # These keep what its Block's last use left.
     fingerprint: int  # of its state at the last snapshot in the search for an endless loop
     stack_used: int  # the most bytes of its stack that have been in use
@@ -106,13 +106,13 @@ class Thread(VectorClocks):
     mask: int  # into a wait: the lanes that take part, or a barrier's count of threads
     value: int  # into a wait: what it contributes
     argument: int  # into a wait: a barrier's number, a shuffle's source lane, or a host call's second argument
-    # These start at zero if the kernel `has_vector_clocks`. Only hopper/ sets them.
+    # These start at zero if the kernel `has_vector_clocks`. Only hopper/ sets any but the first.
+    signalled: int  # the time of its last strong write
     proxy_fence: int  # the time of its last fence.proxy.async
     cluster_steps: int  # how often it has arrived at its cluster's barrier, and how often it has then waited
     last_bulk_write: int  # the node of the completion of its newest bulk copy to global memory
-    bulk_groups: int  # how many groups of those it has committed
     last_product: int  # the node of the completion of its newest wgmma
-    product_groups: int  # how many groups of those it has committed
+    groups: int  # how many groups it has committed: of those copies in the low half, and of wgmma in the high half
     follows_previous: int  # whether it is known to come after the stream's previous kernel
     stalled_wait: int  # one more than the site where its last wait found an mbarrier short of nothing but bytes
 

@@ -56,11 +56,13 @@ class Violation(IntEnum):
     AFTER_BLOCK_LEAVES = 52  # or may have left
     BAD_BULK_COPY = 53  # with a CopyFault
     BEFORE_DEPENDENCY = 54  # an access that the stream's previous kernel conflicts with, before griddepcontrol.wait
+    # Evidence of why a bulk copy into shared memory races, which is no finding by itself.
+    EARLY_READ = 55  # a read races with the first copy, or a wait passes for a phase that its thread is already past
+    RACING_REFILL = 56  # an access races with a later copy
     # The engine's own.
     UNFORESEEN_WRITE = 35  # to a buffer that codegen/write_targets.py took to be out of reach
 
 
-HARMLESS_RACES = bit_set(Violation.SAME_VALUE, Violation.PEEK, Violation.LAST_BLOCK)
 HARMFUL_RACES = bit_set(
     Violation.RACE,
     Violation.NO_RELEASE,
@@ -71,6 +73,7 @@ HARMFUL_RACES = bit_set(
     Violation.READ_ONLY_WRITTEN,
     Violation.NO_PROXY_FENCE,
 )
+UNORDERED_RACES = HARMFUL_RACES - bit_set(Violation.NO_PROXY_FENCE)
 TOLD_BY_THREAD = HARMFUL_RACES | bit_set(
     Violation.OUT_OF_BOUNDS,
     Violation.PAST_AXIS,
