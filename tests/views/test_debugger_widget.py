@@ -187,3 +187,23 @@ def test_zooming_into_the_marked_cell_ends_at_the_one_nan(shape, at):
             break
         window = marked.window
     assert marked.element == at
+
+
+def test_an_array_of_structs_is_shown_by_its_members_and_a_struct_is_assigned_once():
+    kernel = kitlib.Kernel.from_cuda("""struct Body { float2 at; float pull[2]; };
+    struct Mixed { double mass; int kind; };
+    __global__ void k(const Body* bodies, const Mixed* mixed, Body* moved) {
+        Body body = bodies[threadIdx.x];
+        float sum = body.at.y + mixed[threadIdx.x].kind;
+        sum += __shfl_xor_sync(3, sum, 1);
+        moved[threadIdx.x].pull[1] = sum;
+    }""")
+    case = kitlib.run(kernel, 1, 2, np.arange(8, dtype=np.float32), np.zeros(8, np.int32), np.zeros(8, np.float32))
+    debugger = kitlib.debug(case)
+    for words in ("moved[1].pull[1]:", "moved[1].pull[1] ← 6.0", "sum = 6.0"):
+        click(debugger, words)
+    shown = text(debugger)
+    assert "bodies[1].at.y = 5.0" in shown and "mixed[6] = 0" in shown and "History of moved[1].pull[1]" in shown
+    click(debugger, "sum = 6.0")
+    assert "sum = 1.0 in thread 0" in text(debugger)
+    assert debugger.trace.steps.query("name == 'body'")["value"].tolist() == [{"at": {"x": 4, "y": 5}, "pull": [6, 7]}]

@@ -173,6 +173,12 @@ def shape_of(case: Case, launch: int, name: str) -> tuple[int, ...]:
     return (array and array.shape) or ()
 
 
+def members_of(case: Case, launch: int, name: str) -> list[str]:
+    rerun = launches_of(case)[launch]
+    array = buffers.named(rerun, name)
+    return buffers.members_of(rerun, array) if array else []
+
+
 def block_steps(case: Case, launch: int, block: Index) -> pd.DataFrame:
     """The steps of all its threads or, if they are too many, of the first."""
     rerun = launches_of(case)[launch]

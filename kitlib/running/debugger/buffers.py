@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +14,13 @@ from kitlib.running.debugger.logs import Access, Log
 from kitlib.running.debugger.steps import Step
 from kitlib.running.debugger.stories import Rerun
 from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind
-from kitlib.running.ptx.notes import SIZES, Code
+from kitlib.running.ptx.notes import SIZES, Aggregate, Code, size_of
 from kitlib.units import MIB, format_bytes, plural
 
 MAX_MAP_BYTES = 64 * MIB
 WINDOW_BYTES = 2 * MIB
 """Of a buffer, whose writes one log is sure to hold if each byte is written once."""
+_LARGEST_STRUCT = 4096
 
 
 class BufferMap(NamedTuple):
@@ -49,6 +51,36 @@ def code_of(rerun: Rerun, array: Array) -> Code:
         if len(entries)
         else "uint8"
     )
+
+
+def members_of(rerun: Rerun, array: Array) -> list[str]:
+    """If the array holds structs, its elements are their numbers. This names those of one, as `.position.x`.
+
+    It is empty unless they are all of one size, with no padding.
+    """
+    if array.code or not rerun.named:
+        return []
+    build = rerun.named.build
+    notes = (build.note(point.instruction) for point in build.points if point.kind == Kind.NOTE)
+    struct = next((note.type for note in notes if note.form == "pointee" and note.name == array.name), None)
+    if struct is None or size_of(struct) > _LARGEST_STRUCT:
+        return []
+    size = SIZES[code_of(rerun, array)]
+    numbers = list(islice(_numbers_in(struct), _LARGEST_STRUCT))
+    is_even = [each[1:] for each in numbers] == [(at, size) for at in range(0, size_of(struct), size)]
+    return [path for path, *_ in numbers] if is_even else []
+
+
+def _numbers_in(kind: Code | Aggregate, path: str = "", start: int = 0) -> Iterator[tuple[str, int, int]]:
+    """The path, the offset and the size of each."""
+    if not isinstance(kind, Aggregate):
+        yield path, start, SIZES[kind]
+        return
+    for name, at, member in kind.members:
+        if kind.length is None:
+            yield from _numbers_in(member, f"{path}.{name}", start + at)
+        for index in range(min(kind.length or 0, kind.size // (size_of(member) or kind.size + 1))):
+            yield from _numbers_in(member, f"{path}[{index}]", start + index * size_of(member))
 
 
 def extent_of(rerun: Rerun, array: Array, element: Any) -> tuple[int, int]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -59,10 +60,25 @@ def steps_of(thread: Thread, is_tiled: bool) -> list[Step]:
     execution = thread.execution
     may_be_step = _step_points(execution.build, execution.has_names, is_tiled)
     for position in np.flatnonzero(may_be_step[thread.point_numbers]).tolist():
-        steps += reader.steps_at(position)
+        for step in reader.steps_at(position):
+            if step.note and step.note.form == "memory":
+                _take_over_other_members(step, steps)
+            steps.append(step)
         if len(steps) > MAX_STEPS:
             break
     return steps
+
+
+def _take_over_other_members(step: Step, earlier: list[Step]) -> None:
+    """A struct is assigned member by member, and is one step all the same."""
+    on_line = takewhile(lambda at: earlier[at].line == step.line, reversed(range(len(earlier))))
+    at = next((at for at in on_line if earlier[at].event == "assign"), None)
+    if at is not None and earlier[at].note == step.note and _places(earlier[at]).isdisjoint(_places(step)):
+        step.nodes[:0] = earlier.pop(at).nodes
+
+
+def _places(step: Step) -> set[int]:
+    return {thread.places[position] for thread, position, _ in step.nodes}
 
 
 def result_step(node: Node, code: Code | None = None) -> Step:
@@ -214,6 +230,8 @@ class _Reader:
     def _note(self, position: int) -> Iterator[Step]:
         thread = self._thread
         note = thread.execution.build.note(thread.point(position).instruction)
+        if note.form == "pointee":
+            return
         if note.form == "memory":
             value = self._stack.declare(position, note)
             if thread.point(position).instruction.operands[1].base.space == "param":

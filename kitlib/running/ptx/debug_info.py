@@ -51,6 +51,8 @@ class SourceVariable(NamedTuple):
     """Of that function."""
     is_inlined: bool
     block: Extent
+    pointee: Code | Aggregate | None
+    """Of a parameter that is a pointer."""
 
 
 def source_variables(ptx: str, files: set[int]) -> Iterator[SourceVariable]:
@@ -111,6 +113,7 @@ class _Reader:
                         _attribute(function, "decl_line") or 0,
                         _tag(function) == "inlined_subroutine",
                         block,
+                        _pointee(_referent(entry)) if _tag(entry) == "formal_parameter" else None,
                     )
 
     def _homes(self, entry: Any) -> list[Home]:
@@ -184,6 +187,12 @@ def _type(entry: Any) -> Code | Aggregate | None:
     name = (_attribute(entry, "name") or b"").decode(errors="replace")
     members = tuple(_members(entry, 0))
     return _SMALL_FLOATS.get(name) or (Aggregate(size, members) if members else None)
+
+
+def _pointee(entry: Any) -> Code | Aggregate | None:
+    while entry and _tag(entry) in _ALIASES:
+        entry = _referent(entry)
+    return _type(_referent(entry)) if entry and _tag(entry) in _POINTERS else None
 
 
 def _members(struct: Any, start: int) -> Iterator[tuple[str, int, Code | Aggregate]]:

@@ -71,6 +71,8 @@ class _Code:
         lines = None if is_kernels else _lines(body, variable.first_line)
         block = _lines(self._within(*variable.block), variable.first_line, is_whole=False)
         note = Note(variable.name, variable.type, lines=lines, block=block)
+        if is_kernels and isinstance(variable.pointee, Aggregate):
+            yield body[0].span.start, Note(variable.name, variable.pointee, "pointee").spell("_", "0")
         homes = {home: self._registers.get((function, home.name)) for home in variable.homes}
         for home, register in homes.items():
             if home.offset is not None and self._is_on_stack(function, home.name):

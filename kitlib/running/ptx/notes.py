@@ -50,11 +50,12 @@ def size_of(kind: Code | Aggregate) -> int:
 class Note(Struct, frozen=True, omit_defaults=True):
     name: str
     type: Code | Aggregate
-    form: Literal["scalar", "tuple", "complex", "tile", "memory"] = "scalar"
+    form: Literal["scalar", "tuple", "complex", "tile", "memory", "pointee"] = "scalar"
     """A tuple, a complex number or a tile comes in parts, and `%index` says which. A tile's follow a note of the
     index -1, which alone has the description.
 
-    For `memory`, the value is the address in brackets at which the variable lives from now on.
+    For `memory`, the value is the address in brackets at which the variable lives from now on. `pointee` assigns
+    nothing: it gives the struct that a kernel's parameter points to.
     """
     shape: tuple[Count, ...] = ()
     """Of one that comes in parts."""

@@ -52,7 +52,13 @@ class Buffers:
 
     def draw(self, view: BufferView) -> maps.Map:
         contents = self._contents(view.launch_id, view.name)
-        elements = maps.Elements(one_line(view.name, 40), contents.values, contents.is_written, "unwritten")
+        elements = maps.Elements(
+            one_line(view.name, 40),
+            contents.values,
+            contents.is_written,
+            "unwritten",
+            members=self._labels.members(view.launch_id, view.name),
+        )
         if view.colouring != "value":
             launch = self._labels.launch(view.launch_id)
             sizes = sizes_of(launch, "grid" if view.colouring == "block" else "block")
@@ -67,9 +73,8 @@ class Buffers:
         assert view.element is not None
         accesses = api.history(self._case, view.name, view.element, launch=view.launch_id)
         earlier = max(len(accesses) - _MOST_ACCESSES, 0)
-        index = maps.subscript(view.element, self._contents(view.launch_id, view.name).values.shape)
         entries = [self._labels.entry(accesses.iloc[[at]]) for at in range(earlier, len(accesses))]
-        return History(f"{one_line(view.name, 40)}[{index}]", entries, earlier)
+        return History(self._labels.element(view.launch_id, view.name, view.element), entries, earlier)
 
 
 class Across:

@@ -1,6 +1,7 @@
 """Steps, values and threads in a few words, each with the action that a click on it asks for."""
 
 from collections.abc import Sequence
+from functools import cache
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from kitlib.units import plural
 from kitlib.views.charts.grid_indices import name_index
 from kitlib.views.listing import listing
 from kitlib.views.words import kernel_name, one_line, place
-from kitlib.widgets.debugging.maps import short_number, subscript
+from kitlib.widgets.debugging.maps import member_name, short_number, subscript
 from kitlib.widgets.debugging.timeline import Row, rows_of
 
 _MOST_CHARACTERS = 80
@@ -75,6 +76,9 @@ class Labels:
     def __init__(self, case: Case) -> None:
         self._case = case
         self._listings: dict[tuple[int, str | None], dict[int, str]] = {}
+        self.members = cache(
+            lambda launch_id, name: [one_line(each, 40) for each in api.members_of(case, launch_id, name)]
+        )
 
     def launch(self, launch_id: int) -> RowValues:
         return row_at(matching(self._case.launches, launch_id=launch_id), 0)
@@ -86,10 +90,13 @@ class Labels:
 
     def subject(self, row: Row) -> str:
         """As `table[2, 0]`."""
-        name = one_line(row.name, 40)
-        if row.element is None:
-            return name
-        return f"{name}[{subscript(row.element, api.shape_of(self._case, row.launch_id, row.name or ''))}]"
+        return one_line(row.name, 40) if row.element is None else self.element(row.launch_id, row.name, row.element)
+
+    def element(self, launch_id: int, buffer: str | None, index: int) -> str:
+        name = one_line(buffer, 40)
+        if members := self.members(launch_id, buffer or ""):
+            return member_name(name, index, members)
+        return f"{name}[{subscript(index, api.shape_of(self._case, launch_id, buffer or ''))}]"
 
     def text(self, row: Row) -> str:
         subject = self.subject(row)
@@ -103,7 +110,7 @@ class Labels:
 
     def summary(self, rows: Sequence[Row], action: list[Any], is_now: bool) -> Chip:
         """For one line's many accesses to one buffer."""
-        text = f"{one_line(rows[0].name, 40)}: {plural(len(rows), rows[0].event)}"
+        text = f"{one_line(rows[0].name, 40)}: {plural(len({row.element for row in rows}), rows[0].event)}"
         marks = [marks_of(*(row.value for row in rows)), "fault" * (rows[0].event == "fault"), "now" * is_now]
         return Chip(text, action, " ".join(filter(None, marks)), "Show them in the buffer")
 
@@ -125,13 +132,23 @@ class Labels:
             where.append(owner)
         if not is_same_launch and len(self._case.launches) > 1:
             where.append(f"launch {first.launch_id}, {kernel_name(launch.kernel)}")
+        chips = [self.chip(row, _action(row, seen_from is not None)) for row in rows]
+        if owners > 1 and not is_tiled:
+            chips = [_with_owner(chip, row, launch) for chip, row in zip(chips, rows, strict=True)]
         return Entry(
-            chips=[self.chip(row, _action(row, seen_from is not None)) for row in rows],
+            chips=chips,
             more=len(steps) - len(rows),
             where=" · ".join(where),
             code=one_line(self.listing(first.launch_id, first.file).get(first.line or 0, "").strip(), 120),
             has_store=bool(steps.event.isin(["store", "atomic"]).any()),
         )
+
+
+def _with_owner(chip: Chip, row: Row, launch: RowValues) -> Chip:
+    """Several threads' variables of one name would look alike."""
+    thread = name_index(row.thread, sizes_of(launch, "block"))
+    text = chip.text if row.element is not None else f"{chip.text} in thread {thread}"
+    return chip._replace(text=text, tooltip=who(launch, row.block, row.thread).capitalize())
 
 
 def _most_telling(found: list[Any]) -> list[int]:

@@ -72,6 +72,8 @@ class Elements:
     owners: np.ndarray | None = None
     """To colour by, in place of the values: a number for each element, or -1 for none."""
     name_owner: Callable[[int], str] = str
+    members: Sequence[str] = ()
+    """In an array of structs, what the elements of one are called."""
     is_x_first: bool = False
     """Whether its indices are written as CUDA writes a thread's, with the last axis first."""
 
@@ -94,6 +96,12 @@ def subscript(index: int, shape: tuple[int, ...]) -> str:
     """`3, 5` for a flat index, which is left as it is if it lies outside the array."""
     is_inside = len(shape) > 1 and 0 <= index < math.prod(shape)
     return ", ".join(map(str, np.unravel_index(index, shape))) if is_inside else str(index)
+
+
+def member_name(name: str, index: int, members: Sequence[str]) -> str:
+    """As `points[3].x`."""
+    struct, member = divmod(index, len(members))
+    return f"{name}[{struct}]{members[member]}"
 
 
 def short_number(value: Any) -> str:
@@ -182,6 +190,8 @@ class _Painter:
 
     def _name(self, window: Window) -> str:
         elements = self._elements
+        if elements.members and window.right - window.left == 1:
+            return member_name(elements.name, window.left, elements.members)
         axes = [span(window.left, window.right - 1)]
         if elements.values.ndim > 1:
             axes.append("–".join(dict.fromkeys(_name_row(row, elements) for row in (window.top, window.bottom - 1))))

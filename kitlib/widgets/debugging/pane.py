@@ -99,6 +99,8 @@ class Pane:
             if last.file != self.file or last.event == "barrier":
                 continue
             rows = rows_of(self.timeline.steps.iloc[steps])
+            if last.step == self.step != self.timeline.moved(self.step, 0):  # one element of a tile's access
+                rows = [last]
             if len(rows) > _MOST_CHIPS and last.event in ACCESSES:
                 action = ["show_accesses", self.number, last.step]
                 chips[last.line].append(self.labels.summary(rows, action, last.step == self.step))
