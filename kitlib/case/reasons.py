@@ -74,6 +74,8 @@ class Reason(StrEnum):
     # Requests for memory.
     PINNED_MEMORY = auto()
     """The request was for the host's pinned memory, and not for the GPU's."""
+    WORKSPACE_RETRIED = auto()
+    """A note: cuDNN was refused a workspace, and PyTorch went on with an algorithm that needs less."""
     COMPILED_FUNCTION = auto()
     """XLA could not start a function. The `allocations` on its line are all that it needs, the request included."""
     SIZE_AT_LEAST = auto()

@@ -426,6 +426,22 @@ def test_the_model_follows_cudnns_search_which_empties_the_cache_from_cpp():
     assert not kitlib.what_if(recorded("cudnn/segment"), "")["fits"].item()
 
 
+def test_a_workspace_that_cudnn_does_without_is_no_failure():
+    case = recorded("cudnn/segment")
+    assert case.findings["severity"].tolist() == ["info", "info", "error"]
+    assert [failure.size for failure in foremost(analyse(case).placed).failures] == [512 * MIB]
+    [cause] = kitlib.diagnose(case).itertuples()
+    assert cause.rule == "memory_growth"
+    assert "512 MiB asked for" in cause.evidence
+
+
+def test_a_workspace_that_ends_the_job_is_one():
+    snapshot = unpickled("cudnn/segment")
+    trace = snapshot["device_traces"][0]
+    del trace[next(at for at, event in enumerate(trace) if event["action"] == "oom") + 1 :]
+    assert kitlib.loads(pickle.dumps(snapshot)).findings["severity"].tolist() == ["error"]
+
+
 def test_a_snapshot_with_no_fault_leads_to_its_timeline():
     [step] = analyse(recorded("train.default")).next_steps
     assert step.command == "kitlib.plot.timeline(case)"

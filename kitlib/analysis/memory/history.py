@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.extensions import ExtensionArray
 
-from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, is_among, matching, records
+from kitlib.analysis.frame_rows import RowValues, distinct_values, first, having, is_among, matching, records, where
 from kitlib.analysis.memory import lifetimes
 from kitlib.analysis.memory.lifetimes import BEFORE, UNKNOWN, DamagedHistoryError, integers
 from kitlib.analysis.memory.roles import Phases, phases_of, roles_of
@@ -17,6 +17,7 @@ from kitlib.analysis.memory.settings import Settings, parse
 from kitlib.analysis.selection import is_on, once_per_case, source_of
 from kitlib.analysis.sites import own_lines
 from kitlib.case import Case
+from kitlib.case.reasons import Reason
 from kitlib.errors import KitlibError
 
 Moment = str | int
@@ -50,7 +51,9 @@ class History:
     stated_caps: list[int]
     """The caps on a process that the case's error messages tell of."""
     findings: pd.DataFrame
-    """Its findings of kind `out_of_memory`."""
+    """Its errors of kind `out_of_memory`."""
+    retried_stacks: set[int]
+    """Those whose requests failed and did no harm."""
 
     def __len__(self) -> int:
         return len(self.events)
@@ -155,6 +158,7 @@ class History:
             for position, event, free_then in zip(
                 positions, events, free if len(free) == len(events) else [None] * len(events), strict=True
             )
+            if event.stack_id not in self.retried_stacks
         ]
 
     @cached_property
@@ -203,7 +207,10 @@ def histories(case: Case) -> list[History]:
     events, rows, devices = (
         frame.fillna({"device": 0}) for frame in (case.memory_events, having(case.allocations, "bytes"), case.devices)
     )
-    failed = matching(case.findings, kind="out_of_memory").fillna({"device": 0})
+    refused = matching(case.findings, kind="out_of_memory").fillna({"device": 0})
+    is_retried = is_among(refused["reason"], [Reason.WORKSPACE_RETRIED])
+    failed = where(refused, ~is_retried)
+    retried_stacks = set(distinct_values(refused["stack_id"][is_retried])) - set(distinct_values(failed["stack_id"]))
     found = []
     for place in records(pd.concat([events[keys].drop_duplicates(), rows[keys]]).drop_duplicates()):
         key = {"source_id": place.source_id, "device": place.device}
@@ -220,6 +227,7 @@ def histories(case: Case) -> list[History]:
             backtraces=having(matching(case.backtraces, source_id=place.source_id), "stack_id"),
             stated_caps=distinct_values(failed["limit_bytes"]),
             findings=own_failed,
+            retried_stacks=retried_stacks,
         )
         found.append(history)
     return found

@@ -1,6 +1,7 @@
 """PyTorch's memory snapshots, in every layout since 1.4."""
 
 import gc
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import itemgetter
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from kitlib.case.reasons import Reason
 from kitlib.errors import ReadError
 from kitlib.readers.collector import Call, Collector
 from kitlib.readers.formats.torch_snapshot import plain_pickle
@@ -29,6 +31,7 @@ _ACTIONS = {
 _POOLS: dict[object, str] = {"small": "small", "large": "large"}
 _NO_LINE = 2**64 - 1
 _FRAME = itemgetter("name", "filename", "line")
+_FOR_A_WORKSPACE = re.compile(r"at::native::(?:run_conv_plan|generate_and_filter_plans)\(")
 
 
 def _is_snapshot(value: Any) -> bool:
@@ -181,9 +184,9 @@ def _read_events(events: list[Fields], device: int, sequence: int, stacks: _Stac
     if not collector.source.get("settings") and any(event["action"] == "segment_map" for event in events):
         collector.source["settings"] = "expandable_segments"
     collector.add_many("memory_events", columns)
-    for event in (event for event in events if event["action"] == "oom"):
-        message = f"CUDA out of memory. Tried to allocate {format_bytes(event['size'])}"
-        finding = {"tool": "app", "kind": "out_of_memory", "message": message, "bytes": event["size"]}
+    last_served = max((position for position, action in enumerate(actions) if action == "alloc"), default=0)
+    for position, event in ((position, event) for position, event in enumerate(events) if event["action"] == "oom"):
+        finding = _failure(event, has_gone_on=position < last_served)
         collector.add("findings", finding | {"device": device, "stack_id": stacks.id_of(event.get("frames"))})
         if "device_free" in event:
             gpu = {
@@ -193,6 +196,15 @@ def _read_events(events: list[Fields], device: int, sequence: int, stacks: _Stac
                 "free_bytes": event["device_free"],
             }
             collector.add("devices", gpu)
+
+
+def _failure(event: Fields, has_gone_on: bool) -> Fields:
+    size = format_bytes(event["size"])
+    finding = {"tool": "app", "kind": "out_of_memory", "bytes": event["size"]}
+    if has_gone_on and any(_FOR_A_WORKSPACE.match(frame["name"]) for frame in event.get("frames") or ()):
+        message = f"cuDNN was refused a workspace of {size}, so PyTorch tried an algorithm that needs less"
+        return finding | {"message": message, "severity": "info", "reason": Reason.WORKSPACE_RETRIED.value}
+    return finding | {"message": f"CUDA out of memory. Tried to allocate {size}"}
 
 
 FORMAT = Format("torch-snapshot", read_json=_read_json)
