@@ -100,6 +100,29 @@ def test_the_compilers_warnings_reach_a_run_through_libraries(capsys):
     ]
 
 
+@pytest.mark.slow
+def test_a_projects_variables_have_names_though_its_kernel_is_in_a_header(monkeypatch):
+    for folder in ("include", "src"):
+        Path(folder).mkdir()
+    Path("include/fill.cuh").write_text("""__global__ void fill(int *p) {
+        int cell = threadIdx.x * STEP;
+        p[cell] = 1;
+    }""")
+    Path("src/main.cu").write_text("""#include "fill.cuh"
+        int main() { int *p; cudaMalloc(&p, 80); fill<<<1, 8>>>(p); cudaFree(p); }""")
+    steps = "nvcc -O3 -Iinclude -DSTEP=3 -MD -MF main.d -c src/main.cu && nvcc main.o -o app"
+    assert main(["build", "--", "sh", "-c", steps]) == 0
+    monkeypatch.chdir("src")
+    assert kitlib.trace(kitlib.run_command(["../app"], backend="cpu")).variables()["cell"] == 21
+
+
+def test_the_options_for_compiling_again_hold_in_any_folder(tmp_path):
+    Path("inc").mkdir()
+    options = "-ccbin g++ -Iinc -isystem=inc -DN=2 -arch=sm_80 -MD -MT a.o -MF a.d -x cu -dc a.cu -o a.o -lineinfo"
+    kept = ["-ccbin", "g++", "-I", f"{tmp_path}/inc", "-isystem", f"{tmp_path}/inc", "-DN=2", "-rdc=true"]
+    assert flags.for_compiling_again(options.split()) == {f"{tmp_path}/a.cu": kept}
+
+
 def test_a_failed_build_gives_its_status_and_the_fix(capsys):
     Path("old.cu").write_text("__global__ void k(int *p) { *p = __shfl_down(*p, 1); }")
     assert main(["build", "--", "sh", "-c", "nvcc -c old.cu || exit 7"]) == 7

@@ -13,7 +13,8 @@ from kitlib.errors import CompileError
 from kitlib.reference.ownership import is_own_code
 from kitlib.running.abi import refusals
 from kitlib.running.abi.parameters import Pointer
-from kitlib.running.compilers import cache, flags, nvcc
+from kitlib.running.compilers import build_notes, cache, flags, nvcc
+from kitlib.running.compilers.build_notes import BuildNotes
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.loaded import LoadedKernel, LoadedModule
@@ -28,8 +29,8 @@ if TYPE_CHECKING:
 _SOURCE_SUFFIXES = (".cu", ".cuh", ".cpp", ".cc", ".cxx", ".c", ".h", ".hpp", ".hh", ".hxx", ".inl", ".tpp")
 _LARGEST_SOURCE_BYTES = 4 * MIB
 _LARGEST_IMAGE_BYTES = 1024 * MIB
+_MOST_UNITS_COMPILED_AGAIN = 8
 _FAT_MAGIC, _WRAPPER_MAGIC, _ELF_MAGIC = b"\x50\xed\x55\xba", b"\xb1\x43\x62\x46", b"\x7fELF"
-"""That of `kitlib build`, which no GPU refuses."""
 _DEVICE_RUNTIME = re.compile(r"^\.visible \.func [^;{]*\bcudaCGGetIntrinsicHandle\b[^;{]*\{", re.MULTILINE)
 """nvcc links this library into separately compiled code. The engine has its own versions of its functions."""
 
@@ -82,8 +83,12 @@ class DeviceCode:
         self.build_options: Sequence[str] | None = None
         """If kitlib built the program, and so can build its kernels again without optimising them."""
         self.modules: dict[int, Module] = {}
-        self.files: set[str] = set()
-        """The program and the libraries that have registered any."""
+        self.notes: dict[str, BuildNotes] = {}
+        """Of the program, and of each library that has registered device code."""
+
+    def read_notes_at(self, address: int) -> None:
+        for file in set(self._process.host_code.files((address,))) - self.notes.keys():
+            self.notes[file] = build_notes.read(file)
 
     def kernel(self, address: int) -> Kernel:
         """By its address in the program, or by the handle that the driver gave for it."""
@@ -111,6 +116,10 @@ class DeviceCode:
         if binary not in self.modules:
             parts = [self._fat_binary_at(address) for address in self.registry.binaries[binary]]
             module = self.load(parts, self.build_options)
+            if units := self._units_of(module):
+                module.source.compile_unoptimised = lambda: [
+                    nvcc.compile_ptx(unit, [*own, "-G"], target=module.target).text for unit, own in units.items()
+                ]
             self._bind_managed_variables(binary, module)
             self.modules[binary] = module
         return self.modules[binary]
@@ -120,14 +129,25 @@ class DeviceCode:
         texts = [
             text for part in parts if not _DEVICE_RUNTIME.search(text := part.best_text(self._process.context.target))
         ]
-        source = _source_of(texts, options)
+        source = _source_of(texts)
+        oldest = max(part.oldest_architecture for part in parts)
         if options is not None:
             source.architecture = flags.oldest_architecture(flags.with_variables(options))
-        elif (
-            oldest := max(part.oldest_architecture for part in parts)
-        ) != flags.NEWEST_TARGET:  # `kitlib build`'s default
+        elif oldest != flags.NEWEST_TARGET:  # `kitlib build`'s default, which no GPU refuses
             source.architecture = oldest
         return self._process.context.load(texts, source)
+
+    def _units_of(self, module: Module) -> dict[Path, Sequence[str]]:
+        """The files that a module was compiled from, with their options; none if there are too many to wait for."""
+        named = sorted(_files_named_in(module.texts))
+        # If all its kernels are in headers, only the call that launches one shows the file.
+        callers = (self._process.host_code.path_of(place.file) for place in self._process.stack())
+        paths = list(filter(_is_unit, named)) or list(filter(_is_unit, callers))[:1]
+        if self.build_options is not None:
+            return dict.fromkeys(map(Path, paths), self.build_options)
+        noted = {Path(path): words for notes in self.notes.values() for path, words in notes.options.items()}
+        units = [unit for path in paths if (unit := Path(path).resolve()) in noted]
+        return {unit: noted[unit] for unit in units} if len(units) <= _MOST_UNITS_COMPILED_AGAIN else {}
 
     def load_image_at(self, image: Pointer) -> LoadedModule:
         """An image's size is not given. PTX ends in a NUL, and a fat binary says its own."""
@@ -193,17 +213,20 @@ def source_text(path: str) -> str | None:
         return None
 
 
-def _source_of(ptx: list[str], options: Sequence[str] | None) -> CudaSource:
-    paths = {path for text in ptx for path in re.findall(r'^\s*\.file\s+\d+\s+"([^"]+)"', text, re.MULTILINE)}
+def _is_unit(path: str) -> bool:
+    return path.endswith(".cu") and source_text(path) is not None
+
+
+def _files_named_in(ptx: list[str]) -> set[str]:
+    return {path for text in ptx for path in re.findall(r'^\s*\.file\s+\d+\s+"([^"]+)"', text, re.MULTILINE)}
+
+
+def _source_of(ptx: list[str]) -> CudaSource:
+    paths = _files_named_in(ptx)
     texts = {path: text for path in paths if (text := source_text(path)) is not None}
     names = {path: cache.without_folders(path) for path in texts}
     source = CudaSource({names[path]: text for path, text in sorted(texts.items())}, names)
     source.texts |= {} if paths else {PTX_FILE: "\n".join(ptx)}
-    units = [Path(path) for path in sorted(texts) if path.endswith(".cu")]
-    if options is not None:
-        source.compile_unoptimised = lambda: [
-            nvcc.compile_ptx(unit, [*options, "-G"], target=target_of(ptx[0])).text for unit in units
-        ]
     return source
 
 

@@ -28,8 +28,19 @@ _FOR_THE_HOST = ("-Xcompiler", "--compiler-options", "-Xlinker", "--linker-optio
 _LANGUAGE = ("-x", "--x")
 _DIALECT = ("-std", "--std")
 _OUTPUT = ("-o", "--output-file")
-_COMPILING = ("-c", "--compile", "-dc", "--device-c", "-dw", "--device-w")
-_TAKING_A_VALUE = (*_DIALECT, *_ARCHITECTURE, *_CODE, *_RUNTIME, *_OPTIONS_FILE, *_FOR_THE_HOST, *_LANGUAGE, *_OUTPUT)
+_RELOCATABLE = ("-dc", "--device-c")
+_COMPILING = ("-c", "--compile", "-dw", "--device-w", *_RELOCATABLE)
+_PREREQUISITES = ("-MF", "--dependency-output", "-MT", "--dependency-target-name")
+_HEADERS = ("-I", "--include-path", "-isystem", "--system-include", "-include", "--pre-include")
+_TAKING_A_VALUE = (
+    *_DIALECT, *_ARCHITECTURE, *_CODE, *_RUNTIME, *_OPTIONS_FILE, *_FOR_THE_HOST, *_LANGUAGE, *_OUTPUT, *_PREREQUISITES,
+    *_HEADERS,
+)  # fmt: skip
+_NOT_FOR_PTX = (
+    *_ARCHITECTURE, *_CODE, *_LANGUAGE, *_OUTPUT, *_COMPILING, *_PREREQUISITES, "-MD", "-MMD", "-MP", "-lineinfo",
+    "--generate-line-info", "-shared", "--shared", "-lib", "--lib",
+)  # fmt: skip
+_INPUT_SUFFIXES = (".cu", ".cpp", ".cc", ".cxx", ".c", ".o", ".a", ".so")
 _LINK_TIME_OPTIMISATION = ("-dlto", "--dlink-time-opt", "-lto", "--lto", "-gen-opt-lto", "--gen-opt-lto")
 # The driver loads a fat binary wherever it loads a cubin, and only the former holds PTX.
 _REPLACED = {"-cubin": "-fatbin", "--cubin": "-fatbin"}
@@ -112,6 +123,24 @@ def outputs(options: Sequence[str]) -> list[Path]:
     if any(each.name in _COMPILING for each in given):
         return [Path(f"{Path(each.name).stem}.o") for each in given if each.name.endswith(".cu")]
     return [Path("a.out")]
+
+
+def for_compiling_again(options: Sequence[str]) -> dict[str, list[str]]:
+    """By each CUDA source that the options name, those that shape its device code, to be used from any folder."""
+    kept: list[str] = []
+    sources = []
+    for each in _parsed(options):
+        if each.name in _HEADERS or each.name.startswith("-I"):
+            name, value = (each.name, each.value) if each.name in _HEADERS else ("-I", each.words[0][2:])
+            paths = (os.path.realpath(path) if Path(path).exists() else path for path in value.split(","))
+            kept += [name, ",".join(paths)]
+        elif each.name in _RELOCATABLE:
+            kept.append("-rdc=true")
+        elif each.name.endswith(_INPUT_SUFFIXES) and not each.name.startswith("-"):
+            sources += [os.path.realpath(each.name)] * each.name.endswith(".cu")
+        elif each.name not in _NOT_FOR_PTX:
+            kept += each.words
+    return dict.fromkeys(sources, kept)
 
 
 def _line_numbers(given: list[_Option]) -> list[str]:

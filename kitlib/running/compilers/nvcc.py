@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from kitlib import progress
 from kitlib.errors import CompileError, KitlibError, KitlibWarning, NotCheckedError, ReadError, needing_numba_cuda
-from kitlib.running.compilers import cache, flags, overlay, removed_names, warnings_section
+from kitlib.running.compilers import build_notes, cache, flags, overlay, removed_names
 from kitlib.running.compilers.cache import Built
 from kitlib.running.processes.groups import ProcessGroup
 
@@ -81,7 +81,7 @@ def compile_file(source: Path, options: Sequence[str], suffix: str, compiler: st
         rule = output.with_suffix(".d")
         said = run([*command, "-o", str(output), "-MD", "-MF", str(rule)], f"Compiling {source.name}")
         cache.messages_file(output).write_text(said, errors="replace")
-        warnings_section.add(output, said)
+        build_notes.add(output, said, {})
         inputs = [source.resolve(), *_prerequisites(rule.read_text(errors="surrogateescape"))]
         return [*inputs, *_hiding_headers(command, inputs), *compilers(compiler)]
 

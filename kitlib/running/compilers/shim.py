@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from kitlib.errors import KitlibError
-from kitlib.running.compilers import flags, overlay, removed_names, warnings_section
+from kitlib.running.compilers import build_notes, flags, overlay, removed_names
 
 DROPPED_FILE = "KITLIB_DROPPED_ARCHITECTURES"
 """The variable that names a file in which to list them, for `kitlib build` to tell the user once."""
@@ -28,7 +28,7 @@ def main(folder: Path, name: str, options: list[str]) -> int:
     elif name == "nvcc":
         for output in flags.outputs(options):
             if output.is_file() and output.stat().st_mtime >= int(started):
-                warnings_section.add(output, messages)
+                build_notes.add(output, messages, flags.for_compiling_again(flags.with_variables(options)))
     return done.returncode
 
 

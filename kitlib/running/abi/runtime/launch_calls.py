@@ -45,7 +45,7 @@ def __cudaRegisterFatBinary(process: Process, wrapper: Pointer) -> int:
         while part := Pointer(process, linked + 8 * len(parts), 8).number():
             parts.append(part)
     process.device_code.registry.binaries[wrapper.address] = parts
-    process.device_code.files.update(process.host_code.files((wrapper.address,)))
+    process.device_code.read_notes_at(wrapper.address)
     # A library that was closed may have had this address.
     process.device_code.modules.pop(wrapper.address, None)
     return wrapper.address

@@ -18,7 +18,7 @@ from kitlib.running.abi.transport import guards
 from kitlib.running.abi.transport.channel import Channel
 from kitlib.running.abi.transport.host_code import HostCode, LineTables
 from kitlib.running.abi.transport.supervisor import ProgramTimeoutError, Supervisor, supervised
-from kitlib.running.compilers import cache, warnings_section
+from kitlib.running.compilers import cache
 from kitlib.running.compilers.diagnostics import Diagnostic, diagnostics_in
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.device import Device
@@ -120,14 +120,10 @@ def _conclude(process: Process, *, is_commands: bool, was_stopped: bool) -> None
 
 def _add_compiler_warnings(processes: Iterable[Process]) -> None:
     """Each once, though a test suite starts a program many times. A process that launched a kernel is preferred."""
-    logs: dict[str, Log] = {}
-    for process in sorted(processes, key=lambda each: not each.context.log.launch_count()):
-        for file in sorted(process.device_code.files):
-            logs.setdefault(file, process.context.log)
     warnings: dict[Diagnostic, Log] = {}
-    for file, log in logs.items():
-        for warning in diagnostics_in(warnings_section.read(file)):
-            warnings.setdefault(warning, log)
+    for process in sorted(processes, key=lambda each: not each.context.log.launch_count()):
+        for warning in diagnostics_in("".join(notes.warnings for notes in process.device_code.notes.values())):
+            warnings.setdefault(warning, process.context.log)
     for warning, log in warnings.items():
         if is_own_code(warning.file):
             place = Place(None, cache.without_folders(warning.file), warning.line)
