@@ -23,21 +23,21 @@ class Run:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._driver = session.new_context(settings)
+        self._context = session.new_context(settings)
         self._exits: ExitStack | None = None
 
     @property
     def case(self) -> Case:
         """All that has happened in the block so far."""
-        return case_of(self._driver.log)
+        return case_of(self._context.log)
 
     def __enter__(self) -> "Run":
         if self._exits:
             raise KitlibError("This sanitize block has been entered before. Call kitlib.sanitize() for a new one.")
         with ExitStack() as exits:
-            exits.enter_context(session.entered(self._driver, is_block=True))
+            exits.enter_context(session.entered(self._context, is_block=True))
             exits.enter_context(frontends.installed())
-            exits.enter_context(parent.watching(self._driver, self._settings))
+            exits.enter_context(parent.watching(self._context, self._settings))
             self._exits = exits.pop_all()
         return self
 

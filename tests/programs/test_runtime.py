@@ -89,3 +89,10 @@ def test_a_replay_gives_the_words_and_the_cause_that_its_run_gave(scenario):
     again = kitlib.replay(case)
     assert rules(again) == rules(case)
     assert set(again.findings["message"]) <= set(case.findings["message"])
+
+
+def test_an_error_that_kitlib_never_returns_has_its_name_and_message(tmp_path, capsys):
+    main = 'int main() { printf("%s: %s", cudaGetErrorName(cudaErrorUnknown), cudaGetErrorString(cudaErrorUnknown)); }'
+    (tmp_path / "main.cu").write_text(f"#include <cstdio>\n{main}")
+    kitlib.run_file(tmp_path / "main.cu")
+    assert capsys.readouterr().out == "cudaErrorUnknown: unknown error"

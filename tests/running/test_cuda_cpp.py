@@ -129,3 +129,13 @@ def test_a_cooperative_grid_must_fit_the_named_gpu():
 def test_only_an_address_near_zero_is_called_null(address, words):
     case = kitlib.run(kitlib.Kernel.from_cuda(f"__global__ void k() {{ *(int*){address} = 1; }}"), 1, 1)
     assert words in case.findings["message"][0]
+
+
+@pytest.mark.parametrize(("threads", "kinds"), [(64, []), (32, ["uninitialized_read"])])
+def test_a_copy_of_kitlibs_own_array_is_checked_as_numbas_is(threads, kinds):
+    fill = kitlib.Kernel.from_cuda("__global__ void fill(int* out) { out[threadIdx.x] = 7; }")
+    with kitlib.sanitize() as run:
+        out = kitlib.empty((2, 32), np.int32)
+        fill[1, threads](out)
+        assert out.copy_to_host().sum() == 7 * threads
+    assert run.case.findings["kind"].tolist() == kinds

@@ -106,6 +106,7 @@ def assign(key):
         (assign([3, 40]), True, True),
         (assign(slice(32, None)), False, False),
         (lambda host: np.add(host, 1, out=host), True, True),
+        (lambda host: np.copyto(dst=host, src=9), True, True),
         (lambda host: host[3], False, True),
         (lambda host: host.sum(), False, True),
         (lambda host: host.tolist(), False, True),

@@ -438,7 +438,7 @@ def test_a_fixed_kernel_under_an_autotuner_replaces_the_one_of_its_name(monkeypa
 def test_the_gpu_backend_says_what_to_use():
     with kitlib.sanitize() as run:
         values = ones(128)
-        run._driver.log.origin = "gpu"
+        run._context.log.origin = "gpu"
         with pytest.raises(kitlib.NotCheckedError, match="kitlib run --gpu"):
             double[(1,)](values, values, 128, 128)
     assert kitlib.status(run) == "not checked"

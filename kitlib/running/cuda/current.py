@@ -10,7 +10,7 @@ from kitlib.errors import KitlibError
 if TYPE_CHECKING:
     from kitlib.running.cuda.context import Context
 
-_OWN: ContextVar[tuple["Context", ...]] = ContextVar("drivers", default=())
+_OWN: ContextVar[tuple["Context", ...]] = ContextVar("contexts", default=())
 """Those that this thread or task has entered, the innermost last."""
 _OPEN: list["Context"] = []
 _OPEN_TO_ALL: list["Context"] = []

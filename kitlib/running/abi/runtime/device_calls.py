@@ -63,8 +63,8 @@ def cudaGetErrorString(process: Process, code: int) -> int:
     return process.constant(_describe(runtime.cudaGetErrorString, code))
 
 
-def _describe(ask: Callable[[Error], tuple[Error, bytes]], code: int) -> str:
-    known = {int(error): error for error in Error}
+def _describe(ask: Callable[[Any], tuple[Any, bytes]], code: int) -> str:
+    known = {int(error): error for error in runtime.cudaError_t}
     return ask(known[code])[1].decode() if code in known else "unrecognized error code"
 
 

@@ -3,14 +3,18 @@
 import math
 import weakref
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from kitlib.errors import KitlibError
+from kitlib.running.cuda.current import find_context
 from kitlib.running.cuda.device import Device, default_device
+from kitlib.running.cuda.memory import transfers, unwritten
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
+from kitlib.running.cuda.streams.order import DEFAULT_STREAM
 
 
 class DeviceArray:
@@ -19,6 +23,7 @@ class DeviceArray:
     def __init__(
         self, device: Device, buffer: Buffer, shape: tuple[int, ...], dtype: np.dtype, order: Literal["C", "F"] = "C"
     ) -> None:
+        self._device = device
         self.shape = shape
         self.dtype = dtype
         self.buffer = buffer
@@ -33,8 +38,17 @@ class DeviceArray:
         return typeof(self.view)
 
     def copy_to_host(self) -> np.ndarray:
-        """A NumPy copy of the array. What was never written reads as zero."""
-        return self.view.copy()
+        """A NumPy copy of the array. What was never written reads as zero and, in a `sanitize` block, is a finding."""
+        context = find_context()
+        if not context or context.device is not self._device:
+            return self.view.copy()
+        host = np.empty_like(self.view)
+        check = partial(unwritten.check_array, context, shape=self.shape, strides=host.strides, dtype=self.dtype)
+        ends = host.ctypes.data, self.buffer.address
+        with context.call("cuMemcpyDtoH"):
+            copy = transfers.copy_bytes(context, *ends, host.nbytes, waits=True, check_source=check)
+            context.submit(DEFAULT_STREAM, copy)
+        return host
 
     def __repr__(self) -> str:
         return f"kitlib.empty({self.shape}, {str(self.dtype)!r})"

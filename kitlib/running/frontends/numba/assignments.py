@@ -14,12 +14,12 @@ from numba.cuda import lowering, types
 from numba.cuda.core import ir
 
 from kitlib.reference.ownership import is_own_code
+from kitlib.running.frontends.numba.local_blanks import CONSTRAINTS
 from kitlib.running.frontends.numba.subscripts import current_instruction
 from kitlib.running.ptx.notes import Code, Note
 
 _store_variable = lowering.CUDALower.storevar
 _CAST = re.compile(r'(%"assigned\.(\d+)") = bitcast (\w+) +(\S+) to \w+(, !dbg \S+)?')
-_CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
 
 _ASSIGNED: weakref.WeakKeyDictionary[Any, list[tuple[Note, int, bool]]] = weakref.WeakKeyDictionary()
 """For each LLVM module, by the numbers of its casts: the note, which part it is, and whether it is of an argument."""
@@ -84,10 +84,10 @@ def with_notes(text: str, module: Any, is_kernel: bool) -> str:
 def _as_note(assigned: list[tuple[Note, int, bool]], is_kernel: bool, cast: re.Match[str]) -> str:
     result, number, kind, value, location = cast.groups("")
     note, part, is_argument = assigned[int(number)]
-    if (is_kernel and is_argument) or kind not in (*_CONSTRAINTS, "i1", "i8"):
+    if (is_kernel and is_argument) or kind not in (*CONSTRAINTS, "i1", "i8"):
         return cast[0]
     instruction = (replace(note, lines=None) if is_kernel else note).spell("$0", "$1", part)
-    if kind in _CONSTRAINTS:
+    if kind in CONSTRAINTS:
         return f"{result} = {_call(instruction, kind, value)}{location}"
     # PTX has no registers of 8 bits.
     wide, noted = f"%assigned{number}.wide", f"%assigned{number}.noted"
@@ -96,5 +96,5 @@ def _as_note(assigned: list[tuple[Note, int, bool]], is_kernel: bool, cast: re.M
 
 
 def _call(instruction: str, kind: str, value: str) -> str:
-    constraint = _CONSTRAINTS[kind]
+    constraint = CONSTRAINTS[kind]
     return f'call {kind} asm sideeffect "{instruction}", "={constraint},{constraint}"({kind} {value}) nounwind'

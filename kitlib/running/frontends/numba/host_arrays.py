@@ -89,8 +89,9 @@ def _apply_ufunc(_: np.ndarray, ufunc: np.ufunc, method: str, *inputs: Any, **op
 
 def _apply_function(array: np.ndarray, function: Any, types: Any, args: Any, options: Any) -> Any:
     if function is np.copyto:
-        _touch(args[0], "write")
-        _touch(args[1], "read")
+        given = dict(zip(("dst", "src"), args, strict=False)) | options
+        _touch(given["dst"], "write")
+        _touch(given["src"], "read")
     elif function in _READING_FUNCTIONS:
         for argument in args:
             for each in argument if isinstance(argument, list | tuple) else [argument]:

@@ -8,7 +8,8 @@ import re
 from kitlib.running.ptx.index_checks import BLANK_OPCODE
 
 _ZERO_FILL = re.compile(r'store \[(\d+) x (\w+)\] zeroinitializer, \[\1 x \2\]\* %"(_cudapy_lmem[^"]*)".*')
-_CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+CONSTRAINTS = {"i16": "h", "i32": "r", "i64": "l", "float": "f", "double": "d"}
+"""By a type of LLVM's, how inline PTX asks for a register of it."""
 _MOST_ELEMENTS = 1024  # each takes an instruction
 
 
@@ -21,10 +22,10 @@ def _blank_fill(fill: re.Match[str]) -> str:
     element = fill[2]
     array = fill[3]
     register = "i16" if element == "i8" else element  # PTX has no registers of 8 bits
-    if register not in _CONSTRAINTS or length > _MOST_ELEMENTS:
+    if register not in CONSTRAINTS or length > _MOST_ELEMENTS:
         return fill[0]
     value = f'%"{array}.blank"'
-    lines = [f'{value} = call {register} asm "{BLANK_OPCODE} $0;", "={_CONSTRAINTS[register]}"() readnone nounwind']
+    lines = [f'{value} = call {register} asm "{BLANK_OPCODE} $0;", "={CONSTRAINTS[register]}"() readnone nounwind']
     if element != register:
         lines.append(f'%"{array}.byte" = trunc i16 {value} to i8')
         value = f'%"{array}.byte"'
