@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import kitlib
+from kitlib.analysis.rules import CAVEATS
 from kitlib.running.compilers import cache
 
 ROOT = Path(__file__).parents[1]
@@ -74,6 +75,7 @@ def with_verdict(example: re.Match[str]) -> str:
     causes = kitlib.diagnose(case).query("rule == @rule")
     assert len(causes), f"The example of {rule} gets another verdict:\n{case}"
     cause = causes.iloc[0]
-    lines = (cause.summary, f"  {cause.evidence}", f"  To do: {cause.advice}")
+    label = "Caveat" if rule in [each.__name__ for each in CAVEATS] else "Cause"
+    lines = (f"{label}: {cause.summary}", f"  {cause.evidence}", f"  To do: {cause.advice}")
     verdict = "\n".join(textwrap.fill(line, 110, subsequent_indent="    ", break_on_hyphens=False) for line in lines)
     return f"{example['written']}\n```text verdict\n{verdict}\n```\n"
