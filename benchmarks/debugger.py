@@ -47,7 +47,9 @@ def launched(kernel: Any, launch: tuple[Any, ...], times_run: int, *, keeps: boo
         arrays = [cuda.to_device(np.random.default_rng().random(shape, np.float32)) for shape in shapes]
         arrays.append(cuda.to_device(np.zeros(result, np.float32)) if result else arrays[0])
         taken = seconds(lambda: [kernel[grid, block](*arrays) for _ in range(times_run)])
-    return taken, run.case
+    case = run.case
+    assert len(case.frames["launches"]) == times_run  # which makes the frames, as its verdict would have
+    return taken, case
 
 
 def ratios(function: Any, launch: tuple[Any, ...], times_run: int) -> tuple[float, float, float]:

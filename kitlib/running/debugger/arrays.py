@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from kitlib.running.compilers.signatures import Parameter
@@ -80,7 +80,10 @@ class Arrays:
         self._add_views()
         self._other_array = cache(self._find_other_array)
         self.type_of = cache(self._find_type)
-        self.arguments = [each for variable in self._parameters for each in self._arguments_in(variable)]
+
+    @cached_property
+    def arguments(self) -> list[Argument]:
+        return [each for variable in self._parameters for each in self._arguments_in(variable)]
 
     def all(self) -> list[Array]:
         """Those in global and constant memory."""

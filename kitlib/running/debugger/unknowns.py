@@ -19,13 +19,17 @@ MOST_ENTRIES_FOLLOWED = 200_000
 def unknown_entries(thread: Thread) -> set[int]:
     """Their positions."""
     execution = thread.execution
-    scan = _Scan(thread)
-    if execution.makes_up_values and _receipts(thread).size:
+    received: set[int] = set()
+    if execution.makes_up_values and (receipts := _receipts(thread)).size:
         block = thread.number // execution.thread_count
         if block not in execution.received_unknowns:
             execution.received_unknowns[block] = _Block(execution.log_of_block(block), block).follow()
         received, followed = execution.received_unknowns[block][thread.number]
-        scan.unknown |= received | {position for position in _receipts(thread).tolist() if position >= followed}
+        if followed >= len(thread):
+            return received
+        received = received | set(receipts[receipts >= followed].tolist())
+    scan = _Scan(thread)
+    scan.unknown |= received
     for position in range(min(scan.unknown, default=len(thread)), len(thread)):
         scan.visit(position)
     return scan.unknown

@@ -32,10 +32,10 @@ class IndexTables:
         self._size = (instructions + _DETAILS) * self._event.itemsize
         self._events = worker.call("allocate", self._size)
         worker.call("clear", self._events, self._size)
-        seat_bytes = 8 * checks.words * len(checks)
-        seats = min(launch.block_count * launch.thread_count, _SUBSCRIPT_BYTES // seat_bytes)
-        subscripts = worker.call("allocate", seats * seat_bytes)
-        state = [subscripts, seats, len(checks), checks.words, self._events, instructions, _DETAILS, 0]
+        row_bytes = 8 * checks.words * len(checks)
+        rows = min(launch.block_count * launch.thread_count, _SUBSCRIPT_BYTES // row_bytes)
+        subscripts = worker.call("allocate", rows * row_bytes)
+        state = [subscripts, rows, len(checks), checks.words, self._events, instructions, _DETAILS, 0]
         transfer.write(worker, worker.call("variable", build.counted, "kitlib_indices"), np.array(state, "i8"))
 
     def read(self, extents: Sequence[Located]) -> list[Fact]:

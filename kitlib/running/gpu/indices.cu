@@ -12,8 +12,8 @@ struct Event {
 };
 
 struct IndexState {
-    i64* subscripts;  // for each seat and check: the address, the array's origin, then each axis's index and length
-    u64 seats, checks, words;
+    i64* subscripts;  // for each row and check: the address, the array's origin, then each axis's index and length
+    u64 rows, checks, words;
     i64* events;      // one for each instruction, which stands for many threads; then `details` of single accesses
     u64 instructions, details, used;
 };
@@ -27,8 +27,8 @@ static __device__ u64 thread_number() {
 }
 
 static __device__ i64* subscript_of(u64 check) {
-    u64 seat = thread_number() % kitlib_indices.seats;
-    return kitlib_indices.subscripts + (seat * kitlib_indices.checks + check) * kitlib_indices.words;
+    u64 row = thread_number() % kitlib_indices.rows;
+    return kitlib_indices.subscripts + (row * kitlib_indices.checks + check) * kitlib_indices.words;
 }
 
 static __device__ bool is_marked(u64 address) {

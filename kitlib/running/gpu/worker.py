@@ -174,13 +174,13 @@ class Driver:
         return self._get(c_int, "cuFuncGetAttribute", _REGISTERS, function)
 
 
-def serve(gpu: Any) -> None:
+def serve(driver: Any) -> None:
     """A request is a method's name and arguments. A reply is a `Failure`'s arguments or None, and the result."""
     with socket.socket(fileno=0).makefile("rwb") as stream:
         while stream.peek(1):
             method, args = pickle.load(stream)
             try:
-                reply = None, getattr(gpu, method)(*args)
+                reply = None, getattr(driver, method)(*args)
             except Failure as failure:
                 reply = failure.args, None  # type: ignore[assignment]
             pickle.dump(reply, stream, protocol=5)

@@ -12,7 +12,8 @@ from typing import Any
 from kitlib.running.engine.codegen.emitter import Emitter
 from kitlib.running.engine.codegen.ir import Value, join, unsigned
 from kitlib.running.ptx.analysis.def_use import inputs_of
-from kitlib.running.ptx.syntax import PRED, TYPES, Instruction, Negated, Variable, leaves
+from kitlib.running.ptx.analysis.value_types import types_of
+from kitlib.running.ptx.syntax import PRED, Instruction, Negated, Variable, leaves
 
 TAG = unsigned(8)
 Bytes = list[Value]
@@ -62,7 +63,7 @@ def spread(tag: Value, size: int) -> Value:
 
 def precise_tags(emitter: Emitter, instruction: Instruction) -> Bytes | None:
     """Of its result, if it is of those that do not mix all their sources."""
-    types = [TYPES[word] for word in instruction.modifiers if word in TYPES]
+    types = types_of(instruction)
     rule = _RULES.get(instruction.opcode)
     is_plain = types and not {"v2", "v4", "sat", "pack"} & set(instruction.modifiers)
     return rule(emitter, instruction, types[-1].size, *inputs_of(instruction)) if rule and is_plain else None
@@ -73,7 +74,7 @@ def _move(emitter: Emitter, _: Instruction, size: int, source: Any) -> Bytes:
 
 
 def _convert(emitter: Emitter, instruction: Instruction, size: int, source: Any, *_: Any) -> Bytes | None:
-    target, given = (TYPES[word] for word in instruction.modifiers if word in TYPES)
+    target, given = types_of(instruction)
     if "f" in (target.kind, given.kind):
         return None
     tags = tags_of(emitter, source, size)
@@ -82,9 +83,9 @@ def _convert(emitter: Emitter, instruction: Instruction, size: int, source: Any,
 
 def _choose(emitter: Emitter, _: Instruction, size: int, one: Any, other: Any, condition: Any) -> Bytes:
     holds = emitter.read(condition, PRED)
-    doubt = merged(emitter, condition)
+    of_condition = merged(emitter, condition)
     pairs = zip(tags_of(emitter, one, size), tags_of(emitter, other, size), strict=True)
-    return [holds.pick(if_true, if_false) | doubt for if_true, if_false in pairs]
+    return [holds.pick(if_true, if_false) | of_condition for if_true, if_false in pairs]
 
 
 def _bitwise(emitter: Emitter, instruction: Instruction, size: int, *sources: Any) -> Bytes:
@@ -115,7 +116,7 @@ def _shift(emitter: Emitter, instruction: Instruction, size: int, source: Any, a
     if not isinstance(amount, int):
         return None
     tags = tags_of(emitter, source, size)
-    is_signed = any(TYPES[word].kind == "s" for word in instruction.modifiers if word in TYPES)
+    is_signed = any(each.kind == "s" for each in types_of(instruction))
     beyond = tags[-1] if is_signed else emitter.code.constant(TAG, 0)
     shift = -amount if instruction.opcode == "shl" else amount
     return [_bits_from(tags, 8 * byte + shift, beyond) for byte in range(size)]
@@ -139,7 +140,7 @@ def _multiply(
     emitter: Emitter, instruction: Instruction, size: int, one: Any, other: Any, *addend: Any
 ) -> Bytes | None:
     """An integer times a defined zero is zero. A float may be a NaN, and then is not."""
-    if any(TYPES[word].kind == "f" for word in instruction.modifiers if word in TYPES):
+    if any(each.kind == "f" for each in types_of(instruction)):
         return None
     tags = [merged(emitter, factor) for factor in (one, other)]
     zeros = [

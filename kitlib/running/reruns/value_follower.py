@@ -16,7 +16,8 @@ from kitlib.running.engine.state.threads import Wait
 from kitlib.running.findings.facts import InstructionId
 from kitlib.running.ptx.accesses import declared_space, memory_operands, vector_lanes
 from kitlib.running.ptx.analysis.def_use import inputs_of
-from kitlib.running.ptx.syntax import TYPES, U32, U64, Function, Instruction, Offset, Variable, leaves
+from kitlib.running.ptx.analysis.value_types import types_of
+from kitlib.running.ptx.syntax import U32, U64, Function, Instruction, Offset, Variable, leaves
 from kitlib.running.reruns.tag_flow import TAG, Bytes, fold, merged, precise_tags, set_tags, spread, tags_of
 
 _LOADS = ("ld", "ldu")
@@ -98,7 +99,7 @@ class ValueFollower(Probe):
         if self._result == []:  # it is a shuffle, whose tags are set
             return
         if isinstance(self._result, list):
-            is_signed = any(TYPES[word].kind == "s" for word in _types_of(instruction)[:1])
+            is_signed = any(each.kind == "s" for each in types_of(instruction)[:1])
             set_tags(emitter, instruction.operands[0], self._result, is_signed)
             return
         tag = self._result or emitter.code.constant(TAG, 0)
@@ -219,10 +220,6 @@ def _addresses_of(instruction: Instruction) -> list[Any]:
     if instruction.opcode in _BY_COORDINATES:
         return inputs_of(instruction)[:1]
     return [each for each in instruction.operands if isinstance(each, Offset)]
-
-
-def _types_of(instruction: Instruction) -> list[str]:
-    return [word for word in instruction.modifiers if word in TYPES]
 
 
 def _arguments_of_printf(body: list[Instruction]) -> set[Instruction]:

@@ -18,14 +18,14 @@ def code_of(kind: Type) -> Code:
     return _FLOATS[kind.format or kind.bits] if kind.kind == "f" else _INTEGERS[min(kind.bits, 64)]
 
 
-def _types(instruction: Instruction) -> list[Type]:
+def types_of(instruction: Instruction) -> list[Type]:
     return [TYPES[word] for word in instruction.modifiers if word in TYPES]
 
 
 def result_type(instruction: Instruction) -> Type | None:
     if instruction.opcode in ("setp", "testp"):
         return PRED
-    return next(iter(_types(instruction)), None)
+    return next(iter(types_of(instruction)), None)
 
 
 def is_product(instruction: Instruction) -> bool:
@@ -35,7 +35,7 @@ def is_product(instruction: Instruction) -> bool:
 
 def source_type(instruction: Instruction) -> Type | None:
     """None for a product of matrices, whose sources differ."""
-    return None if is_product(instruction) else next(reversed(_types(instruction)), None)
+    return None if is_product(instruction) else next(reversed(types_of(instruction)), None)
 
 
 def matrix_type(product: Instruction, register: Variable | None) -> Code:

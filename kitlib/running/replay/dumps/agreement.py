@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kitlib.case.reasons import Reason
 from kitlib.readers.dumps.gpu_state import linear
+from kitlib.reference.gpus import WARP_SIZE
 from kitlib.reference.short_names import base_name
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
@@ -19,7 +20,6 @@ from kitlib.running.replay.recording import AbsentArgument, Dump, DumpFault
 from kitlib.units import plural
 
 STOPS_A_GPU = {"invalid_access", "misaligned_access", "device_assert", "hardware_exception"}
-_WARP_SIZE = 32
 
 
 class AccessRange(NamedTuple):
@@ -89,7 +89,7 @@ class _Comparison:
     def _fault_like(self, fact: Fact) -> DumpFault | None:
         """The GPU may call an address misaligned that is also wild."""
         kinds = (fact.kind, "misaligned_access") if fact.kind == "invalid_access" else (fact.kind,)
-        warp = linear(fact.thread, self._launch.block) // _WARP_SIZE if fact.thread else None
+        warp = linear(fact.thread, self._launch.block) // WARP_SIZE if fact.thread else None
         alike = (fault for fault in self._dump.faults if fault.kind in kinds and _is_on_line(fact, fault))
         return next(
             (each for each in alike if each.block is None or (each.block, each.warp) == (fact.block, warp)), None

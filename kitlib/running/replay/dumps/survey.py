@@ -8,23 +8,22 @@ import bisect
 import math
 import mmap
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from kitlib.errors import NotCheckedError
 from kitlib.readers.dumps.gpu_state import linear
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.device import Device
-from kitlib.running.cuda.host import Host
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, map_privately
 from kitlib.running.cuda.results import Result
 from kitlib.running.cuda.run_log import Log
+from kitlib.running.cuda.streams.order import DEFAULT_STREAM
 from kitlib.running.engine.cpu_backend import CpuBackend
 from kitlib.running.findings import facts
 from kitlib.running.ptx.syntax import round_up
 from kitlib.running.replay.dumps.agreement import STOPS_A_GPU, AccessRange, address_of, ranges_of
 from kitlib.running.replay.dumps.dumped_memory import DumpedMemory, Span, merged, words_of
 from kitlib.running.replay.recording import MOST_DUMPED_BLOCKS, PAGE, AbsentArgument, Recording
-from kitlib.running.replay.restoring import restore_kernel
+from kitlib.running.replay.restoring import restore_kernel, restore_launch
 from kitlib.units import MIB
 
 _PART_COUNTS = (1 << 10, 1 << 14)
@@ -32,11 +31,6 @@ _PART_COUNTS = (1 << 10, 1 << 14)
 _MOST_THREADS_SEARCHED = 1 << 26
 _LEAST_POINTER = 4 * MIB
 _GPU_PAGE = 2 * MIB
-
-
-class _SilentHost(Host):
-    def write_output(self, text: str) -> None:
-        """What the kernel prints is for its replay to show."""
 
 
 class Survey:
@@ -143,11 +137,9 @@ class Survey:
 
     def _launch(self, parameters: bytes, blocks: list[int] | None) -> Result:
         self._pages.madvise(mmap.MADV_DONTNEED)  # which undoes the last run's writes
-        recording = self._recording
-        context = Context(self._device, CpuBackend(None), Log("cpu"), host=_SilentHost(), blocks=blocks)
-        sizes = recording.grid, recording.block
-        options: dict[str, Any] = {"shared": recording.dynamic_shared, "cluster": recording.cluster}
-        return context.launch(self._kernel, *sizes, parameters, {}, **options).result
+        changes = {"parameters": parameters, "chosen_blocks": blocks, "write_output": lambda text: None}
+        launch = restore_launch(self._recording, self._kernel, [], **changes)
+        return Context(self._device, CpuBackend(None), Log("cpu")).start(launch, DEFAULT_STREAM).result
 
 
 def _is_in_its_page(pointer: int, accesses: AccessRange) -> bool:
