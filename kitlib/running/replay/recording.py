@@ -5,9 +5,11 @@ The names of these fields are the format. A later release may add one with a def
 
 import zlib
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct, field
 
 from kitlib.errors import ReadError
@@ -42,6 +44,16 @@ class Pages(Struct):
 
     numbers: list[Size]
     data: bytes
+
+    def copy_into(self, array: np.ndarray) -> None:
+        numbers = self.numbers
+        if len(self.data) != PAGE * len(numbers) or max(numbers, default=-1) * PAGE >= max(len(array), 1):
+            raise ReadError("a buffer's pages do not fit it")
+        data = np.frombuffer(self.data, np.uint8)
+        starts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1).tolist()
+        for first, stop in pairwise([*starts, len(numbers)]):
+            run = array[numbers[first] * PAGE :][: (stop - first) * PAGE]
+            run[:] = data[first * PAGE :][: len(run)]
 
 
 class RecordedBuffer(Struct):

@@ -1,9 +1,6 @@
 """Puts a recording back on a device of its own. Buffers keep their addresses, so every pointer is still right."""
 
-from itertools import pairwise
 from typing import Any
-
-import numpy as np
 
 from kitlib.errors import ReadError
 from kitlib.running.compilers.signatures import Parameter
@@ -17,7 +14,7 @@ from kitlib.running.cuda.modules.sources import Listing, Source
 from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
 from kitlib.running.ptx.syntax import Function, Location, Variable
-from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording, options_of
+from kitlib.running.replay.recording import RecordedBuffer, RecordedCode, Recording, options_of
 
 
 class RecordedSource(Source):
@@ -58,9 +55,9 @@ def restore_buffers(memory: Memory, recorded: list[RecordedBuffer]) -> list[Buff
         buffer.allocated_by = each.allocated_by
         buffer.freed_by = each.freed_by
         buffer.filled_bytes = each.filled_bytes
-        fill_pages(buffer.data, each.content)
+        each.content.copy_into(buffer.data)
         if each.written and buffer.written is not None:
-            fill_pages(buffer.written, each.written)
+            each.written.copy_into(buffer.written)
         buffers[number] = buffer
     for number, buffer in buffers.items():
         if recorded[number].is_freed:
@@ -116,13 +113,3 @@ def variables_among(recording: Recording, buffers: list[Buffer]) -> dict[str, Bu
 
 def _fits(variable: Variable, buffer: Buffer) -> bool:
     return SPACES.get(variable.space) == buffer.space and variable.size == buffer.size
-
-
-def fill_pages(array: np.ndarray, pages: Pages) -> None:
-    if len(pages.data) != PAGE * len(pages.numbers) or max(pages.numbers, default=-1) * PAGE >= max(len(array), 1):
-        raise ReadError("a buffer's pages do not fit it")
-    data = np.frombuffer(pages.data, np.uint8)
-    starts = np.flatnonzero(np.diff(pages.numbers, prepend=-2) != 1).tolist()
-    for first, stop in pairwise([*starts, len(pages.numbers)]):
-        run = array[pages.numbers[first] * PAGE :][: (stop - first) * PAGE]
-        run[:] = data[first * PAGE :][: len(run)]

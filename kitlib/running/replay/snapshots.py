@@ -10,7 +10,6 @@ from kitlib.running.cuda.memory.buffers import Buffer, Kind, reserve
 from kitlib.running.cuda.regions import Space
 from kitlib.running.cuda.results import Overwritten
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer
-from kitlib.running.replay.restoring import fill_pages
 from kitlib.units import MIB
 
 _PAGES_AT_ONCE = 1 << 14
@@ -118,7 +117,7 @@ class _Snapshot:
 
 def _spread(pages: Pages, size: int) -> np.ndarray:
     array = reserve(size)
-    fill_pages(array, pages)
+    pages.copy_into(array)
     return array
 
 
