@@ -293,12 +293,13 @@ def _account_of(context: "Context") -> Account:
 def _verdict_on_faults(context: "Context", start: int = 0) -> str | None:
     """None if the log has only notes and samples from the entry `start` on."""
     from kitlib.case.reasons import Reason
+    from kitlib.views import hints, verdict
 
     if not context.log.has_faults(start):
         return None
     case = _case_of(context)
     faults = case.findings[case.findings["severity"] != "info"]
-    return None if faults["reason"].isin([Reason.SAMPLED]).all() else repr(case)
+    return None if faults["reason"].isin([Reason.SAMPLED]).all() else verdict.as_text(case, hints.in_a_shell())
 
 
 def _is_inconclusive(context: "Context", call: Any) -> bool:

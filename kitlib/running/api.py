@@ -41,10 +41,11 @@ class Run:
             self._exits = exits.pop_all()
         return self
 
-    def __exit__(self, *exception: Any) -> None:
+    def __exit__(self, *exception: Any) -> bool:
         if self._exits:
             self._exits.__exit__(*exception)
         tracebacks.shorten(exception[1])
+        return exception[1] is not None and exception[1] is self._driver.last_launch_error
 
     def __add__(self, other: "Case | Run") -> Case:
         return self.case + (other.case if isinstance(other, Run) else other)

@@ -196,3 +196,26 @@ def test_a_name_that_cannot_be_kept_gets_its_fix():
 def test_a_missing_name_of_thrusts_gets_its_header(name, header):
     (fix,) = removed_names.fixes(f'a.cu(3): error: namespace "thrust" has no member "{name}"', nvcc.toolkit())
     assert f"#include <thrust/{header}>" in fix
+
+
+CONFIGURE = "cmake -B build {} && cmake --build build && cp build/app ."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("command", "is_refused"),
+    [
+        ("nvcc app.cu -o app", False),
+        ("nvcc -arch=sm_90 app.cu -o app", True),
+        pytest.param(CONFIGURE.format(""), False, marks=needs_cmake),
+        pytest.param(CONFIGURE.format("-DCMAKE_CUDA_ARCHITECTURES=90"), True, marks=needs_cmake),
+    ],
+)
+def test_an_older_gpu_refuses_a_build_for_hopper_only_if_the_project_asked_for_that(command, is_refused):
+    Path("app.cu").write_text("__global__ void k() {}\nint main() { k<<<1, 1>>>(); }")
+    project = "cmake_minimum_required(VERSION 3.20)\nproject(app CUDA)\nadd_executable(app app.cu)"
+    Path("CMakeLists.txt").write_text(project)
+    assert main(["build", "--", "sh", "-c", command]) == 0
+    findings = kitlib.run_command(["./app"], backend="cpu", device="A100 80GB").findings
+    assert ("cudaErrorNoKernelImageForDevice" in set(findings["error_name"])) == is_refused
+    assert is_refused or findings["reason"].tolist() == ["nearest_target"]

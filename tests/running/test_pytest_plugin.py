@@ -106,3 +106,26 @@ def test_later():
     lines = ["*test_long_kernel?0*", "kitlib: Not checked*", "*test_long_kernel?1*", "*invalid access in spin*"]
     result.stdout.fnmatch_lines([*lines, "3 tests ran out of time, so not checked:"])
     assert pytester.runpytest_subprocess("--kitlib", "--kitlib-timeout", "0").ret == pytest.ExitCode.USAGE_ERROR
+
+
+@pytest.mark.slow
+def test_a_test_may_expect_tritons_error_for_a_cpu_tensor(pytester):
+    pytest.importorskip("triton")
+    pytester.makepyfile("""
+        import pytest, torch, triton, triton.language as tl
+
+        @triton.jit
+        def clear(out):
+            tl.store(out, 0.0)
+
+        def test_expected():
+            clear[(1,)](torch.ones(1, device="cuda"))
+            with pytest.raises(ValueError, match="cpu tensor"):
+                clear[(1,)](torch.ones(1))
+
+        def test_unexpected():
+            clear[(1,)](torch.ones(1))
+    """)
+    result = pytester.runpytest_subprocess("--kitlib")
+    result.assert_outcomes(passed=1, failed=1)
+    result.stdout.fnmatch_lines(["*out is a CPU tensor"])

@@ -68,11 +68,7 @@ def test_the_answer_is_a_gpus_or_a_finding_where_that_shows_a_race(name, probe, 
     in_set_up = races["first_operation"].eq("PyTorch's full") & name.startswith("wait_")
     assert in_set_up.any() == name.startswith("wait_")
     assert (~in_set_up).any() == (name in RACES)
-    if name == "cooperative_grid_too_large":
-        # As after any launch that a GPU refuses, the script goes on.
-        assert faults(run) == ["api_error"]
-    else:
-        assert name in RACES or answer == f"{name}: {ANSWERS[name]}"
+    assert name in RACES or answer == f"{name}: {ANSWERS[name]}"
 
 
 # What a GPU refuses

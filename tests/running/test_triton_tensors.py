@@ -181,7 +181,15 @@ def test_lanes_that_branch_in_library_code_do_not_wait_for_each_other():
 def test_a_cooperative_launch_must_fit_the_gpu(programs, is_cooperative, fails):
     with kitlib.sanitize() as run:
         copy_rows[(programs,)](zeros(1), zeros(programs), 1, 1, num_warps=1, launch_cooperative_grid=is_cooperative)
+        assert not fails, "the error ends the block"
     assert faults(run)["error_name"].tolist() == ["cudaErrorCooperativeLaunchTooLarge"] * fails
+
+
+def test_a_block_lets_other_errors_through_after_one_that_was_caught():
+    with pytest.raises(RuntimeError, match="mine"), kitlib.sanitize():
+        with pytest.raises(RuntimeError, match="cooperative"):
+            copy_rows[(4225,)](zeros(1), zeros(4225), 1, 1, num_warps=1, launch_cooperative_grid=True)
+        raise RuntimeError("mine")
 
 
 def test_too_many_threads_are_a_finding_and_tritons_own_error():

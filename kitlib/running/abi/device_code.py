@@ -44,7 +44,7 @@ class FatBinary(NamedTuple):
     texts: list[str]
     """Its PTX, for each target."""
     oldest_architecture: int
-    """Of its machine code too."""
+    """Of its machine code too. It is 0 if `kitlib build` may have chosen it, since no GPU refuses that."""
 
     @classmethod
     def read(cls, data: bytes) -> "FatBinary":
@@ -56,7 +56,8 @@ class FatBinary(NamedTuple):
         listing = dump.stdout.decode(errors="replace")
         parts = re.split(r"^Fatbin \w+ code:$", listing, flags=re.MULTILINE)
         texts = [part[start.start() :] for part in parts if (start := re.search(r"^\.version ", part, re.MULTILINE))]
-        return cls(texts, min(map(int, re.findall(r"^arch = sm_(\d+)", listing, re.MULTILINE)), default=0))
+        oldest = min(map(int, re.findall(r"^arch = sm_(\d+)", listing, re.MULTILINE)), default=0)
+        return cls(texts, 0 if flags.DEFAULT_TARGET_MARK in listing else oldest)
 
     def best_text(self, target: int) -> str:
         return min(self.texts, key=lambda text: _distance_from(target, text))
@@ -130,11 +131,10 @@ class DeviceCode:
             text for part in parts if not _DEVICE_RUNTIME.search(text := part.best_text(self._process.context.target))
         ]
         source = _source_of(texts)
-        oldest = max(part.oldest_architecture for part in parts)
         if options is not None:
             source.architecture = flags.oldest_architecture(flags.with_variables(options))
-        elif oldest != flags.NEWEST_TARGET:  # `kitlib build`'s default, which no GPU refuses
-            source.architecture = oldest
+        else:
+            source.architecture = max(part.oldest_architecture for part in parts) or None
         return self._process.context.load(texts, source)
 
     def _units_of(self, module: Module) -> dict[Path, Sequence[str]]:
@@ -170,7 +170,9 @@ class DeviceCode:
             text = data.partition(b"\0")[0].decode(errors="replace")
             if ".version" not in text:
                 raise CallError(Error.cudaErrorInvalidKernelImage, "the image is neither PTX nor a fat binary")
-            binary = FatBinary([text], target_of(text))
+            # Plain PTX does not say who chose its target.
+            is_default = re.search(rf"^\.target sm_{flags.NEWEST_TARGET}\b", text, re.MULTILINE)
+            binary = FatBinary([text], 0 if is_default else target_of(text))
         try:
             return self._process.resources.add(LoadedModule(self.load([binary])))
         except CompileError as error:

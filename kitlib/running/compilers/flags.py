@@ -20,6 +20,8 @@ OLDEST_TARGET = 75
 """CUDA 13's: compute capability 7.5."""
 NEWEST_TARGET = 90
 """The newest whose instructions the CPU engine runs, and the default."""
+DEFAULT_TARGET_MARK = "--suppress-stack-size-warning"
+"""A fat binary keeps ptxas's options. This harmless one says that `kitlib build` chose the target, and not the user."""
 _ARCHITECTURE = ("-arch", "--gpu-architecture", "-gencode", "--generate-code")
 _CODE = ("-code", "--gpu-code")
 _RUNTIME = ("-cudart", "--cudart")

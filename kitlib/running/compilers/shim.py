@@ -11,6 +11,7 @@ from kitlib.running.compilers import build_notes, flags, overlay, removed_names
 
 DROPPED_FILE = "KITLIB_DROPPED_ARCHITECTURES"
 """The variable that names a file in which to list them, for `kitlib build` to tell the user once."""
+_CMAKES_DEFAULT = f"//CUDA architectures\nCMAKE_CUDA_ARCHITECTURES:STRING={flags.NEWEST_TARGET}\n".encode()
 
 
 def main(folder: Path, name: str, options: list[str]) -> int:
@@ -40,11 +41,21 @@ def _run(command: list[str], folder: Path) -> "subprocess.CompletedProcess[bytes
 
 
 def _nvcc(folder: Path, options: list[str]) -> list[str]:
-    options, dropped = flags.checkable(flags.with_variables(options))
+    options = flags.with_variables(options)
+    mark = [f"-Xptxas={flags.DEFAULT_TARGET_MARK}"] if _has_default_target(options) else []
+    options, dropped = flags.checkable([*mark, *options])
     if dropped and (file := os.environ.get(DROPPED_FILE)):
         with Path(file).open("a") as listing:
             print(*dropped, file=listing)
     return [*overlay.nvcc_command(folder), *options]
+
+
+def _has_default_target(options: list[str]) -> bool:
+    """CMake asks nvcc for its default once, keeps that in its cache, and names it in every command."""
+    if (asked := flags.architectures(options)) != [str(flags.NEWEST_TARGET)]:
+        return not asked
+    caches = (folder / "CMakeCache.txt" for folder in [Path.cwd(), *Path.cwd().parents])
+    return any(_CMAKES_DEFAULT in cache.read_bytes() for cache in caches if cache.is_file())
 
 
 def _as_asked(verbose_output: bytes, options: list[str]) -> bytes:

@@ -98,6 +98,8 @@ class Context:
     """What every call that uses the device now fails with."""
     last_refusal: NotCheckedError | None = None
     """The last such error that it logged."""
+    last_launch_error: Exception | None = None
+    """What a framework last raised for a launch that is a finding. It ends a block, and goes no further."""
     call_name: str = ""
     _stack: Stack | None = None
 
@@ -253,7 +255,7 @@ class Context:
         self.check_ends(launch.buffers)
         self._note_target(launch)
         if launch.is_dependent:
-            launch.previous_accesses = list(previous_accesses(self.order.last_pending(stream)))
+            launch.previous_accesses = list(previous_accesses(self.order.pending_in(stream)))
         launch.memory_version = self.host.memory_version
         launch.may_overlap |= self._may_overlap(stream)
         launch.needs_footprints = launch.may_overlap or self.host.may_add_streams or bool(launch.tensors)

@@ -41,7 +41,7 @@ _RACES: dict[Reason | None, str] = {
     Reason.STORE_IN_FLIGHT: "Race on {memory}: {second} comes before the bulk copy on line {line} is waited for",
     Reason.PRODUCT_IN_FLIGHT: "Race on {memory}: {second} comes before the wgmma on line {line} is waited for",
     Reason.MISSING_PROXY_FENCE: "Race on {memory}: {second} is asynchronous, and no proxy fence follows {first}",
-    Reason.BEFORE_DEPENDENCY: "Race on {memory}: {second} does not wait for the previous kernel, and so for {first}",
+    Reason.BEFORE_DEPENDENCY: "Race on {memory}: {second} does not wait for an earlier kernel, and so for {first}",
     Reason.READ_ONLY_CACHE: (
         "Race on {memory} between {sides}: the read goes through the read-only cache, which need not see any write of "
         "the same launch"
@@ -426,7 +426,7 @@ def _of_element(fact: Fact, element: _Element, launch: Launch) -> str:
         first, second, *_ = fact.hazards[0]
 
         def who(side: Side) -> str:
-            if first.block != second.block:
+            if first.block != second.block or fact.reason == Reason.BEFORE_DEPENDENCY:
                 return f" by {_program(side.block, launch)}"
             return f", by different threads of {_program(side.block, launch)}" if side is second else ""
 

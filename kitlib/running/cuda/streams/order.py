@@ -7,7 +7,7 @@ two pieces of pending work race if nothing orders them and they touch the same b
 import itertools
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -115,8 +115,8 @@ class StreamOrder:
         """Whether no other stream has pending work."""
         return not self._pending or (len(self._pending) == 1 and stream in self._pending)
 
-    def last_pending(self, stream: Stream) -> Operation | None:
-        return self._pending[stream][-1] if stream in self._pending else None
+    def pending_in(self, stream: Stream) -> Sequence[Operation]:
+        return self._pending.get(stream, ())
 
     def add(self, operation: Operation) -> VectorClock:
         """Puts it in its stream, and gives what it follows."""

@@ -18,13 +18,13 @@ from kitlib.running.compilers.signatures import Parameter
 from kitlib.running.cuda import arguments
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.current import current_context
+from kitlib.running.cuda.errors import Error
 from kitlib.running.cuda.memory import tensor_maps
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import PythonSource
 from kitlib.running.cuda.tensors import Layout, TensorArgument
-from kitlib.running.findings.facts import Finding
+from kitlib.running.findings.facts import Fact, Finding
 from kitlib.running.frontends.triton import block_pointers, copies, named_build, repairs, specialisations, target, warps
-from kitlib.running.places import Trace
 
 _REGISTER_COUNT = re.compile(rb"\x04\x2f\x08\x00.{4}(.{4})", re.DOTALL)
 """In a cubin, the attribute EIATTR_REGCOUNT: its format, code and length, a symbol, and the count."""
@@ -102,10 +102,19 @@ def launch(compiled: Any, x: int, y: int, z: int, stream: int, *rest: Any) -> No
     )
     if block_pointers.are_stood_in_for(compiled):
         context.note_once(Reason.REMOVED_FEATURE, block_pointers.NOTE)
-    if not result.has_started and (shortage := shortage_of(compiled)):
-        raise shortage
+    if not result.has_started:
+        _raise_refusal(context, compiled, result.findings[0])
     if on_exit:
         on_exit(description)
+
+
+def _raise_refusal(context: Context, compiled: Any, refusal: Fact) -> None:
+    """Where code may catch the error, and fall back on another kernel."""
+    if shortage := shortage_of(compiled):
+        raise shortage
+    if isinstance(refusal, Finding) and refusal.columns["error_code"] == Error.cudaErrorCooperativeLaunchTooLarge:
+        context.last_launch_error = RuntimeError("Triton Error [CUDA]: too many blocks in cooperative launch")
+        raise context.last_launch_error
 
 
 def recompile(context: Context, function: Any, recipe: dict[str, Any]) -> Kernel:
@@ -235,21 +244,15 @@ def _pointer(context: Context, name: str, value: Any, tensors: list[TensorArgume
                 "Make it, or move it to the device, inside the checked code."
             )
         if storages.is_left_on_host(tensor) and tensor.numel():
-            context.report(_on_host(context, name))
+            _refuse_host_tensor(context, name)
         tensors.append(TensorArgument(name, storages.buffer_of(context, tensor).address, Layout.of(tensor)))
         return storages.address_of(context, tensor)
 
 
-def _on_host(context: Context, name: str) -> Finding:
-    """The launch goes ahead, so that the kernel is checked too."""
+def _refuse_host_tensor(context: Context, name: str) -> None:
+    """As a finding, the launch goes ahead, so that the kernel is checked too."""
+    if context.raises:
+        raise ValueError(f"Pointer argument cannot be accessed from Triton (cpu tensor?): {name} is a CPU tensor")
     message = f"{name} is a CPU tensor, which Triton refuses on a GPU"
-    trace = Trace.on_host(context.host_stack())
-    return Finding(
-        "other",
-        message,
-        trace=trace,
-        tool="app",
-        severity="warning",
-        reason=Reason.HOST_TENSOR,
-        columns={"subject": name},
-    )
+    details = {"tool": "app", "severity": "warning", "reason": Reason.HOST_TENSOR, "columns": {"subject": name}}
+    context.report_on_host("other", message, **details)
