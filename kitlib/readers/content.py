@@ -15,8 +15,7 @@ from kitlib.errors import ReadError
 from kitlib.readers import documents, input_limits, log, migration, paste, source_code
 from kitlib.readers.collector import Collector, Reading
 from kitlib.readers.dumps.files import DumpFile
-from kitlib.readers.formats import all_formats, torch_snapshot
-from kitlib.readers.formats.torch_snapshot import plain_pickle
+from kitlib.readers.formats import all_formats
 from kitlib.readers.paste import containers
 
 _COMPRESSION_SUFFIX = re.compile(r"\.(?:gz|xz|bz2)$")
@@ -83,10 +82,7 @@ def _read_file(file: containers.Unpacked, sha256: str) -> Loaded:
     if casefile.is_casefile(data):
         return Loaded(casefile.read(data, name, migration.migrate), [])
     collector = Collector()
-    if plain_pickle.is_pickle(data):
-        torch_snapshot.read_pickle(data, collector)
-        text = None
-    elif any(known.read_bytes(data, collector) for known in all_formats() if known.read_bytes):
+    if any(known.read_bytes(data, collector) for known in all_formats() if known.read_bytes):
         text = None
     else:
         text = _decode(data)

@@ -47,12 +47,15 @@ def _read_json(document: Json, collector: Collector) -> bool:
     return is_snapshot
 
 
-def read_pickle(data: bytes, collector: Collector) -> None:
+def _read_bytes(data: bytes, collector: Collector) -> bool:
+    if not plain_pickle.is_pickle(data):
+        return False
     try:
         with _without_collection():
             _read(plain_pickle.load(data), len(data), collector)
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError) as error:
         raise ReadError(f"it is not laid out as a PyTorch memory snapshot ({str(error)[:200]})") from error
+    return True
 
 
 @contextmanager
@@ -207,4 +210,4 @@ def _failure(event: Fields, has_gone_on: bool) -> Fields:
     return finding | {"message": f"CUDA out of memory. Tried to allocate {size}"}
 
 
-FORMAT = Format("torch-snapshot", read_json=_read_json)
+FORMAT = Format("torch-snapshot", read_json=_read_json, read_bytes=_read_bytes)

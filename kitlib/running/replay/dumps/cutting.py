@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from msgspec import structs
 
-from kitlib.analysis import short_name
 from kitlib.errors import CompileError, KitlibError, NotCheckedError, ReadError
 from kitlib.readers.dumps import ptx_text
 from kitlib.readers.dumps.cubins import Cubin
@@ -14,6 +13,7 @@ from kitlib.readers.dumps.dumped_launch import DumpedLaunch
 from kitlib.readers.dumps.gpu_state import linear
 from kitlib.readers.dumps.sections import reporting_damage
 from kitlib.reference.ownership import is_own_code
+from kitlib.reference.short_names import short_name
 from kitlib.running.cuda.memory.buffers import OutOfMemoryError
 from kitlib.running.cuda.modules.sources import PTX_FILE
 from kitlib.running.cuda.modules.variables import SPACES
