@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Each worker takes neighbouring tests, so the browser's share one JupyterLab, and a file's share its builds.
+PYTEST := $(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 .PHONY: lab bytecode test test-slow test-floors test-install lint
 
@@ -11,10 +13,10 @@ bytecode: .venv/installed
 	$(BIN)/python -m compileall -q kitlib
 
 test: bytecode
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadfile -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: bytecode
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -m slow
+	$(PYTEST) -m slow
 
 # A few minutes of tests, which between them use every dependency but JupyterLab itself and NVML.
 FLOOR_FILES := readers sharing views running programs/test_texture_programs.py test_progress.py

@@ -2,6 +2,8 @@
 
 # ruff: noqa: E501 (one example to a line)
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -487,17 +489,16 @@ def test_status(case, expected):
 
 def optional_fields(case):
     required = {"source_id", "finding_id", "kind"}
-    known = [(name, column) for name, frame in case.frames.items() for column in frame.dropna(axis=1, how="all")]
+    frames = {name: frame for name, frame in case.frames.items() if len(frame)}
+    known = [(name, column) for name, frame in frames.items() for column in frame.dropna(axis=1, how="all")]
     return [(name, column) for name, column in known if column not in required]
 
 
 def assert_is_told_without(case, missing):
-    frames = {
-        name: frame[[column for column in frame if (name, column) not in missing]]
-        for name, frame in case.frames.items()
-    }
-    case = kitlib.Case.from_rows(**frames)
-    words = kitlib.diagnose(case)[["summary", "evidence", "advice"]].to_csv() + repr(case)
+    for name, column in missing:
+        frame = case.frames[name]
+        case = replace(case, **{name: frame.assign(**{column: frame[column][:0].reindex(frame.index)})})
+    words = str(kitlib.diagnose(case)[["summary", "evidence", "advice"]].to_numpy().tolist()) + repr(case)
     assert "None" not in words
     assert "<NA>" not in words
 
@@ -509,7 +510,7 @@ def test_missing_fields_never_break_a_rule_or_show_in_its_words(case, random):
 
 
 @pytest.mark.slow
-def test_every_rule_does_without_each_of_its_fields():
-    for _, case, *_ in EXAMPLES:
-        for field in optional_fields(case):
-            assert_is_told_without(case, [field])
+@pytest.mark.parametrize("case", [row[1] for row in EXAMPLES], ids=[row[0] for row in EXAMPLES])
+def test_a_rule_does_without_each_of_its_fields(case):
+    for field in optional_fields(case):
+        assert_is_told_without(case, [field])

@@ -14,7 +14,7 @@ FAILED = Path(__file__).parents[2] / "data" / "train_failed.pickle.xz"
 HOSTILE = "</script><img src=x onerror=alert(1)>"
 
 
-@pytest.fixture(params=["workbench", "report"])
+@pytest.fixture(params=[pytest.param("workbench", marks=pytest.mark.slow), "report"])
 def view(request, context, tmp_path):
     if request.param == "workbench":
         output = request.getfixturevalue("lab").run(f"import kitlib\nkitlib.workbench({str(FAILED)!r})")

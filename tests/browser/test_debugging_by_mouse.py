@@ -6,7 +6,7 @@ import pytest
 from notebook_page import brightness
 from playwright.sync_api import expect
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 pytest.importorskip("numba_cuda")
 
 NUMBA = """\

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import kitlib
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 DATA = Path(__file__).parents[2] / "data"
 FILES = [DATA / name for name in ("memcheck_wrapped.log", "racecheck_hazards.log", "torch_leak.pickle", "faults.cu")]
@@ -34,7 +34,6 @@ def resize(lab):
     lab.page.set_viewport_size(usual)
 
 
-@pytest.mark.slow
 def test_every_chart_and_the_workbench_fit_their_cell(lab, resize):
     charts = "for name in kitlib.plot.__all__: display(getattr(kitlib.plot, name)(case))\n"
     output = lab.run(f"{LOAD}{charts}kitlib.workbench(case)")

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 H100 = Path(__file__).parents[1] / "samples" / "h100"
 OVERRUN = H100 / "memcheck_overrun.log"
@@ -22,7 +22,6 @@ def sources(bench):
     return bench.get_by_label("Source", exact=True).locator("option")
 
 
-@pytest.mark.slow
 def test_an_upload_or_a_paste_past_jupyter_s_limit_on_a_message_is_read(lab, tmp_path):
     padding = f"{'step ' * 2000}\n" * 1200
     (tmp_path / "long.log").write_text(padding + OVERRUN.read_text())

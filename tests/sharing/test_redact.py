@@ -155,9 +155,9 @@ def test_notes_lose_the_names_that_the_logs_give_away():
         "/home/osmith/a.py and then OSmith",
     ],
 )
-def test_no_saved_text_or_frame_names_the_user_or_the_host(line, tmp_path):
-    case = kitlib.load(kitlib.save(kitlib.loads(line + ERROR), tmp_path / "a.kitcase", redact=True))
-    kept = "".join([*case.texts.values(), *(frame.to_csv() for frame in case.frames.values())]).lower()
+def test_no_text_or_frame_names_the_user_or_the_host(line):
+    case = redact(kitlib.loads(line + ERROR)).case
+    kept = "".join([*case.texts.values(), *(frame.to_csv() for frame in case.frames.values() if len(frame))]).lower()
     assert not any(secret in kept for secret in ("smith", "box17", "10.1.2.3"))
 
 
