@@ -9,6 +9,7 @@
 
 #define fence_proxy_async() PTX("fence.proxy.async;")
 #define mbarrier_init(barrier) PTX("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;", SHARED(barrier))
+#define arrive(barrier) PTX("mbarrier.arrive.shared.b64 _, [%0];", SHARED(barrier))
 #define expect_bytes(barrier, bytes) \
     PTX("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;", SHARED(barrier), "r"(bytes))
 #define wait_for_phase(barrier, parity) \
