@@ -45,7 +45,7 @@ class Run:
         if self._exits:
             self._exits.__exit__(*exception)
         tracebacks.shorten(exception[1])
-        return exception[1] is not None and exception[1] is self._driver.last_launch_error
+        return exception[1] is not None and exception[1] is self._context.last_launch_error
 
     def __add__(self, other: "Case | Run") -> Case:
         return self.case + (other.case if isinstance(other, Run) else other)
