@@ -172,6 +172,43 @@ def test_a_result_for_each_row_of_a_tile_is_told_from_stores_that_are_left_out(s
 
 
 @triton.jit
+def split_product(a, b, parts, FAULT: tl.constexpr, BLOCK: tl.constexpr):
+    side = tl.arange(0, 16)
+    total = tl.zeros((16, 16), tl.float32)
+    for start in range(tl.program_id(0) * BLOCK, 256, 128 if FAULT == "overlap" and BLOCK == 64 else 256):
+        k = start + tl.arange(0, BLOCK)
+        total += tl.dot(tl.load(a + side[:, None] * 256 + k[None, :]), tl.load(b + k[:, None] * 16 + side[None, :]))
+    if FAULT == "scale":
+        tl.atomic_add(parts + tl.program_id(0) % 2, tl.sum(total) / BLOCK)
+    else:
+        tl.store(parts + tl.program_id(0) * 256 + side[:, None] * 16 + side[None, :], total)
+
+
+@pytest.mark.parametrize("fault", [None, "overlap", "scale"])
+def test_the_parts_of_a_split_product_must_add_up_to_the_same(fault):
+    with kitlib.sanitize() as run:
+        a, b = torch.rand(2, 4096, device="cuda").half()
+        tuned(split_product, reset_to_zero=["parts"])[covering(256)](a, b, ones(1024), fault)
+    assert causes(run) == (["configurations_disagree"] if fault else [])
+
+
+@triton.jit
+def local_scan(values, out, totals, FAULT: tl.constexpr, BLOCK: tl.constexpr):
+    lane = tl.arange(0, BLOCK)
+    part = tl.load(values + tl.program_id(0) * BLOCK + lane)
+    result = tl.cumsum(part) if not FAULT else tl.where(lane == BLOCK - 1, 0, part) if FAULT == "edge" else part * BLOCK
+    tl.store(out + tl.program_id(0) * BLOCK + lane, result)
+    tl.store(totals + tl.program_id(0), tl.sum(part))
+
+
+@pytest.mark.parametrize("fault", [None, "edge", "scale"])
+def test_beside_its_total_a_program_may_store_a_scan_but_no_other_difference(fault):
+    with kitlib.sanitize() as run:
+        tuned(local_scan)[covering(256)](ones(256), ones(256), ones(4), fault)
+    assert causes(run) == (["configurations_disagree"] if fault else [])
+
+
+@triton.jit
 def spread_maximum(values, out, BLOCK: tl.constexpr):
     start = tl.program_id(0) * BLOCK
     tl.store(out + start + tl.arange(0, 64), tl.max(tl.load(values + start + tl.arange(0, BLOCK))))

@@ -1,6 +1,6 @@
 """The memory of a kernel's tensors: put back after each trial of the autotuner, and compared between trials."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from kitlib.running.cuda.memory.scattered_writes import scattering_lines
 from kitlib.running.cuda.run_log import Launched
 from kitlib.running.cuda.tensors import Layout
 from kitlib.running.frontends.triton import triton_launcher
-from kitlib.running.frontends.triton.shares import Shares
+from kitlib.running.frontends.triton.partial_results import Comparison, Shares
 from kitlib.units import MIB
 
 MAX_BUFFER_BYTES = 256 * MIB
@@ -104,6 +104,26 @@ class Difference(NamedTuple):
     other: str
 
 
+class _Pair(NamedTuple):
+    """A tensor after two launches."""
+
+    tensor: _Tensor
+    values: list[np.ndarray]
+    written: list[np.ndarray]
+    differs: np.ndarray
+    tolerance: float
+
+    def given(self, shares: list[Shares]) -> Comparison:
+        stored = [self.tensor.among(each.stored_bytes(self.tensor.buffer)) for each in shares]
+        return Comparison(self.tensor.buffer, shares, self.values, stored, self.differs, self.tolerance)
+
+    def difference(self) -> Difference:
+        first = np.unravel_index(self.differs.argmax(), self.differs.shape)
+        words = [f"{self.values[side][first]:.7g}" if self.written[side][first] else "unwritten" for side in (0, 1)]
+        name = self.tensor.name
+        return Difference(name, int(self.differs.sum()), f"{name}{[*map(int, first)] or ''}", *words)
+
+
 class TensorMemory:
     def __init__(self, context: Context, tensors: dict[str, Any]) -> None:
         self._memory = context.device.memory
@@ -147,22 +167,22 @@ class TensorMemory:
         """In the first tensor that has one. `is_exact` is for two launches of one configuration."""
         if not is_exact and (one.draws_places or other.draws_places):
             return None
-        written = (tensor for tensor in self._tensors if tensor.buffer in one.states.keys() | other.states.keys())
+        written = [tensor for tensor in self._tensors if tensor.buffer in one.states.keys() | other.states.keys()]
         with np.errstate(all="ignore"):
-            return next(filter(None, (self._difference_in(tensor, one, other, is_exact) for tensor in written)), None)
+            pairs = [self._pair(tensor, one, other, is_exact) for tensor in written]
+            pairs = [pair for pair in pairs if pair.differs.any()]
+            if pairs and not is_exact and one.shares.is_another_division_of(other.shares):
+                pairs = self._without_partial_results(pairs, [one.shares, other.shares])
+        return pairs[0].difference() if pairs else None
 
-    def _difference_in(self, tensor: _Tensor, one: Outputs, other: Outputs, is_exact: bool) -> Difference | None:
+    def _pair(self, tensor: _Tensor, one: Outputs, other: Outputs, is_exact: bool) -> _Pair:
         states = [each.states.get(tensor.buffer, self._before[tensor.buffer]) for each in (one, other)]
         values = [tensor.values(state) for state in states]
         written = [tensor.written(state) for state in states]
         tolerance = 0 if is_exact else self._tolerance(tensor, values)
         step = _FLOAT8_STEP if tensor.is_float8 and not is_exact else 0
         differs = (written[0] != written[1]) | ~np.isclose(values[0], values[1], step, tolerance, equal_nan=True)
-        if not differs.any() or (not is_exact and self._are_partial(tensor, (one, other), values, differs, tolerance)):
-            return None
-        first = np.unravel_index(differs.argmax(), differs.shape)
-        words = [f"{values[side][first]:.7g}" if written[side][first] else "unwritten" for side in (0, 1)]
-        return Difference(tensor.name, int(differs.sum()), f"{tensor.name}{[*map(int, first)] or ''}", *words)
+        return _Pair(tensor, values, written, differs, tolerance)
 
     def _tolerance(self, tensor: _Tensor, values: list[np.ndarray]) -> float:
         if not tensor.is_float:
@@ -171,41 +191,13 @@ class TensorMemory:
         given = [each.values(self._before[each.buffer]) for each in self._tensors if each.is_float]
         return max(_TOLERANCE * max(map(_largest, values)), _NOISE * max(map(_largest, given)))
 
-    def _are_partial(
-        self,
-        tensor: _Tensor,
-        pair: tuple[Outputs, Outputs],
-        values: list[np.ndarray],
-        differs: np.ndarray,
-        tolerance: float,
-    ) -> bool:
-        """Whether it holds a result for each program, as the first step of a reduction does."""
-        one, other = (each.shares for each in pair)
-        if not one.is_another_division_of(other):
-            return False
-        stored = [tensor.among(shares.stored_bytes(tensor.buffer)) for shares in (one, other)]
-        if not all(each.any() for each in stored):
-            return False
-        # A kernel that merely leaves elements out gets the others right.
-        has_other_layout = stored[0].sum() != stored[1].sum() and differs[stored[0] & stored[1]].mean() > 1 / 2
-        if not (has_other_layout or one.stores_like(other, tensor.buffer)):
-            return False
-        inputs = (each.values(self._before[each.buffer]) for each in self._tensors if each.buffer in one.inputs)
-        return not _has_wrong_total(
-            [each[where] for each, where in zip(values, stored, strict=True)], inputs, tolerance
-        )
-
-
-def _has_wrong_total(results: list[np.ndarray], inputs: Iterable[np.ndarray], tolerance: float) -> bool:
-    """Whether the partial results of just one configuration come to an input's sum, maximum or minimum."""
-    ones, others = map(_totals, results)
-    if np.isclose(ones, others, 0, [tolerance, 0, 0], equal_nan=True).any():
-        return False
-    return any(np.isclose([ones, others], totals, [1e-4, 0, 0], 0).any() for totals in map(_totals, inputs))
-
-
-def _totals(values: np.ndarray) -> list[float]:
-    return [values.sum(dtype=np.float64), values.max(), values.min()]
+    def _without_partial_results(self, pairs: list[_Pair], shares: list[Shares]) -> list[_Pair]:
+        inputs = [each.values(self._before[each.buffer]) for each in self._tensors if each.buffer in shares[0].inputs]
+        left = [pair for pair in pairs if not pair.given(shares).has_partial_results(inputs)]
+        if len(left) == len(pairs):
+            return left
+        # Beside its total, a program may store its steps towards that.
+        return [pair for pair in left if not pair.given(shares).has_running_results()]
 
 
 def _largest(values: np.ndarray) -> float:
