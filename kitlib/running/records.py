@@ -2,6 +2,7 @@
 
 import ctypes
 import inspect
+import itertools
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -19,9 +20,12 @@ class Record:
 
     dtype: ClassVar[np.dtype]
     field_types: ClassVar[dict[str, Any]] = {}
+    _nested: ClassVar[list[tuple[int, Any]]]
+    """The positions and types of the fields that are Records, the last first."""
 
     def __init_subclass__(cls, spare_words: int = 0) -> None:
         cls.field_types = cls.field_types | inspect.get_annotations(cls)
+        cls._nested = [each for each in enumerate(cls.field_types.values()) if each[1] is not int][::-1]
         formats = [np.dtype(np.int64) if kind is int else kind.dtype for kind in cls.field_types.values()]
         size = sum(kind.itemsize for kind in formats) + 8 * spare_words
         cls.dtype = np.dtype({"names": list(cls.field_types), "formats": formats, "itemsize": size})
@@ -29,12 +33,14 @@ class Record:
     @classmethod
     def filled(cls, values: Mapping[str, Any]) -> Any:
         """One record with these values, and zero in its other fields. A field that is a Record takes a mapping."""
-        return np.array(cls._row(values), cls.dtype)
+        return np.array(cls._words(values), np.int64).view(cls.dtype).reshape(())
 
     @classmethod
-    def _row(cls, values: Mapping[str, Any]) -> tuple[Any, ...]:
-        fields = cls.field_types.items()
-        return tuple([values.get(name, 0) if kind is int else kind._row(values.get(name, {})) for name, kind in fields])
+    def _words(cls, values: Mapping[str, Any]) -> list[Any]:
+        words = list(map(values.get, cls.field_types, itertools.repeat(0)))
+        for position, kind in cls._nested:
+            words[position : position + 1] = kind._words(words[position] or {})
+        return words + [0] * (cls.dtype.itemsize // 8 - len(words))
 
     @classmethod
     def array_at(cls, address: int, count: int = 1) -> np.ndarray:

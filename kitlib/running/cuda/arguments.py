@@ -3,6 +3,7 @@
 import numbers
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from kitlib.running.cuda.memory.buffers import Buffer, Memory
 from kitlib.running.findings.facts import Finding
 from kitlib.running.places import Trace
 from kitlib.running.ptx import syntax
-from kitlib.running.ptx.syntax import Variable, round_up
+from kitlib.running.ptx.syntax import Function, Variable, round_up
 
 if TYPE_CHECKING:
     from kitlib.running.cuda.context import Context
@@ -45,20 +46,22 @@ class _Member(NamedTuple):
 def pack(memory: Memory, kernel: "Kernel", values: Sequence[Any], names: Sequence[str] | None = None) -> Packed:
     """There is a value for each parameter of the PTX: a number, an address, a device array, a tuple for a struct,
     or the parameter's bytes. `names` stand in for the kernel's own."""
-    parameters = kernel.parameters if names is None else [Parameter(name) for name in names]
-    if len(values) != len(parameters):
-        raise KitlibError(f"{signature(kernel)} takes {len(parameters)} arguments, not {len(values)}")
-    positions, size = syntax.pack(kernel.entry.parameters)
+    if len(values) != len(kernel.parameters if names is None else names):
+        raise KitlibError(f"{signature(kernel)} takes {len(kernel.parameters)} arguments, not {len(values)}")
+    layout, size = _layout(kernel.entry)
     packed = bytearray(size)
     buffers: dict[Buffer, str] = {}
-    for number, (variable, position) in enumerate(positions.items()):
-        if _is_plain_count(variable, values[number]):
-            packed[position : position + variable.size] = values[number].to_bytes(variable.size, "little")
+    for number, (variable, position, is_integer) in enumerate(layout):
+        value = values[number]
+        # Most of a Numba kernel's many parameters are counts, which need no conversion and are no addresses.
+        if is_integer and type(value) is int and 0 <= value < 2**31:
+            packed[position : position + 4] = value.to_bytes(4, "little")
             continue
-        member = _encode(memory, variable, parameters[number], values[number], f"argument {number}")
+        parameter = kernel.parameters[number] if names is None else Parameter(names[number])
+        member = _encode(memory, variable, parameter, value, f"argument {number}")
         packed[position : position + variable.size] = member.data
         # Where a buffer was allocated says more than a parameter's number, or an offset in a struct or a lambda.
-        is_nameless = not parameters[number].name or (variable.is_array and isinstance(values[number], bytes))
+        is_nameless = not parameter.name or (variable.is_array and isinstance(value, bytes))
         for offset, name in member.names.items():
             address = int.from_bytes(member.data[offset : offset + _POINTER_BYTES], "little")
             buffer = memory.owner(address)
@@ -68,10 +71,12 @@ def pack(memory: Memory, kernel: "Kernel", values: Sequence[Any], names: Sequenc
     return Packed(bytes(packed), buffers)
 
 
-def _is_plain_count(variable: Variable, value: Any) -> bool:
-    """As most of a Numba kernel's many parameters are. It needs no conversion, and is too small for an address."""
-    is_integer = variable.type.kind != "f" and not variable.is_array and variable.size >= 4
-    return is_integer and type(value) is int and 0 <= value < 2**31
+@lru_cache(maxsize=64)
+def _layout(entry: Function) -> tuple[list[tuple[Variable, int, bool]], int]:
+    """Each parameter with its position, and whether it is an integer of 32 bits or more; and the size of them all."""
+    positions, size = syntax.pack(entry.parameters)
+    is_integer = [each.type.kind != "f" and not each.is_array and each.size >= 4 for each in positions]
+    return list(zip(positions, positions.values(), is_integer, strict=True)), size
 
 
 def signature(kernel: "Kernel") -> str:

@@ -112,8 +112,7 @@ def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding |
     if gpu and capability and (launch.architecture or 0) > int(capability.replace(".", "")):
         why = f"it was built for sm_{launch.architecture} and later, and {gpu.name} has compute capability {capability}"
         return _refused(launch, [why], Error.cudaErrorNoKernelImageForDevice)
-    limits = gpus.limits(capability)
-    limits = replace(limits, shared_bytes=min(limits.shared_bytes, launch.shared_limit or limits.shared_bytes))
+    limits = _limits_of(capability, launch.shared_limit)
     shape = launch.grid, launch.block, launch.shared_bytes
     if _declared_limits(launch) or gpus.launch_violations(limits, *shape):
         broken = gpus.launch_violations(limits, *shape, registers or 0) + _declared_limits(launch)
@@ -132,6 +131,12 @@ def refusal(launch: Launch, gpu: Gpu | None, registers: int | None) -> Finding |
     need = f"a grid barrier needs all {launch.block_count:,} blocks resident"
     broken = [f"{need}, and at most {resident:,} of this size can be"]
     return _refused(launch, broken, Error.cudaErrorCooperativeLaunchTooLarge)
+
+
+@lru_cache(maxsize=16)
+def _limits_of(capability: str | None, shared_limit: int | None) -> gpus.Limits:
+    limits = gpus.limits(capability)
+    return replace(limits, shared_bytes=min(limits.shared_bytes, shared_limit or limits.shared_bytes))
 
 
 def _declared_limits(launch: Launch) -> list[str]:

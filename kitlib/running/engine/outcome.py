@@ -42,6 +42,7 @@ Common = dict[str, Any]
 """The fields that all facts have."""
 
 _PLACES_NAMED = 3
+_MOST_KEYS_FOR_A_DICT = 200  # pandas takes as long to start
 _AWAITED = {"call": "grid", "wgmma": "warpgroup"}
 _SPACE_NAMES = {"const": "constant", "param": "constant"}
 
@@ -85,6 +86,15 @@ def result_of(launch: Launch, outcome: engine.Outcome, max_steps: int) -> Result
     result.overwritten = outcome.overwritten
     result.interruption = outcome.interruption.error if outcome.interruption else None
     return result
+
+
+def _numbered(keys: np.ndarray) -> tuple[Any, list[int]]:
+    """For each key its position among the distinct ones, and those, in the order in which they first come."""
+    if len(keys) > _MOST_KEYS_FOR_A_DICT:
+        numbers, distinct = pd.factorize(keys)
+        return numbers, distinct.tolist()
+    positions: dict[int, int] = {}
+    return [positions.setdefault(key, len(positions)) for key in keys.tolist()], list(positions)
 
 
 class _Reader:
@@ -162,13 +172,13 @@ class _Reader:
 
     def counts(self) -> Counts | None:
         tallies = self.outcome.tallies
-        slots = pd.unique(tallies["slot"]).tolist()
-        if internal := [slot for slot in slots if self._is_internal(slot)]:
+        numbers, pairs = _numbered(tallies["slot"] * len(self.sites) + tallies["group"])
+        if internal := [slot for slot in {pair // len(self.sites) for pair in pairs} if self._is_internal(slot)]:
             tallies = tallies[~np.isin(tallies["slot"], internal)]
-        if not len(tallies):
+            numbers, pairs = _numbered(tallies["slot"] * len(self.sites) + tallies["group"])
+        if not pairs:
             return None
-        numbers, pairs = pd.factorize(tallies["slot"] * len(self.sites) + tallies["group"])
-        groups = [self._group(*divmod(pair, len(self.sites))) for pair in pairs.tolist()]
+        groups = [self._group(*divmod(pair, len(self.sites))) for pair in pairs]
         return Counts(groups, numbers, **{name: tallies[name] for name in ("block", *TALLIES)})
 
     def _is_internal(self, slot: int) -> bool:

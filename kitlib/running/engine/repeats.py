@@ -142,7 +142,7 @@ class Repeats:
 
     def result_of(self, launch: Launch, detail: int, run: Callable[[], Result]) -> Result:
         """That of an earlier launch which this one repeats, or else what `run` gives."""
-        key = _key(launch) if launch.kernel in self._kernels else None
+        key = _key(launch) if self._kept and launch.kernel in self._kernels else None
         if result := self._repeat(self._earlier.get(key, []), launch, detail):
             return result
         self._current.clear()

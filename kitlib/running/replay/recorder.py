@@ -3,6 +3,7 @@
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
@@ -53,17 +54,18 @@ class Budget:
         inputs.take(affordable, whole_bytes=_WHOLE_BYTES - (0 if is_faulty else self._copied_bytes))
         if not inputs.is_kept:
             return
-        self._copied_bytes += 0 if is_faulty else inputs.size
-        self._count(inputs, 1)
+        arrays = inputs.arrays
+        self._copied_bytes += 0 if is_faulty else sum(map(len, arrays))
+        self._count(arrays, 1)
         (self._faulty if is_faulty else self._clean).append(inputs)
         while self._kept_bytes > MAX_KEPT_BYTES or len(self._clean) > MAX_CLEAN_LAUNCHES:
             dropped = self._clean.popleft() if self._clean else self._faulty.pop()
-            self._count(dropped, -1)
+            self._count(dropped.arrays, -1)
             dropped.drop("other launches, later or with findings, have taken their place")
 
-    def _count(self, inputs: Inputs, change: int) -> None:
+    def _count(self, arrays: list[Any], change: int) -> None:
         self._kept_bytes += change * _BYTES_A_LAUNCH
-        for array in inputs.arrays:
+        for array in arrays:
             was_held = self._holders.pop(id(array), 0)
             if was_held + change:
                 self._holders[id(array)] = was_held + change
