@@ -9,11 +9,10 @@ import pandas as pd
 from kitlib.reference import short_names
 from kitlib.units import plural
 
-_CAPITALS = {"api": "API", "uvm": "UVM", "xid": "Xid"}
+_WORDS = {"api": "API", "other": "finding", "uvm": "UVM", "xid": "Xid"}
 _NOUNS = {
     "barrier": "barrier error",
     "device_assert": "failed assertion",
-    "other": "finding",
     "out_of_memory": "failed allocation",
     "unused_memory": "unused allocation",
     "xid": "Xid report",
@@ -58,7 +57,7 @@ def span(first: int, last: int) -> str:
 
 def spoken(name: str) -> str:
     """`invalid_access` is "invalid access"."""
-    return " ".join(_CAPITALS.get(word, word) for word in name.split("_"))
+    return " ".join(_WORDS.get(word, word) for word in name.split("_"))
 
 
 def counted(count: int, kind: str) -> str:

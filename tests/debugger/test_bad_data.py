@@ -140,3 +140,14 @@ def test_a_core_dump_counts_as_recorded():
     trace = kitlib.trace(case)
     assert trace.thread[0] == again.findings["thread_x"].iloc[0] and trace.steps.loc[trace.step, "event"] == "fault"
     assert len(loads(trace.why())) == 1
+
+
+def test_lines_in_two_files_are_named_with_their_files():
+    source = """__global__ void pick(const int* ids, const int* table, int* out) { int id = ids[threadIdx.x];
+#line 7 "cells.cuh"
+        out[threadIdx.x] = table[id]; }"""
+    ids = np.int32([0, 900])
+    case = kitlib.run(kitlib.Kernel.from_cuda(source), 1, 2, ids, np.zeros(10, np.int32), np.zeros(2, np.int32))
+    [evidence] = kitlib.diagnose(case)["evidence"]
+    assert "loaded at kernel.cu:1" in evidence
+    assert "the access at cells.cuh:7" in evidence

@@ -131,6 +131,12 @@ def test_the_program_dies_with_kitlib(program):
     assert not is_alive(pid)
 
 
+def test_runs_of_one_program_are_named_by_the_arguments_that_differ(program):
+    runs = f"{program} pools --key=secret --only=Sizes/Odd/1; {program} pools --key=secret /home/wren/grid.dat"
+    names = kitlib.run_command(["sh", "-c", runs], backend="cpu").sources["name"]
+    assert names.tolist() == ["correct --only=Sizes.Odd.1", "correct grid.dat"]
+
+
 def test_each_child_process_is_a_source(program):
     case = kitlib.run_command(["sh", "-c", f"{program} pools && {program} _forks"], backend="cpu")
     assert case.sources["name"].tolist() == ["correct pools", "correct _forks", "correct _forks"]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from kitlib.analysis.frame_rows import RowValues, first, having, matching, records
+from kitlib.analysis.phrases import line_of
 from kitlib.analysis.rule import Diagnosis
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
@@ -23,15 +24,19 @@ def bad_index_in_data(case: Case) -> Iterator[Diagnosis]:
         array = records(rows)[-1].name or finding.alloc_name or "the array"
         datum = f"{load.name}[{load.element}]"
         is_race = finding.kind == "race"
+        loaded, used = (
+            f"on line {each.line}" if load.file == finding.file else f"at {line_of(each.file, each.line)}"
+            for each in (load, finding)
+        )
         test = (
             "It counts from the end, and so reaches an element that another thread uses."
             if is_race
-            else f"With 0 in its place, the access on line {finding.line} is in bounds."
+            else f"With 0 in its place, the access {used} is in bounds."
         )
         yield Diagnosis(
             "medium" if is_race or _may_be_stride(case, load, finding) else "high",
             f"{datum} is {load.value}, which is no valid index into {array}",
-            f"{datum} is {load.value}, loaded on line {load.line}; {_room(array, load, finding)}. {test}",
+            f"{datum} is {load.value}, loaded {loaded}; {_room(array, load, finding)}. {test}",
             f"Fix what fills {load.name}. If such a value is meant, as padding is, have the kernel skip it. If it is "
             f"right, check the size of {array} and what the value is multiplied by.",
             {"findings": _explained(findings, loads, load, finding), "chains": rows},

@@ -1,7 +1,8 @@
 """Checks a built program, and all that it starts, on the CPU engine."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -29,6 +30,8 @@ from kitlib.running.findings.facts import CompilerWarning, Finding
 from kitlib.running.findings.rows import case_of
 from kitlib.running.places import Place, Stack, Trace
 from kitlib.running.processes.commands import ending
+
+_FOLDERS = re.compile(r"(?<![^=])[.~]*/(?:[^/]*/)*")
 
 
 def check(
@@ -130,13 +133,17 @@ def _add_compiler_warnings(processes: Iterable[Process]) -> None:
             log.add(Found(CompilerWarning.of(warning, Trace.on_host((place,)))))
 
 
-def _tell_apart(processes: Collection[Process]) -> None:
-    """A program that ran several times, as one does for each of its tests, is named with its arguments."""
-    runs = Counter(process.context.log.name for process in processes)
+def _tell_apart(processes: Iterable[Process]) -> None:
+    """A program that ran several times, as one does for each of its tests, is named with the arguments that differ."""
+    runs = defaultdict(list)
     for process in processes:
-        log = process.context.log
-        if log.name and runs[log.name] > 1:
-            log.name = " ".join([log.name, *(Path(word).name for word in process.arguments)])
+        runs[process.context.log.name].append(process)
+    for name, alike in runs.items():
+        common = set.intersection(*(set(process.arguments) for process in alike))
+        for process in alike:
+            words = (_FOLDERS.sub("", word) for word in process.arguments if word not in common)
+            # A source's name is shown as a file's, from its last slash on, and GoogleTest's names have slashes.
+            process.context.log.name = " ".join([name or "", *words]).replace("/", ".")
 
 
 def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:
