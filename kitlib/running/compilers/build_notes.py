@@ -13,7 +13,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-_SECTION = ".kitlib."
+SECTION = ".kitlib.notes.1."
+"""The start of its name. The number is that of its format, since a program may outlast an upgrade."""
 _WARNING = re.compile(r"^(.+)(\(\d+\): warning #.*)", re.MULTILINE)
 
 
@@ -33,7 +34,7 @@ def add(output: Path, messages: str, options: Mapping[str, list[str]]) -> None:
     with tempfile.NamedTemporaryFile(prefix="kitlib-") as file:
         Path(file.name).write_bytes(data)
         # A program that is compiled and linked in one step may have its objects' sections already.
-        section = f"{_SECTION}{zlib.crc32(data):x}={file.name}"
+        section = f"{SECTION}{zlib.crc32(data):x}={file.name}"
         subprocess.run(["objcopy", "--add-section", section, output.absolute()], capture_output=True, check=False)
 
 
@@ -44,9 +45,9 @@ def read(file: str) -> BuildNotes:
 
     try:
         with Path(file).open("rb") as stream:
-            sections = [each for each in ELFFile(stream).iter_sections() if each.name.startswith(_SECTION)]
+            sections = [each for each in ELFFile(stream).iter_sections() if each.name.startswith(SECTION)]
             notes = [BuildNotes(*json.loads(line)) for each in sections for line in each.data().splitlines()]
-    except (OSError, ELFError):
+    except (OSError, ELFError, ValueError, TypeError):
         notes = []
     options = {source: words for each in notes for source, words in each.options.items()}
     return BuildNotes("".join(each.warnings for each in notes), options)

@@ -85,7 +85,7 @@ def compile_file(source: Path, options: Sequence[str], suffix: str, compiler: st
         inputs = [source.resolve(), *_prerequisites(rule.read_text(errors="surrogateescape"))]
         return [*inputs, *_hiding_headers(command, inputs), *compilers(compiler)]
 
-    return cache.cached(f"output{suffix}", recipe(command), build)
+    return cache.cached(f"output{suffix}", (recipe(command), build_notes.SECTION), build)
 
 
 def command_of(compiler: str | None) -> list[str]:
