@@ -276,8 +276,8 @@ def _case_of(context: "Context") -> "Case":
 
 
 def _account_of(context: "Context") -> Account:
-    from kitlib.analysis import short_name
     from kitlib.case.reasons import Reason
+    from kitlib.reference.short_names import short_name
 
     if not context.log.entries:
         return Account(launches={}, suppressed={}, is_out_of_time=False, verdict=None)

@@ -126,7 +126,10 @@ if sys.argv[1:] != ["--idle"]:
 """
 
 
-@pytest.mark.parametrize(("argument", "code"), [("32", 0), ("30", 1), ("--idle", 2), ("not a number", 2)])
+SLOW_RUNS = [pytest.param(*row, marks=pytest.mark.slow) for row in [("32", 0), ("--idle", 2), ("not a number", 2)]]
+
+
+@pytest.mark.parametrize(("argument", "code"), [("30", 1), *SLOW_RUNS])
 def test_run_checks_a_script(argument, code, tmp_path):
     pytest.importorskip("numba_cuda")
     (tmp_path / "a.py").write_text(SCRIPT)

@@ -3,6 +3,5 @@
 from kitlib.analysis.analysed import Analysis, analyse
 from kitlib.analysis.answers import diagnose, next_steps, problems, status
 from kitlib.analysis.comparison import compare
-from kitlib.reference.short_names import short_name
 
-__all__ = ["Analysis", "analyse", "compare", "diagnose", "next_steps", "problems", "short_name", "status"]
+__all__ = ["Analysis", "analyse", "compare", "diagnose", "next_steps", "problems", "status"]

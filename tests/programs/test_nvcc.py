@@ -52,6 +52,7 @@ CHANGES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_build_is_outdated_by(change, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
