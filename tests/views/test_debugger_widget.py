@@ -207,3 +207,9 @@ def test_an_array_of_structs_is_shown_by_its_members_and_a_struct_is_assigned_on
     click(debugger, "sum = 6.0")
     assert "sum = 1.0 in thread 0" in text(debugger)
     assert debugger.trace.steps.query("name == 'body'")["value"].tolist() == [{"at": {"x": 4, "y": 5}, "pull": [6, 7]}]
+
+
+def test_a_thread_that_writes_nothing_shows_the_buffer_of_its_fault():
+    source = "__global__ void k(const int* table, int* out) { if (table[threadIdx.x]) *out = 1; }"
+    case = kitlib.run(kitlib.Kernel.from_cuda(source), 1, 5, np.zeros(4, np.int32), np.zeros(1, np.int32))
+    assert "<option selected>table" in re.sub(r' value="\w+"', "", screen(kitlib.debug(case)))

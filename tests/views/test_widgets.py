@@ -254,6 +254,7 @@ def test_each_problem_of_two_snapshots_names_its_own_and_shows_the_python_stack(
     bench._problem.index = labels.index("1 failed allocation · segment.py:24 · segment.pickle.xz")
     assert "validate  segment.py:48" in bench._detail.value
     assert "unwind" not in bench._detail.value
+    assert kitlib.plot.timeline(bench._shown).title.startswith("At the failure, 76.85 GiB")
 
 
 def test_pasted_code_becomes_the_file_that_the_log_names():

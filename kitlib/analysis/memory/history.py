@@ -52,8 +52,6 @@ class History:
     """The caps on a process that the case's error messages tell of."""
     findings: pd.DataFrame
     """Its errors of kind `out_of_memory`."""
-    retried_stacks: set[int]
-    """Those whose requests failed and did no harm."""
 
     def __len__(self) -> int:
         return len(self.events)
@@ -153,12 +151,14 @@ class History:
         events = records(self.events.take(positions))
         # A snapshot has one observation for each failure.
         free = self.observations["free_bytes"].dropna().tolist() if self.is_snapshot else []
+        # It also has a finding for each, which is only a note if the failure did no harm.
+        with_errors = {None, *distinct_values(self.findings["stack_id"])}
         return [
             Failure(int(position), event.bytes or 0, event.stream, event.stack_id, free_then)
             for position, event, free_then in zip(
                 positions, events, free if len(free) == len(events) else [None] * len(events), strict=True
             )
-            if event.stack_id not in self.retried_stacks
+            if event.stack_id in with_errors or not self.is_snapshot
         ]
 
     @cached_property
@@ -208,9 +208,7 @@ def histories(case: Case) -> list[History]:
         frame.fillna({"device": 0}) for frame in (case.memory_events, having(case.allocations, "bytes"), case.devices)
     )
     refused = matching(case.findings, kind="out_of_memory").fillna({"device": 0})
-    is_retried = is_among(refused["reason"], [Reason.WORKSPACE_RETRIED])
-    failed = where(refused, ~is_retried)
-    retried_stacks = set(distinct_values(refused["stack_id"][is_retried])) - set(distinct_values(failed["stack_id"]))
+    failed = where(refused, ~is_among(refused["reason"], [Reason.WORKSPACE_RETRIED]))
     found = []
     for place in records(pd.concat([events[keys].drop_duplicates(), rows[keys]]).drop_duplicates()):
         key = {"source_id": place.source_id, "device": place.device}
@@ -227,7 +225,6 @@ def histories(case: Case) -> list[History]:
             backtraces=having(matching(case.backtraces, source_id=place.source_id), "stack_id"),
             stated_caps=distinct_values(failed["limit_bytes"]),
             findings=own_failed,
-            retried_stacks=retried_stacks,
         )
         found.append(history)
     return found

@@ -186,11 +186,12 @@ class Session:
     # The maps.
 
     def _first_buffer(self) -> BufferView | None:
-        """The one that the thread wrote last."""
+        """The one that the thread wrote last or, if it wrote none, touched last."""
         names = api.buffer_names(self.case, self.trace.launch_id)
         steps = self.trace.steps
-        written = steps.name[steps.event.isin(["store", "atomic"]) & steps.name.isin(names)]
-        return BufferView(self.trace.launch_id, [*names, *written][-1]) if names else None
+        touched = steps[steps.event.isin(["load", "fault", "store", "atomic"]) & steps.name.isin(names)]
+        written = touched.name[touched.event.isin(["store", "atomic"])]
+        return BufferView(self.trace.launch_id, [*names, *touched.name, *written][-1]) if names else None
 
     def on_buffer(self, name: str) -> None:
         self.buffer = BufferView(self.trace.launch_id, name, self.buffer.colouring if self.buffer else "value")
