@@ -54,8 +54,8 @@ __global__ void wait_for_next(volatile int* flags) {
     flags[blockIdx.x] = 1;
 }
 __global__ void spin(int* out) {
+    if (blockIdx.x == 9) ((volatile int*)out)[-1] = 0;
     while (blockIdx.x == 9) ++*(volatile int*)out;
-    if (blockIdx.x == 2) out[-1] = 0;
 }
 """
 CLUSTERS = """
@@ -243,7 +243,7 @@ def test_ctrl_c_stops_a_team_and_keeps_its_findings(module, teams, monkeypatch):
     with pytest.raises(KeyboardInterrupt), kitlib.sanitize(workers=2, max_steps=2**50) as run:
         kitlib.run(module["spin"], BLOCKS, 1, out)
     assert run.case.findings["kind"].tolist() == ["invalid_access", "tool_error"]
-    assert run.case.findings["line"].iloc[1] == SOURCE.splitlines().index("__global__ void spin(int* out) {") + 2
+    assert run.case.findings["line"].iloc[1] == SOURCE.splitlines().index("__global__ void spin(int* out) {") + 3
     assert not any(thread.name.startswith("kitlib worker") for thread in threading.enumerate())
 
 
