@@ -261,6 +261,15 @@ def test_one_threads_wait_for_a_copy_reaches_others_through_a_barrier():
     check(compiled(body), 1, 64, range(64), ["copy_not_complete"] * 2)
 
 
+def test_a_refill_with_the_same_bytes_is_still_a_refill():
+    body = """INIT(bars + t, 1); INIT(bars + 2 + t, 1); FENCE; __syncthreads();
+        for (int i = 0; i < 2; ++i) {
+            if (t == 0) { if (i && !bug) WAIT(bars + 2, 0); EXPECT(bars + i, 128); LOAD(tile, in, 128, bars + i); }
+            else { WAIT(bars + i, 0); out[i] = tile[5]; ARRIVE(bars + 2); }
+        }"""
+    check(compiled(body), 1, 2, [5, 5], ["stage_refilled_in_use"])
+
+
 def test_an_mbarrier_that_lacks_arrivals():
     body = "if (t == 0) INIT(bars, 32 + bug); __syncthreads(); ARRIVE(bars); WAIT(bars, 0); out[t] = in[t];"
     check(compiled(body), 1, 32, range(32), ["phase_never_completes"])
@@ -295,11 +304,8 @@ def test_multicast_and_asynchronous_stores_between_blocks():
         ASM("st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [%0], %1, [%2];", REMOTE(b ^ 1, tile + 32 + t),
             "r"(100 * b), REMOTE(b ^ 1, bars));
         if (bug != 1) WAIT(bars, 0);
-        out[32 * b + t] = tile[t] + tile[32 + t];
-        if (bug == 1) { WAIT(bars, 0); SYNC; }"""
-    kernel = compiled(body, "2")
-    check(kernel, 2, 32, [*range(100, 132), *range(32)], [])
-    assert "load_in_flight" in run(kernel, 2, 32, 1)[0].findings["reason"].tolist()
+        out[32 * b + t] = tile[t] + tile[32 + t];"""
+    check(compiled(body, "2"), 2, 32, [*range(100, 132), *range(32)], ["copy_not_complete"])
 
 
 def test_a_bulk_copy_and_a_reduction_into_another_block():

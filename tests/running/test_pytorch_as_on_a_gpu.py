@@ -1,6 +1,7 @@
 """What PyTorch refuses, runs and waits for on a GPU."""
 
 import contextlib
+import ctypes
 import importlib.util
 import runpy
 import shutil
@@ -446,6 +447,16 @@ def test_an_extensions_function_is_seen_under_any_name(name, probe, tmp_path):
                 same(argument(x))
         assert kitlib.status(run) == ("clean" if name == "for_the_host" else "not checked")
     assert same(x) is x
+
+
+def test_a_library_that_ctypes_has_loaded_takes_no_pointer_to_the_device():
+    early = ctypes.CDLL(None).labs
+    with kitlib.sanitize():
+        for absolute in (early, ctypes.CDLL(None).labs):
+            assert absolute(ctypes.c_long(-3)) == 3
+            with pytest.raises(kitlib.NotCheckedError, match="labs"):
+                absolute(ctypes.c_void_p((x := ones(1)).data_ptr()))
+    assert (early(ctypes.c_long(-3)), x.item()) == (3, 1)
 
 
 def test_an_extension_that_is_loaded_in_the_block_takes_only_the_hosts_tensors(copy, run, tmp_path):

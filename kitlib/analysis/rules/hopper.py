@@ -14,15 +14,22 @@ from kitlib.units import plural
 
 
 def _explain(
-    case: Case, reasons: tuple[Reason, ...], title: str, advice: str, may_hang: bool = False
+    case: Case, reasons: tuple[Reason, ...], title: str, advice: str, is_out_of_step: bool = False
 ) -> Iterator[Diagnosis]:
-    """One cause for each kernel that has one of the reasons. A pipeline that is out of step `may_hang` too."""
+    """One cause for each kernel that has one of the reasons.
+
+    A pipeline that `is_out_of_step` may also hang, or leave with copies in flight.
+    """
     for rows in split_by(reported(case, reasons=reasons), "source_id", "kernel"):
         finding = first(rows)
         evidence = quoted(rows) + (f" That makes {plural(count(rows), 'time')} in all." if count(rows) > 1 else "")
-        if may_hang:
-            hangs = matching(reported(case, "hang"), source_id=finding.source_id, kernel=finding.kernel)
-            rows = pd.concat([rows, hangs])
+        if is_out_of_step:
+            effects = matching(
+                reported(case, "hang", reasons=(Reason.BLOCK_HAS_LEFT,)),
+                source_id=finding.source_id,
+                kernel=finding.kernel,
+            )
+            rows = pd.concat([rows, effects])
         yield Diagnosis(
             "high",
             f"{place(finding)} {title.format(memory=finding.alloc_name or 'memory')}.",
@@ -100,7 +107,7 @@ def stage_refilled_in_use(case: Case) -> Iterator[Diagnosis]:
         "Before the copy, wait until every consumer is done with the stage: on an mbarrier at which they arrive, "
         "after their wgmma.wait_group if they have one, or at a __syncthreads(). If such waits are there, check their "
         "phases: the n-th use of a stage has the parity n & 1.",
-        may_hang=True,
+        is_out_of_step=True,
     )
 
 
@@ -113,7 +120,7 @@ def copy_not_complete(case: Case) -> Iterator[Diagnosis]:
         "Wait on the copy's own mbarrier first, for the phase in which it completes. Parity counts the uses of that "
         "one barrier, so with several stages it is (iteration / stages) & 1, and a wait for the other parity passes "
         "at once. The barrier must also expect all the copy's bytes. __syncthreads() does not wait for a copy.",
-        may_hang=True,
+        is_out_of_step=True,
     )
 
 

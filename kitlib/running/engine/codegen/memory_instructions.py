@@ -280,13 +280,13 @@ def discard(emitter: Emitter, form: Form) -> None:
     address = generic_address(emitter, line, space_of(form))
     for offset in range(0, size, 32):
         pointer, _ = locate(emitter, address + offset, "write", 32, AccessKind.WRITE)
-        region = _region_at(emitter, address)
+        region = region_at(emitter, address)
         with emitter.code.when(~pointer.equals(emitter.worker["sink"]) & ~region["written"].equals(0)):
             bitmap = region["written"].to(U64) + (address - region["base"].to(U64) + offset >> 3)
             bitmap.store(emitter.code.constant(U32, 0))
 
 
-def _region_at(emitter: Emitter, address: Value) -> RecordView:
+def region_at(emitter: Emitter, address: Value) -> RecordView:
     slot = slot_of(address).minimum(SLOTS - 1)
     return RecordView(slot * Region.dtype.itemsize + emitter.symbols.memory.regions.ctypes.data, Region)
 
@@ -308,7 +308,7 @@ def convert_address(emitter: Emitter, form: Form) -> None:
 def is_in_space(emitter: Emitter, form: Form) -> None:
     target, source = form.operands(2)
     address = emitter.read(source, U64)
-    region = _region_at(emitter, address)
+    region = region_at(emitter, address)
     spaces = {"global": Space.GLOBAL, "shared": Space.SHARED, "local": Space.LOCAL}
     is_in = region["space"].equals(spaces.get(space := space_of(form), Space.CONSTANT))
     if space == "shared" and "shared::cluster" not in form.instruction.modifiers:

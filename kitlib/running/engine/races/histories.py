@@ -258,8 +258,9 @@ def _sweep(worker: Worker, shadow: Shadow, head: PriorAccess) -> None:
 def _is_superseded(worker: Worker, thread: Thread, prior: PriorAccess, bypasses_cache: bool) -> bool:
     """Whether the thread's new access of the same kind will race with all that the prior would."""
     earlier = prior.epoch
-    if earlier & UNSETTLED:
-        return is_same_thread(worker, earlier, thread.epoch) and _is_single(prior)
+    if earlier & UNSETTLED:  # a copy of the same bytes stays, for fills.py
+        is_copy = kind_of(earlier) == AccessKind.WRITE
+        return not is_copy and is_same_thread(worker, earlier, thread.epoch) and _is_single(prior)
     # An access whose scope is the thread's block would conflict with the prior, and not with the new one.
     is_strong = STRONG >> kind_of(earlier) & 1
     if is_strong and worker.launch.has_block_scope and not is_same_block(worker, earlier, thread.epoch):

@@ -6,11 +6,11 @@ from typing import Any
 
 from kitlib.running.cuda.memory.descriptors import HANDLE_OFFSET, Descriptor, Geometry
 from kitlib.running.cuda.memory.textures import WIDEST_TEXEL
-from kitlib.running.cuda.regions import SLOTS, Region
+from kitlib.running.cuda.regions import SLOTS
 from kitlib.running.engine.codegen.emitter import Emitter, slot_of
 from kitlib.running.engine.codegen.form import Form
 from kitlib.running.engine.codegen.ir import RecordView, Value, join, unsigned
-from kitlib.running.engine.codegen.memory_instructions import locate, store_value
+from kitlib.running.engine.codegen.memory_instructions import locate, region_at, store_value
 from kitlib.running.engine.codegen.semantics import Semantics
 from kitlib.running.engine.state.sites import AccessKind
 from kitlib.running.engine.state.violations import Violation
@@ -53,8 +53,7 @@ def _with_descriptor(emitter: Emitter, operand: Any, uses: str, geometries: int)
         raise emitter.form.unsupported("a texture or surface reference")
     code = emitter.code
     handle = emitter.read(operand, U64)
-    slot = slot_of(handle).minimum(SLOTS - 1)
-    region = RecordView(slot * Region.dtype.itemsize + emitter.symbols.memory.regions.ctypes.data, Region)
+    region = region_at(emitter, handle)
     is_live = (region["is_descriptor"] > 0) & (region["size"] > 0) & handle.equals(region["base"] + HANDLE_OFFSET)
     inspect, use, refuse, done = (code.new_label() for _ in range(4))
     code.leave(f"br {is_live}, label %{inspect}, label %{refuse}")
@@ -62,7 +61,7 @@ def _with_descriptor(emitter: Emitter, operand: Any, uses: str, geometries: int)
     descriptor = RecordView(region["data"].to(U64), Descriptor)
     code.leave(f"br {(descriptor[uses] & geometries).equals(0)}, label %{refuse}, label %{use}")
     code.fall_into(refuse)
-    emitter.call_runtime("report", Violation.BAD_TEXTURE, emitter.site(), slot, handle)
+    emitter.call_runtime("report", Violation.BAD_TEXTURE, emitter.site(), slot_of(handle).minimum(SLOTS - 1), handle)
     code.leave(f"br label %{done}")
     code.fall_into(use)
     yield descriptor

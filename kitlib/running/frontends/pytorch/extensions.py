@@ -1,5 +1,6 @@
 """Compiled extensions. The engine never sees their launches, so to give one the device's memory is refused."""
 
+import ctypes
 import gc
 import sys
 from collections.abc import Callable, Iterator
@@ -23,6 +24,7 @@ from kitlib.running.frontends.pytorch.foreign_code import EXTENSION
 _UNGUARDED = {*sys.stdlib_module_names, "torch", "triton", "numba", "numba_cuda", "cuda", "numpy", "pandas", "pyarrow"}
 """Packages that kitlib stands in for, or uses itself."""
 _GPU_LIBRARIES = ("libtorch", "libc10", "libcuda", "libcublas", "libcudnn", "libnvrtc", "libtvm_ffi")
+_CTYPES_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 
 
 @contextmanager
@@ -31,9 +33,18 @@ def guarded() -> Iterator[None]:
         load(loader, module)
         _guard(module, undo)
 
+    def open_guarded(library: ctypes.CDLL, *args: Any, **kwargs: Any) -> None:
+        open_library(library, *args, **kwargs)
+        _guard_ctypes(library._FuncPtr, undo)
+
     load = ExtensionFileLoader.exec_module
+    open_library = ctypes.CDLL.__init__
     with ExitStack() as undo:
         undo.enter_context(mock.patch.object(ExtensionFileLoader, "exec_module", load_guarded))
+        undo.enter_context(mock.patch.object(ctypes.CDLL, "__init__", open_guarded))
+        for functions in _CTYPES_FUNCTION.__subclasses__():
+            if functions.__qualname__.startswith("CDLL."):  # each library has a class of its own for them
+                _guard_ctypes(functions, undo)
         # What PyTorch builds on demand is not among `sys.modules`.
         candidates = gc.get_objects() if "torch.utils.cpp_extension" in sys.modules else list(sys.modules.values())
         for module in [each for each in candidates if type(each) is ModuleType]:
@@ -62,6 +73,13 @@ def _guard(module: ModuleType, undo: ExitStack) -> None:
                 undo.enter_context(mock.patch.object(holder, name, stand_in))
 
 
+def _guard_ctypes(functions: type, undo: ExitStack) -> None:
+    def call(function: Any, *args: Any) -> Any:
+        return _call(getattr(function, "__name__", "of a library"), partial(_CTYPES_FUNCTION.__call__, function), *args)
+
+    undo.enter_context(mock.patch.object(functions, "__call__", call))
+
+
 @cache
 def _may_launch(path: str | None) -> bool:
     """Whether the library holds kernels, or is linked to PyTorch or CUDA."""
@@ -76,13 +94,14 @@ def _may_launch(path: str | None) -> bool:
 def _functions_of(owner: Any, module_name: str) -> set[Any]:
     """With the methods of a module's classes, and the functions of its submodules."""
     found = set()
-    for value in list(vars(owner).values()):
+    for held in list(vars(owner).values()):
+        value = getattr(held, "__func__", held)
         if isinstance(value, ModuleType):
             if value.__name__.startswith(f"{owner.__name__}."):
                 found |= _functions_of(value, value.__name__)
         elif callable(value) and getattr(value, "__module__", None) == module_name:
             if not isinstance(value, type):
-                found |= {getattr(value, "__func__", value)} if hasattr(value, "__name__") else set()
+                found |= {value} if hasattr(value, "__name__") else set()
             elif isinstance(owner, ModuleType):
                 found |= _functions_of(value, module_name)
     return found
@@ -98,6 +117,8 @@ def _call(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any)
 
 
 def _is_pointer(context: Context, value: Any) -> bool:
-    """As `data_ptr()` gives."""
-    buffer = context.device.memory.owner(value) if type(value) is int else None
-    return bool(buffer and 0 <= value - buffer.address < buffer.size)
+    """To the device's memory, as `data_ptr()` gives."""
+    address = value.value if isinstance(value, ctypes.c_void_p) else value
+    if not isinstance(address, int) or not (buffer := context.device.memory.owner(address)):
+        return False
+    return not buffer.is_on_host and 0 <= address - buffer.address < buffer.size

@@ -1,9 +1,9 @@
-"""PyTorch's streams and events, and which stream is the current one, in a backward pass too."""
+"""PyTorch's streams and events, and which stream is the current one."""
 
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 from weakref import WeakSet
@@ -15,11 +15,7 @@ from kitlib.running.cuda.current import current_context
 from kitlib.running.cuda.errors import CallError, Error
 from kitlib.running.cuda.streams import capture, order, synchronization
 
-Node = Any
-"""Of autograd's graph."""
 DEVICE = torch.device("cuda", 0)
-_ACCUMULATION = 2**64 - 1
-"""The sequence number of every node that adds to a leaf's gradient."""
 _GREATEST_PRIORITY = -3
 """PyTorch uses only four of the GPU's priorities."""
 SIDE_STREAMS: WeakSet["Stream"] = WeakSet()
@@ -172,81 +168,20 @@ class _History(threading.local):
         return self.streams[bisect_right(self.starts, node_number) - 1]
 
 
-class _BackwardPass:
-    """Each node runs in the stream of its forward operation, and waits only for the nodes that give it gradients."""
-
-    def __init__(self, outputs: Sequence[Any]) -> None:
-        self.streams: dict[Node, Stream] = {}
-        self._running: Node | None = None
-        self._fed: set[Node] = set()
-        first_uses: dict[Node, int] = {}
-        pending = [output.grad_fn if isinstance(output, torch.Tensor) else output.node for output in outputs]
-        for node in pending:
-            if node and node not in self.streams and (number := node._sequence_nr()) != _ACCUMULATION:
-                self.streams[node] = _HISTORY.stream_of(number)
-                pending += (consumers := _consumers(node))
-                for leaf in (each for each in consumers if each._sequence_nr() == _ACCUMULATION):
-                    first_uses[leaf] = min(number, first_uses.get(leaf, number))
-        # A leaf's node keeps the stream in which it was made for as long as any graph holds it.
-        for leaf, number in first_uses.items():
-            self.streams[leaf] = leaf.metadata.setdefault(__name__, _HISTORY.stream_of(number))
-
-    def come_to(self, node: Node) -> None:
-        if node is self._running or node not in self.streams:
-            return
-        for consumer in _consumers(self._running) if self._running else ():
-            _wait(self.streams[consumer], _CURRENT_STREAM.get())
-        self._running = node
-        set_stream(self.streams[node])
-
-    def hand_on(self, *gradients: Any) -> None:
-        """After each node. Autograd then adds its gradients to those that other nodes have given the same consumer."""
-        stream = current_stream()
-        for consumer in _consumers(self._running):
-            if consumer in self._fed:
-                _wait(stream, self.streams[consumer])
-            self._fed.add(consumer)
-
-
-def _consumers(node: Node) -> list[Node]:
-    return [consumer for consumer, _ in node.next_functions if consumer]
-
-
-def _wait(stream: Stream, other: Stream) -> None:
-    if stream != other:
-        stream.wait_stream(other)
-
-
-_HISTORY = _History()
-BACKWARD_PASS: ContextVar[_BackwardPass | None] = ContextVar("backward_pass", default=None)
+HISTORY = _History()
+BACKWARD_PASS: ContextVar[Callable[[], None] | None] = ContextVar("backward_pass", default=None)
+"""While one runs, what moves to the stream of its current node."""
 
 
 def current_stream(device: Any = None) -> Stream:
-    if (backward := BACKWARD_PASS.get()) and backward.streams:
-        backward.come_to(torch._C._current_autograd_node())
+    if follow_node := BACKWARD_PASS.get():
+        follow_node()
     return _CURRENT_STREAM.get()
 
 
 def set_stream(stream: Stream) -> None:
-    _HISTORY.add(stream)
+    HISTORY.add(stream)
     _CURRENT_STREAM.set(stream)
-
-
-@contextmanager
-def backward_pass(outputs: Sequence[Any]) -> Iterator[None]:
-    """It follows the work of the caller's stream, and that stream then follows it."""
-    caller = current_stream()
-    backward = _BackwardPass(outputs if _HISTORY.streams != [caller] else ())
-    others = dict.fromkeys(stream for stream in backward.streams.values() if stream != caller)
-    with ExitStack() as end:
-        for stream in others:
-            stream.wait_stream(caller)
-            end.callback(caller.wait_stream, stream)
-        for node in backward.streams if others else ():
-            end.enter_context(node.register_hook(backward.hand_on))
-        end.callback(set_stream, caller)
-        end.callback(BACKWARD_PASS.reset, BACKWARD_PASS.set(backward))
-        yield
 
 
 def current() -> order.Stream:

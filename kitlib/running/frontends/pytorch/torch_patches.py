@@ -14,6 +14,7 @@ from kitlib.running.cuda.host import Host
 from kitlib.running.frontends.pytorch import (
     allocator,
     array_interface,
+    backward,
     extensions,
     foreign_code,
     generators,
@@ -87,7 +88,7 @@ def _run_backward_standing_in(outputs: Any, *args: Any, **kwargs: Any) -> Any:
     with torch._C.DisableTorchFunction():
         before = operations.BACKWARD_SIDE.set(storages.DEVICE if storages.is_on_device(outputs) else None)
     try:
-        with streams.backward_pass(outputs), standing_in():
+        with backward.in_forward_streams(outputs), standing_in():
             return _run_backward(outputs, *args, **kwargs)
     finally:
         operations.BACKWARD_SIDE.reset(before)
@@ -107,11 +108,11 @@ def _record_stream(tensor: torch.Tensor, stream: streams.Stream) -> None:
 
 def _load_on_device(storage: torch.UntypedStorage, location: str) -> torch.UntypedStorage | None:
     """For `torch.load`, of what was saved on a GPU or is mapped to one."""
-    driver = storages.engine_context()
-    if not driver or not location.startswith("cuda"):
+    context = storages.engine_context()
+    if not context or not location.startswith("cuda"):
         return None
     with torch._C.DisableTorchFunction():
-        storages.buffer_of(driver, torch.empty(0, dtype=torch.uint8).set_(storage))
+        storages.buffer_of(context, torch.empty(0, dtype=torch.uint8).set_(storage))
     return storage
 
 

@@ -9,7 +9,7 @@ from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.memory import unwritten
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.tensors import Layout
-from kitlib.running.frontends.pytorch.storages import buffer_of, is_on_device, start_of
+from kitlib.running.frontends.pytorch.storages import buffer_of, byte_strides, is_on_device, start_of
 
 
 def written_elements(context: Context, tensor: torch.Tensor) -> np.ndarray | None:
@@ -34,7 +34,6 @@ def check_written(context: Context, tensor: torch.Tensor, reader: str | None = N
         unwritten.check_array(context, *_array(context, tensor), operation=reader, layout=Layout.of(tensor))
 
 
-def _array(context: Context, tensor: torch.Tensor) -> tuple[Buffer, int, tuple[int, ...], list[int], np.dtype]:
-    size = tensor.element_size()
-    strides = [stride * size for stride in tensor.stride()]
-    return buffer_of(context, tensor), start_of(tensor), tuple(tensor.shape), strides, np.dtype((np.void, size))
+def _array(context: Context, tensor: torch.Tensor) -> tuple[Buffer, int, tuple[int, ...], tuple[int, ...], np.dtype]:
+    element = np.dtype((np.void, tensor.element_size()))
+    return buffer_of(context, tensor), start_of(tensor), tuple(tensor.shape), byte_strides(tensor), element

@@ -106,8 +106,9 @@ class Comparison(NamedTuple):
 
     def has_running_results(self) -> bool:
         """Whether it looks like a scan that starts anew in each program. A fault at a tile's edge spoils less."""
-        differs = self.differs[self.stored[0]]
-        return np.array_equal(*self.stored) and not differs[:1].any() and differs.mean() > 1 / 4
+        one, other = self.stored
+        differs = self.differs[one]
+        return np.array_equal(one, other) and not differs[:1].any() and differs.mean() > 1 / 4
 
     def _has_wrong_total(self, inputs: Iterable[np.ndarray]) -> bool:
         one, other = (values[stored] for values, stored in zip(self.values, self.stored, strict=True))
