@@ -7,6 +7,7 @@ import runpy
 import shutil
 import subprocess
 import sysconfig
+import weakref
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -447,6 +448,16 @@ def test_an_extensions_function_is_seen_under_any_name(name, probe, tmp_path):
                 same(argument(x))
         assert kitlib.status(run) == ("clean" if name == "for_the_host" else "not checked")
     assert same(x) is x
+
+
+@pytest.mark.slow
+def test_the_search_for_extensions_keeps_no_tensor_alive():
+    importlib.import_module("torch.utils.cpp_extension")
+    tensor = torch.ones(1)
+    reference = weakref.ref(tensor)
+    with kitlib.sanitize():
+        del tensor
+        assert reference() is None
 
 
 def test_a_library_that_ctypes_has_loaded_takes_no_pointer_to_the_device():

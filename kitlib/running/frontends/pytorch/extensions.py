@@ -45,12 +45,16 @@ def guarded() -> Iterator[None]:
         for functions in _CTYPES_FUNCTION.__subclasses__():
             if functions.__qualname__.startswith("CDLL."):  # each library has a class of its own for them
                 _guard_ctypes(functions, undo)
-        # What PyTorch builds on demand is not among `sys.modules`.
-        candidates = gc.get_objects() if "torch.utils.cpp_extension" in sys.modules else list(sys.modules.values())
-        for module in [each for each in candidates if type(each) is ModuleType]:
-            if isinstance(vars(module).get("__loader__"), ExtensionFileLoader):
-                _guard(module, undo)
+        for module in _loaded_extensions():
+            _guard(module, undo)
         yield
+
+
+def _loaded_extensions() -> list[ModuleType]:
+    # What PyTorch builds on demand is not among `sys.modules`.
+    candidates = gc.get_objects() if "torch.utils.cpp_extension" in sys.modules else list(sys.modules.values())
+    modules = (each for each in candidates if type(each) is ModuleType)
+    return [module for module in modules if isinstance(vars(module).get("__loader__"), ExtensionFileLoader)]
 
 
 def _guard(module: ModuleType, undo: ExitStack) -> None:
