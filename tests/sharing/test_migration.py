@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import kitlib
+from kitlib.readers.migration import migrate
 
 RELEASED = Path(__file__).with_name("before_reasons.kitcase")
 # What that release diagnosed in it.
@@ -45,3 +46,9 @@ def test_saved_again_it_is_not_migrated_twice(case, tmp_path):
     changed = kitlib.Case.from_rows(case.texts, **case.frames | {"findings": case.findings.assign(reason=None)})
     again = kitlib.load(kitlib.save(changed, tmp_path / "a.kitcase"))
     pd.testing.assert_frame_equal(again.findings, changed.findings)
+
+
+def test_the_limit_that_the_first_release_added_to_a_message_becomes_a_figure():
+    message = "Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.00GiB Limit:      4096"
+    case = kitlib.Case.from_rows(findings=[{"kind": "out_of_memory", "message": message}])
+    assert migrate(case).findings["limit_bytes"].item() == 4096
