@@ -28,7 +28,7 @@ from kitlib.running.cuda.run_log import Allocated, Exhausted, Found, Freed, Laun
 from kitlib.running.cuda.settings import DeviceSettings
 from kitlib.running.cuda.streams import capture
 from kitlib.running.cuda.streams.capture import Capture, CaptureMode
-from kitlib.running.cuda.streams.footprints import Footprint, footprints_of
+from kitlib.running.cuda.streams.footprints import Footprint
 from kitlib.running.cuda.streams.handshakes import Handshakes
 from kitlib.running.cuda.streams.order import DEFAULT_STREAM, Event, Operation, Stream
 from kitlib.running.cuda.streams.races import StreamRaces
@@ -284,11 +284,7 @@ class Context:
         before = self.order.ahead_of(stream) if has_flags else {}
         # What a launch that waits for others would touch, and when, is not known.
         waits = any(isinstance(finding, WaitsForOthers) for finding in result.findings)
-        self._add(
-            Operation(
-                launch.kernel.name, stream, launch.stack, [] if waits else lambda: footprints_of(*launched), launch
-            )
-        )
+        self._add(Operation(launch.kernel.name, stream, launch.stack, [] if waits else launched.footprints, launch))
         if result.counts and has_flags:
             self.handshakes.add(result.counts, before)
 

@@ -8,6 +8,7 @@ from kitlib.case import Case
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.results import Result
+from kitlib.running.cuda.streams.footprints import Footprint, footprints_of
 from kitlib.running.findings.facts import Fact
 from kitlib.running.findings.suppressions import Policy
 from kitlib.running.places import Stack
@@ -32,6 +33,9 @@ class Exhausted(NamedTuple):
 class Launched(NamedTuple):
     launch: Launch
     result: Result
+
+    def footprints(self) -> list[Footprint]:
+        return footprints_of(*self)
 
 
 class Found(NamedTuple):

@@ -16,7 +16,7 @@ from kitlib.running.cuda.launch import Launch, unravel
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import Listing
-from kitlib.running.cuda.results import TALLIES, Counts, Result
+from kitlib.running.cuda.results import TALLIES, Result
 from kitlib.running.cuda.run_log import Allocated, Entry, Exhausted, Found, Freed, Included, Launched, Log
 from kitlib.running.findings import wording
 from kitlib.running.findings.facts import Access, Fact, Side, Target
@@ -63,8 +63,7 @@ class _Rows:
         self.rules = rules
         self.is_complete = log.is_complete
         self.frames: dict[str, list[Values]] = defaultdict(list)
-        self.counts: list[tuple[int, Launch, Counts]] = []
-        """With the id of each launch."""
+        self.launches: list[Launched] = []
         self.recordings: dict[int, bytes] = {}
         self.inputs: dict[int, Any] = {}
         self.files = _Files()
@@ -90,6 +89,7 @@ class _Rows:
                 gpu.update(free_bytes=free_bytes, used_bytes=gpu["total_bytes"] - free_bytes)
                 self._add_event("oom", bytes=size, stack_id=self._stack_id(stack))
             case Launched(launch, result):
+                self.launches.append(entry)
                 self._add_launch(launch, result)
             case Found(finding, launch):
                 self._add_finding(finding, launch)
@@ -108,7 +108,8 @@ class _Rows:
             for line, text in sorted(lines.items()):
                 self._add("listings", file=file, line=line, text=text)
         makers = {name: partial(conform, name, self.frames[name]) for name in FRAMES}
-        makers["accesses"] = partial(_accesses, self.counts, self.files)
+        makers["launches"] = partial(_launches, self.launches)
+        makers["accesses"] = partial(_accesses, self.launches, self.files)
         return Case._deferred(makers, texts={}, recordings=self.recordings, inputs=self.inputs)
 
     def _add(self, frame: str, /, **values: Any) -> Values:
@@ -122,17 +123,6 @@ class _Rows:
         for buffer in launch.buffers:
             self._allocation(buffer)
         self.files.add(launch.kernel)
-        self._add(
-            "launches",
-            launch_id=self.launch_ids[launch],
-            kernel=launch.kernel.name,
-            device=0,
-            shared_bytes=launch.shared_bytes,
-            registers=result.registers,
-            language=launch.kernel.module.source.language,
-            **_xyz("grid_dim", launch.grid),
-            **_xyz("block_dim", launch.block),
-        )
         for finding in wording.in_telling_order(result.findings, launch):
             for row in next((rows for fault, rows in result.chains if fault is finding), ()):
                 ids = {"finding_id": len(self.frames["findings"]), "launch_id": self.launch_ids[launch]}
@@ -143,7 +133,6 @@ class _Rows:
         if result.recording:
             self.recordings[self.launch_ids[launch]] = result.recording
         if result.counts:
-            self.counts.append((self.launch_ids[launch], launch, result.counts))
             for group in result.counts.groups:
                 if group.target and group.target.buffer:
                     self._allocation(group.target.buffer)
@@ -244,30 +233,56 @@ class _Rows:
         return self.stack_ids[host, device]
 
 
-def _accesses(launches: list[tuple[int, Launch, Counts]], files: "_Files") -> pd.DataFrame:
-    """From columns that are made once for all the launches."""
-    if not launches:
-        return conform("accesses")
+def _launches(entries: list[Launched]) -> pd.DataFrame:
+    """This and `_accesses` make whole columns, since a long run has many launches."""
+    if not entries:
+        return conform("launches")
+    launches = [launch for launch, _ in entries]
+    zeros = [0] * len(entries)
+    columns = {
+        "source_id": zeros,
+        "launch_id": np.arange(len(entries)),
+        "kernel": [each.kernel.name for each in launches],
+        "device": zeros,
+        "shared_bytes": [each.shared_bytes for each in launches],
+        "registers": [result.registers for _, result in entries],
+        "language": [each.kernel.module.source.language for each in launches],
+        **_xyz("grid_dim", [[each.grid[axis] for each in launches] for axis in range(3)]),
+        **_xyz("block_dim", [[each.block[axis] for each in launches] for axis in range(3)]),
+    }
+    return conform("launches", columns)
+
+
+def _accesses(entries: list[Launched], files: "_Files") -> pd.DataFrame:
     labels: dict[str, list[Any]] = defaultdict(list)
-    firsts = []
-    for launch_id, launch, counts in launches:
-        firsts.append(len(labels["line"]))
-        for group in counts.groups:
-            labels["launch_id"].append(launch_id)
-            labels["space"].append(group.space)
-            labels["buffer"].append(group.target and group.target.name)
-            labels["access"].append(group.access)
-            labels["file"].append(files.name(group.file, launch))
-            labels["line"].append(group.line)
-    lengths = [counts.table.shape[1] for *_, counts in launches]
-    group, block, *tallies = np.concatenate([counts.table for *_, counts in launches], axis=1)
-    group += np.repeat(firsts, lengths)
-    grids = [launch.grid for _, launch, _ in launches]
+    first_labels: dict[tuple[Kernel, int], int] = {}  # A loop's launches have one list of groups.
+    launch_ids, grids, tables, firsts = [], [], [], []
+    for launch_id, (launch, result) in enumerate(entries):
+        if not (counts := result.counts):
+            continue
+        if (key := (launch.kernel, id(counts.groups))) not in first_labels:
+            first_labels[key] = len(labels["line"])
+            for group in counts.groups:
+                labels["space"].append(group.space)
+                labels["buffer"].append(group.target and group.target.name)
+                labels["access"].append(group.access)
+                labels["file"].append(files.name(group.file, launch))
+                labels["line"].append(group.line)
+        launch_ids.append(launch_id)
+        grids.append(launch.grid)
+        tables.append(counts.table)
+        firsts.append(first_labels[key])
+    if not tables:
+        return conform("accesses")
+    lengths = [table.shape[1] for table in tables]
+    label, block, *tallies = np.concatenate(tables, axis=1)
+    label += np.repeat(firsts, lengths)
     # To divide by one number is several times as fast.
     grid: Any = grids[0] if len(set(grids)) == 1 else np.repeat(np.transpose(grids), lengths, axis=1)
     columns = _xyz("block", unravel(block, grid)) | dict(zip(TALLIES, tallies, strict=True))
-    columns |= {name: column_array("accesses", name, values).take(group) for name, values in labels.items()}
-    return conform("accesses", columns | {"source_id": np.zeros(len(group), np.int64)})
+    columns |= {name: column_array("accesses", name, values).take(label) for name, values in labels.items()}
+    ids = {"source_id": np.zeros(len(label), np.int64), "launch_id": np.repeat(launch_ids, lengths)}
+    return conform("accesses", columns | ids)
 
 
 class _Files:
