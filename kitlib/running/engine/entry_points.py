@@ -146,7 +146,7 @@ def mark_touched(shadow: Shadow, kinds: int, start: int, stop: int, step: int, o
 
 
 @exported
-def any_contested(shadows: int, count: int, start: int, stop: int, commuting: int) -> int:
+def any_contested(shadows: Words, count: int, start: int, stop: int, commuting: int) -> int:
     return touched.any_contested(shadows, count, start, stop, commuting)
 
 

@@ -10,6 +10,7 @@ from kitlib.running.cuda.memory.buffers import Buffer, reserve
 from kitlib.running.cuda.results import Touched
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.native.library import library
+from kitlib.running.engine.state.shadow import Shadow
 from kitlib.running.engine.state.sites import ACCESS_SIZES, ATOMICS, READS, STORES
 from kitlib.running.engine.stretches import Extent, Stretch
 from kitlib.units import MIB
@@ -23,7 +24,7 @@ class _Part(NamedTuple):
     start: int
     stop: int
     has_gaps: bool
-    shadow: np.ndarray
+    shadow: int
 
 
 def touched_bytes(program: Program, stretches: list[Stretch]) -> dict[tuple[Buffer, str], Touched]:
@@ -70,16 +71,14 @@ def _from_shadows(extents: list[Extent], kinds: int) -> Touched:
     if not any(part.has_gaps for part in parts) and all(one.stop >= other.start for one, other in pairwise(parts)):
         return Touched(start, stop)
     bitmap = reserve((stop - start) // 8 + 8)
-    step = 1 << min(int(part.shadow["granule"][0]) for part in parts)
+    step = 1 << min(int(Shadow.array_at(part.shadow)["granule"][0]) for part in parts)
     mark = library("checks").function("mark_touched", 7)
-    total = sum(
-        mark(part.shadow.ctypes.data, kinds, part.start, part.stop, step, start, bitmap.ctypes.data) for part in parts
-    )
+    total = sum(mark(part.shadow, kinds, part.start, part.stop, step, start, bitmap.ctypes.data) for part in parts)
     return Touched(start, stop) if total == stop - start else Touched.of(start, stop, bitmap)
 
 
 def _measure(extent: Extent, kinds: int) -> _Part | None:
     ends = np.array([extent.start, extent.stop], np.int64)
-    total = library("checks").function("measure_touched", 3)(extent.shadow.ctypes.data, kinds, ends.ctypes.data)
+    total = library("checks").function("measure_touched", 3)(extent.shadow, kinds, ends.ctypes.data)
     start, stop = ends.tolist()
     return _Part(start, stop, total < stop - start, extent.shadow) if total else None

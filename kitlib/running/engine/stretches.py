@@ -18,11 +18,10 @@ class Extent(NamedTuple):
     slot: int
     start: int
     stop: int
-    arena: Arena
-
-    @property
-    def shadow(self) -> np.ndarray:
-        return self.arena.shadows[self.slot :][:1]
+    shadow: int
+    """The address of its worker's Shadow of the buffer."""
+    is_input: bool
+    """Whether the launch cannot write the buffer."""
 
 
 @dataclass
@@ -45,17 +44,19 @@ class Stretch:
     @cached_property
     def extents(self) -> list[Extent]:
         tallies = self.tallies
-        shadows = self.arena.shadows
-        number = self.arena.worker["launch"]["number"]
+        number = int(self.arena.worker["launch"]["number"])
         numbers, slots = pd.factorize(tallies["slot"])
-        starts, stops = np.full(len(slots), 2**62), np.zeros(len(slots), np.int64)
+        starts, lasts = np.full(len(slots), 2**62), np.zeros(len(slots), np.int64)
         np.minimum.at(starts, numbers, tallies["min_offset"])
-        np.maximum.at(stops, numbers, tallies["max_offset"])
-        return [
-            Extent(slot, max(start, 0), min(last + max(ACCESS_SIZES), int(shadows["size"][slot])), self.arena)
-            for slot, start, last in zip(slots.tolist(), starts.tolist(), stops.tolist(), strict=True)
-            if slot >= SHARED_SLOTS and shadows["launch"][slot] == number
-        ]
+        np.maximum.at(lasts, numbers, tallies["max_offset"])
+        extents = []
+        for slot, start, last in zip(slots.tolist(), starts.tolist(), lasts.tolist(), strict=True):
+            shadow = self.arena.shadows[slot]
+            if slot >= SHARED_SLOTS and shadow["launch"] == number:
+                stop = min(last + max(ACCESS_SIZES), int(shadow["size"]))
+                address = self.arena.shadows[slot:].ctypes.data
+                extents.append(Extent(slot, max(start, 0), stop, address, shadow["only_read_in"] == number))
+        return extents
 
 
 def tallies_of(stretches: list[Stretch]) -> np.ndarray:

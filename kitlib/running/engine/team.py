@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -34,8 +34,18 @@ STEPS_A_STRETCH = 1 << 21
 _STEPS_A_PAUSE = 1 << 23
 _SECONDS_A_LOOK = 0.05
 _BYTES_A_COMPARISON = 4 * MIB
+_SHORTEST_PART = 32  # of a worker's share, since each stretch may waste a huge page of each shadow
 _SPARSEST = 8  # bytes spanned for each that is accessed
 _MOST_SPANNED_BYTES = 512 * MIB
+
+
+class _Overlap(NamedTuple):
+    """A range of a buffer that lies in the extents of several workers."""
+
+    start: int
+    stop: int
+    shadows: np.ndarray
+    """The address of each one's."""
 
 
 class Team:
@@ -91,12 +101,17 @@ class Team:
     def settle(self) -> None:
         """Decides whether the team's work `stands`, and undoes it if not."""
         self.stretches.sort(key=lambda stretch: stretch.place)
-        if not self._has_failed:
-            with ThreadPoolExecutor(self._size, "kitlib worker") as pool:
-                comparisons = self._started(pool, self._is_contested, _overlaps(self.stretches))
-                self.stands = not self._has_failed and not any(each.result() for each in comparisons)
+        self.stands = not self._has_failed and self._are_independent()
         for arena in [] if self.stands else self.arenas:
             library("checks").function("undo_writes", 1)(arena.worker.ctypes.data)
+
+    def _are_independent(self) -> bool:
+        overlaps = list(_overlaps(self.stretches))
+        if sum(overlap.stop - overlap.start for overlap in overlaps) < _BYTES_A_COMPARISON:
+            return not any(map(self._is_contested, overlaps))
+        with ThreadPoolExecutor(self._size, "kitlib worker") as pool:
+            comparisons = self._started(pool, self._is_contested, overlaps)
+            return not self._has_failed and not any(each.result() for each in comparisons)
 
     def _started(self, pool: ThreadPoolExecutor, job: Callable[[T], R], items: Iterable[T]) -> list[Future[R]]:
         try:
@@ -119,7 +134,8 @@ class Team:
         cluster, blocks = int(launch["cluster_size"]), int(launch["block_count"])
         with self._lock:
             start = self._next_place
-            share = 0 if start == self._first.worker["admitted"] else (blocks - start) // (2 * self._size)
+            is_first = start == self._first.worker["admitted"]
+            share = 0 if is_first else max((blocks - start) // 2, blocks // _SHORTEST_PART) // self._size
             length = max(share, self._least_blocks, cluster) // cluster * cluster
             self._next_place = start if self._is_stopped else min(start + length, blocks)
             return range(start, self._next_place)
@@ -153,24 +169,22 @@ class Team:
         is_first = stretch.place == self._first.worker["admitted"]
         return is_first and any(map(self._is_contested, _overlaps([self.stretches[0], stretch])))
 
-    def _is_contested(self, overlap: tuple[np.ndarray, int, int]) -> bool:
-        shadows, start, stop = overlap
+    def _is_contested(self, overlap: _Overlap) -> bool:
+        start, stop, shadows = overlap
         any_contested = library("checks").function("any_contested", 5)
         return bool(any_contested(shadows.ctypes.data, len(shadows), start, stop, self._program.commuting_kinds))
 
 
-def _overlaps(stretches: list[Stretch]) -> Iterator[tuple[np.ndarray, int, int]]:
-    """The ranges of written buffers that lie in several workers' extents, each with those workers' Shadows."""
+def _overlaps(stretches: list[Stretch]) -> Iterator[_Overlap]:
+    """In buffers that the launch can write."""
     by_slot: dict[int, list[Extent]] = defaultdict(list)
     for stretch in stretches:
         for extent in stretch.extents:
-            if extent.shadow["only_read_in"] != extent.shadow["launch"]:
+            if not extent.is_input:
                 by_slot[extent.slot].append(extent)
     for extents in by_slot.values():
         ends = sorted({end for extent in extents for end in (extent.start, extent.stop)})
         for start, stop in pairwise(ends):
-            covering = {extent.arena: extent for extent in extents if extent.start <= start and stop <= extent.stop}
-            if len(covering) > 1:
-                shadows = np.concatenate([extent.shadow for extent in covering.values()])
-                for first in range(start, stop, _BYTES_A_COMPARISON):
-                    yield shadows, first, min(first + _BYTES_A_COMPARISON, stop)
+            shadows = {extent.shadow for extent in extents if extent.start <= start and stop <= extent.stop}
+            for first in range(start, stop if len(shadows) > 1 else start, _BYTES_A_COMPARISON):
+                yield _Overlap(first, min(first + _BYTES_A_COMPARISON, stop), np.array([*shadows]))

@@ -61,30 +61,30 @@ def _is_blank(shadow: Shadow, start: int, stop: int) -> bool:
 
 
 @inlined
-def _is_contested(shadows: int, count: int, offset: int, commuting: int) -> bool:
+def _is_contested(shadows: Words, count: int, offset: int, commuting: int) -> bool:
     everyones = 0
     workers = 0
     for number in range(count):
-        kinds = kinds_at(shadow_at(shadows, number), offset) & (READS | WRITES)
+        kinds = kinds_at(shadow_at(shadows[number], 0), offset) & (READS | WRITES)
         everyones |= kinds
         workers += kinds != 0
     return workers > 1 and everyones & WRITES != 0 and everyones != commuting
 
 
 @native
-def any_contested(shadows: int, count: int, start: int, stop: int, commuting: int) -> bool:
+def any_contested(shadows: Words, count: int, start: int, stop: int, commuting: int) -> bool:
     """Whether a byte in the range was written by one of several workers and touched by another.
 
-    `shadows` has each one's Shadow of the buffer. Accesses that are all of the kind `commuting` do not count.
+    `shadows` has the address of each one's Shadow. Accesses that are all of the kind `commuting` do not count.
     """
     step = _STRIDE
     for number in range(count):
-        step = min(step, 1 << shadow_at(shadows, number).granule)
+        step = min(step, 1 << shadow_at(shadows[number], 0).granule)
     for first in range(start & -step, stop, _STRIDE):
         last = min(first + _STRIDE, stop)
         workers = 0
         for number in range(count):
-            workers += not _is_blank(shadow_at(shadows, number), first, last)
+            workers += not _is_blank(shadow_at(shadows[number], 0), first, last)
         for offset in range(first, last if workers > 1 else first, step):
             if _is_contested(shadows, count, offset, commuting):
                 return True
