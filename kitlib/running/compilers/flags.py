@@ -130,7 +130,7 @@ def outputs(options: Sequence[str]) -> list[Path]:
 def for_compiling_again(options: Sequence[str]) -> dict[str, list[str]]:
     """By each CUDA source that the options name, those that shape its device code, to be used from any folder."""
     kept: list[str] = []
-    sources = []
+    inputs = []
     for each in _parsed(options):
         if each.name in _HEADERS or each.name.startswith("-I"):
             name, value = (each.name, each.value) if each.name in _HEADERS else ("-I", each.words[0][2:])
@@ -139,10 +139,10 @@ def for_compiling_again(options: Sequence[str]) -> dict[str, list[str]]:
         elif each.name in _RELOCATABLE:
             kept.append("-rdc=true")
         elif each.name.endswith(_INPUT_SUFFIXES) and not each.name.startswith("-"):
-            sources += [os.path.realpath(each.name)] * each.name.endswith(".cu")
+            inputs.append(os.path.realpath(each.name))
         elif each.name not in _NOT_FOR_PTX:
             kept += each.words
-    return dict.fromkeys(sources, kept)
+    return {path: kept for path in inputs if path.endswith(".cu")}
 
 
 def _line_numbers(given: list[_Option]) -> list[str]:

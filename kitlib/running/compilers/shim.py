@@ -27,10 +27,15 @@ def main(folder: Path, name: str, options: list[str]) -> int:
         for fix in removed_names.fixes(messages, folder):
             print(f"kitlib: {fix}", file=sys.stderr)
     elif name == "nvcc":
-        for output in flags.outputs(options):
-            if output.is_file() and output.stat().st_mtime >= int(started):
-                build_notes.add(output, messages, flags.for_compiling_again(flags.with_variables(options)))
+        _add_notes(flags.with_variables(options), messages, started)
     return done.returncode
+
+
+def _add_notes(options: list[str], messages: str, started: float) -> None:
+    """An a.out that is older is not this command's."""
+    for output in flags.outputs(options):
+        if output.is_file() and output.stat().st_mtime >= int(started):
+            build_notes.add(output, messages, flags.for_compiling_again(options))
 
 
 def _run(command: list[str], folder: Path) -> "subprocess.CompletedProcess[bytes]":

@@ -407,10 +407,7 @@ class Memory:
 
     def set_written_flags(self, buffer: Buffer, start: int, flags: np.ndarray) -> None:
         """Bytes that were written may become unwritten, except where the host's own writes would not be seen."""
-        if flags.all():
-            self.mark_written(buffer, start, start + len(flags))
-            return
-        if buffer.is_on_host:
+        if flags.all() or buffer.is_on_host:
             self.mark_written(buffer, start, start + len(flags))
         elif buffer.space == Space.GLOBAL:
             self.keep_marks(buffer)
