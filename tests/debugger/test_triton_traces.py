@@ -33,6 +33,16 @@ def test_the_tiles_of_a_program():
     assert loads(why) == {("source", 17, 17)} and {"offsets", "values"} <= set(why["name"])
 
 
+def test_names_need_no_file_of_the_environment_that_filled_tritons_cache():
+    with kitlib.sanitize():
+        source = torch.arange(20.0, device="cuda")
+        compiled = double[(2,)](source, torch.empty_like(source), 20, BLOCK=16)
+    from kitlib.running.frontends.triton.named_build import named_ptx
+
+    metadata = compiled.metadata._replace(extern_libs=[["libdevice", "/gone/libdevice.10.bc"]])
+    assert "note _" in named_ptx(compiled.src, metadata)[0]
+
+
 @triton.jit
 def product(a, b, c, K: tl.constexpr):
     rows = tl.arange(0, 32)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from kitlib.case import Case
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
@@ -63,8 +65,12 @@ def _share_equal_parts(new: Launched, old: Launched) -> None:
         new.launch.buffers = old.launch.buffers
     if new.result.touched == old.result.touched:
         new.result.touched = old.result.touched
-    if new.result.counts and old.result.counts and new.result.counts.groups == old.result.counts.groups:
-        new.result.counts.groups = old.result.counts.groups
+    counts, earlier = new.result.counts, old.result.counts
+    if counts and earlier and counts is not earlier:
+        if counts.groups == earlier.groups:
+            counts.groups = earlier.groups
+        if np.array_equal(counts.table, earlier.table):
+            counts.table = earlier.table
 
 
 @dataclass(eq=False)

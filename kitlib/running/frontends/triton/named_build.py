@@ -67,6 +67,8 @@ def named_ptx(source: Any, metadata: Any) -> list[str]:
     """Of what Triton has compiled from this source, with this result."""
     twin = _NamedSource(source.fn, source.signature, source.constants, source.attrs)
     options = {name: _hashable(value) for name, value in metadata._asdict().items()}
+    # Triton's cache outlives the environment that filled it. Without a path to libdevice, Triton takes its own.
+    options["extern_libs"] = tuple(pair for pair in options["extern_libs"] if Path(pair[1]).exists())
     try:
         compiled = triton.compile(twin, target=metadata.target, options=options)
     except Exception as error:  # A global that is gone, or of another type, can make the compiler raise anything.
