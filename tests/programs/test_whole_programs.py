@@ -137,6 +137,13 @@ def test_runs_of_one_program_are_named_by_the_arguments_that_differ(program):
     assert names.tolist() == ["correct --only=Sizes.Odd.1", "correct grid.dat"]
 
 
+def test_what_may_be_a_secret_is_in_no_runs_name(program):
+    secrets = "--api-key=open --password sesame hf_Qm7xT2vLp9RzK4wYb6Nc redis://wren:pw@cache"
+    runs = f"{program} pools {secrets} --gtest_filter=Keys.Sort; {program} pools 64"
+    names = kitlib.run_command(["sh", "-c", runs], backend="cpu").sources["name"]
+    assert names.tolist() == ["correct --gtest_filter=Keys.Sort", "correct 64"]
+
+
 def test_each_child_process_is_a_source(program):
     case = kitlib.run_command(["sh", "-c", f"{program} pools && {program} _forks"], backend="cpu")
     assert case.sources["name"].tolist() == ["correct pools", "correct _forks", "correct _forks"]

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from kitlib.case import Case
@@ -32,6 +33,10 @@ from kitlib.running.places import Place, Stack, Trace
 from kitlib.running.processes.commands import ending
 
 _FOLDERS = re.compile(r"(?<![^=])[.~]*/(?:[^/]*/)*")
+# An option that names a secret, a URL, or a long mix of letters and digits. A source's name reaches every report.
+_SECRET = re.compile(
+    r"(?i)^-*[\w.-]*(?:token|key|secret|passw|auth|credential)[\w.-]*(?:=|$)|://|(?=[a-z]*\d)[a-z\d]{16}"
+)
 
 
 def check(
@@ -141,9 +146,15 @@ def _tell_apart(processes: Iterable[Process]) -> None:
     for name, alike in runs.items():
         common = set.intersection(*(set(process.arguments) for process in alike))
         for process in alike:
-            words = (_FOLDERS.sub("", word) for word in process.arguments if word not in common)
+            words = (_FOLDERS.sub("", word) for word in _harmless(process.arguments) if word not in common)
             # A source's name is shown as a file's, from its last slash on, and GoogleTest's names have slashes.
             process.context.log.name = " ".join([name or "", *words]).replace("/", ".")
+
+
+def _harmless(arguments: Sequence[str]) -> list[str]:
+    """Without those that may be secrets, or the value of an option that names one."""
+    pairs = pairwise(["", *arguments])
+    return [word for last, word in pairs if not _SECRET.search(word) and not (_SECRET.match(last) and "=" not in last)]
 
 
 def _stop(message: str, reason: Reason, stack: Stack = ()) -> Finding:
