@@ -15,7 +15,7 @@ def quoted(findings: pd.DataFrame) -> str:
     message = (first(findings).message or first(findings).error_name or "").replace("`", "'")
     if len(message) > _LONGEST_QUOTE:
         message = f"…{message[-_LONGEST_QUOTE:]}"
-    return f"The log says `{message}`."
+    return f"The report says `{message}`."
 
 
 def first_few(items: Sequence[object], most: int, separator: str = ", ") -> str:
