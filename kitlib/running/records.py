@@ -33,13 +33,14 @@ class Record:
     @classmethod
     def filled(cls, values: Mapping[str, Any]) -> Any:
         """One record with these values, and zero in its other fields. A field that is a Record takes a mapping."""
-        return np.array(cls._words(values), np.int64).view(cls.dtype).reshape(())
+        return np.array(cls.as_words(values), np.int64).view(cls.dtype).reshape(())
 
     @classmethod
-    def _words(cls, values: Mapping[str, Any]) -> list[Any]:
+    def as_words(cls, values: Mapping[str, Any]) -> list[Any]:
+        """Those of such a record, which NumPy copies sooner than its fields."""
         words = list(map(values.get, cls.field_types, itertools.repeat(0)))
         for position, kind in cls._nested:
-            words[position : position + 1] = kind._words(words[position] or {})
+            words[position : position + 1] = kind.as_words(words[position] or {})
         return words + [0] * (cls.dtype.itemsize // 8 - len(words))
 
     @classmethod

@@ -91,8 +91,8 @@ def teams():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(launcher, "STEPS_A_PAUSE", 1)
         patch.setattr(launcher, "DETAILED_DETECTIONS", 50)
-        patch.setattr(team, "STEPS_A_WORKER", 1)
-        patch.setattr(team, "STEPS_A_STRETCH", 1)
+        patch.setattr(team, "SECONDS_A_WORKER", 1e-12)
+        patch.setattr(launcher, "SECONDS_ALONE", 0)
         patch.setattr(team.Team, "settle", lambda self: settle(self) or stood.append(self.stands))
         # Stretches this short would all go to the thread that starts first.
         patch.setattr(team.Team, "run", take_turns)

@@ -127,13 +127,12 @@ class Arena:
         self._shadow_words = self._reserve_shadow_words(is_dense)
         self._heap_shadows: dict[int, np.ndarray] = {}
         self._block_memory: list[_Arrays] = []
-        subscript_words = 1 + constants["subscript_words"]
-        self.detected_subscripts = reserve(8 * MAX_DETECTIONS * subscript_words).view(_WORD).reshape(MAX_DETECTIONS, -1)
+        self.detected_subscripts = np.empty((MAX_DETECTIONS, 1 + constants["subscript_words"]), _WORD)
 
         addresses = self._sized.addresses | self._fixed.addresses
         detector = {"free_words": self._shadow_words.ctypes.data, "nodes": _new_table(Node), "pool": addresses}
         self.worker: Any = self._sized["worker"].reshape(())
-        self.worker[()] = Worker.filled(
+        self._sized["worker"].view(_WORD)[:] = Worker.as_words(
             {
                 **addresses,
                 "detected_subscripts": self.detected_subscripts.ctypes.data,
@@ -186,7 +185,9 @@ class Arena:
         }
         for index in range(first, stop):
             self._block_memory.append(arrays := _Arrays(shapes))
-            self._sized["blocks"][index] = Block.filled(arrays.addresses | {"resident_index": index})
+            self._sized["blocks"][index : index + 1].view(_WORD)[:] = Block.as_words(
+                arrays.addresses | {"resident_index": index}
+            )
             self._sized["resident_order"][index] = index
         self.worker["usable_blocks"] = stop
 

@@ -1,5 +1,6 @@
 """Drives a launch to its end, and gathers what the checks recorded."""
 
+import time
 import weakref
 from collections import Counter
 from collections.abc import Callable
@@ -29,6 +30,8 @@ MAX_STEPS = 2 * 10**9
 DETAILED_DETECTIONS = 4096
 STEPS_A_PAUSE = 1 << 21
 """Between returns to Python, which is where Ctrl-C is noticed."""
+SECONDS_ALONE = 0.004
+"""The first worker runs so long before its pace is trusted."""
 
 
 class Who(NamedTuple):
@@ -131,16 +134,18 @@ class _Run:
     def drive(self, workers: int) -> None:
         worker = self._first.worker
         blocks = self._constants["block_count"]
+        started = time.thread_time()
         while True:
             status = self._first.run(STEPS_A_PAUSE)
             if status == Stop.HOST_CALL:
                 thread = _last_thread(worker)
                 self._host.serve(thread, self._program.sites["operation"][thread["site"]])
-            elif status == Stop.PAUSED and workers > 1:
+            elif status == Stop.PAUSED and workers > 1 and time.thread_time() - started >= SECONDS_ALONE:
                 worker["last_place"] = worker["admitted"]  # a team can take over only between blocks
             elif status == Stop.FINISHED and worker["admitted"] < blocks:
                 worker["last_place"] = blocks
-                if (size := Team.size_for(self._first, workers)) > 1 and not self._host.stack_buffers:
+                size = Team.size_for(self._first, time.thread_time() - started, workers)
+                if size > 1 and not self._host.stack_buffers:
                     workers = 1
                     if self._hand_over(size):
                         return

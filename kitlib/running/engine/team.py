@@ -28,9 +28,8 @@ from kitlib.units import MIB
 T = TypeVar("T")
 R = TypeVar("R")
 
-STEPS_A_WORKER = 1 << 25
-"""With less work than this, a worker would cost more to start than it saves."""
-STEPS_A_STRETCH = 1 << 21
+SECONDS_A_WORKER = 0.05
+"""With less work than this, a worker costs nearly as much as it saves."""
 _STEPS_A_PAUSE = 1 << 23
 _SECONDS_A_LOOK = 0.05
 _BYTES_A_COMPARISON = 4 * MIB
@@ -60,20 +59,19 @@ class Team:
         self._first = first
         self._size = len(arenas)
         self._next_place = int(first.worker["admitted"])
-        self._least_blocks = STEPS_A_STRETCH * self._next_place // int(first.worker["steps"])
         self._lock = threading.Lock()
         self._is_stopped = False
         self._has_failed = False
 
     @staticmethod
-    def size_for(first: Arena, most_workers: int) -> int:
-        """Judged by the work of the blocks so far."""
+    def size_for(first: Arena, seconds: float, most_workers: int) -> int:
+        """Judged by the time that the blocks so far have taken."""
         worker, launch = first.worker, first.worker["launch"]
         if worker["usable_blocks"] >= 2 * launch["cluster_size"]:  # they have waited for each other
             return 1
         blocks = int(launch["block_count"] - worker["admitted"])
-        steps = int(worker["steps"]) * blocks // int(worker["admitted"])
-        return min(most_workers, steps // STEPS_A_WORKER, blocks // int(launch["cluster_size"]))
+        seconds_left = seconds * blocks / int(worker["admitted"])
+        return min(most_workers, int(seconds_left / SECONDS_A_WORKER), blocks // int(launch["cluster_size"]))
 
     @staticmethod
     def is_dense(first: Arena, size: int) -> bool:
@@ -135,8 +133,8 @@ class Team:
         with self._lock:
             start = self._next_place
             is_first = start == self._first.worker["admitted"]
-            share = 0 if is_first else max((blocks - start) // 2, blocks // _SHORTEST_PART) // self._size
-            length = max(share, self._least_blocks, cluster) // cluster * cluster
+            share = max((blocks - start) // 2, blocks // _SHORTEST_PART) // self._size
+            length = max(min(share, start) if is_first else share, cluster) // cluster * cluster
             self._next_place = start if self._is_stopped else min(start + length, blocks)
             return range(start, self._next_place)
 
