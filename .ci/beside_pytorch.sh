@@ -23,7 +23,7 @@ path=
 for folder in ${PATH//:/ }; do
     [[ -e $folder/nvcc ]] || path+=${path:+:}$folder
 done
-for program in "$project"/.ci/overruns/*; do
+for program in "$project"/.ci/bugs/*; do
     status=0
     env -i HOME="$HOME" PATH="$path" XDG_CACHE_HOME="$environment/cache" \
         bin/kitlib run "$program" > verdict.txt || status=$?

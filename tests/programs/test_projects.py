@@ -154,7 +154,10 @@ def test_an_old_cmakes_probe_sees_the_architectures_that_it_asked_for(capsys):
 def test_each_architecture_gets_ptx(options, targets, dropped):
     given = flags.checkable(["-O2", *options.split(), "-cudart", "static", "-Xlinker", "-s", "-dlto", "-Xlinker", "-x"])
     ptx = [f"-gencode=arch=compute_{name},code=compute_{name}" for name in targets]
-    assert given == ([*ptx, "-cudart=shared", "-Xcompiler=-g1", "-lineinfo", "-O2", "-Xlinker", "-x"], dropped)
+    assert given == (
+        [*ptx, "-cudart=shared", "-Xcompiler=-gdwarf-4,-g1", "-lineinfo", "-O2", "-Xlinker", "-x"],
+        dropped,
+    )
 
 
 def test_a_program_for_cuda_12_runs_with_its_own_flags(capsys):

@@ -13,8 +13,10 @@ VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")
 """nvcc would add these to its options. `with_variables` does that, so nvcc must then be run without them."""
 STRIPPING = ("-s", "-g0", "--strip-all", "--strip-debug", "-Wl,-s", "-Wl,-S", "-Wl,--strip-all", "-Wl,--strip-debug")
 """The host compiler's and the linker's options that take line numbers away."""
-HOST_LINES = "-g1"
-"""Lines and functions, which is all that a backtrace needs, in far less time than -g."""
+HOST_LINES = ("-gdwarf-4", "-g1")
+"""Lines and functions, which is all that a backtrace needs, in far less time than -g.
+
+From DWARF 5, binutils 2.40's addr2line may give nvcc's temporary file in place of the user's."""
 
 OLDEST_TARGET = 75
 """CUDA 13's: compute capability 7.5."""
@@ -148,7 +150,7 @@ def for_compiling_again(options: Sequence[str]) -> dict[str, list[str]]:
 def _line_numbers(given: list[_Option]) -> list[str]:
     """-G gives them for kernels too, and nvcc warns if it gets both."""
     is_debug = any(each.name in ("-G", "--device-debug") for each in given)
-    return [f"-Xcompiler={HOST_LINES}", *([] if is_debug else ["-lineinfo"])]
+    return [f"-Xcompiler={','.join(HOST_LINES)}", *([] if is_debug else ["-lineinfo"])]
 
 
 def _is_kept(option: _Option) -> bool:

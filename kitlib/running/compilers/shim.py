@@ -72,7 +72,7 @@ def _as_asked(verbose_output: bytes, options: list[str]) -> bytes:
 
 
 def _host_compiler(folder: Path, name: str, options: list[str]) -> list[str]:
-    added = [flags.HOST_LINES, "-isystem", str(folder / "include")]
+    added = [*flags.HOST_LINES, "-isystem", str(folder / "include")]
     if "-o" in options and not {"-c", "-S", "-E"} & set(options):
         libraries = folder / "lib64"
         added += [f"-L{libraries}", f"-L{libraries / 'stubs'}", f"-Wl,-rpath,{overlay.library_folder(folder)}"]
