@@ -111,9 +111,9 @@ def against_oclgrind(folder: Path, kernel, threads: tuple[int, int], block: tupl
     (folder / "launch.sim").write_text("\n".join(launch + [f"<size={a.nbytes} fill=1>" for a in arrays]) + "\n")
     command = ["oclgrind-kernel", "--num-threads", "1", "--data-races", "--uninitialized", "launch.sim"]
     theirs = seconds(partial(subprocess.run, command, cwd=folder, check=True))
-    run = partial(kitlib.run, kernel, (threads[0] // block[0], threads[1] // block[1]), block, *arrays)
+    run = partial(kitlib.run, kernel, (threads[0] // block[0], threads[1] // block[1]), block, *arrays, workers=1)
     assert run().findings.empty
-    ours = seconds(run, 5)
+    ours = seconds(lambda: run().frames, 5)  # they are made when they are first read
     print(f"{name}: Oclgrind {theirs:.1f} s, kitlib {ours:.3f} s, {theirs / ours:.0f}×", flush=True)
     return theirs / ours
 
