@@ -1,7 +1,5 @@
 """Findings, counts and results are the same for any number of workers."""
 
-import os
-import signal
 import threading
 
 import numpy as np
@@ -54,8 +52,8 @@ __global__ void wait_for_next(volatile int* flags) {
     flags[blockIdx.x] = 1;
 }
 __global__ void spin(int* out) {
-    if (blockIdx.x == 9) ((volatile int*)out)[-1] = 0;
-    while (blockIdx.x == 9) ++*(volatile int*)out;
+    if (blockIdx.x == 9) out[-1] = out[0] = 1;
+    for (int round = 0; blockIdx.x == 9;) asm volatile("add.s32 %0, %0, 1;" : "+r"(round) : : "memory");
 }
 """
 CLUSTERS = """
@@ -231,17 +229,18 @@ def test_one_worker_goes_on_if_no_thread_can_be_started(module, teams, monkeypat
     assert np.frombuffer(memory["filled"][0], np.int32)[5] == 5 + 3 * SIZE
 
 
-def test_ctrl_c_stops_a_team_and_keeps_its_findings(module, teams, monkeypatch):
+def test_ctrl_c_stops_a_team_and_keeps_its_findings(module, teams, monkeypatch, ctrl_c_after):
     def interrupt_once_spinning():
         while not out[0]:
             threading.Event().wait(0.01)
-        os.kill(os.getpid(), signal.SIGINT)
+        ctrl_c_after(0.05)
 
     monkeypatch.setattr(team.Team, "run", RUN_IN_THREADS)
     out = np.zeros(1, np.int32)
     threading.Thread(target=interrupt_once_spinning, daemon=True).start()
-    with pytest.raises(KeyboardInterrupt), kitlib.sanitize(workers=2, max_steps=2**50) as run:
+    with pytest.raises(KeyboardInterrupt), kitlib.sanitize(workers=2, max_steps=2**36) as run:
         kitlib.run(module["spin"], BLOCKS, 1, out)
+    assert teams == [True]
     assert run.case.findings["kind"].tolist() == ["invalid_access", "tool_error"]
     assert run.case.findings["line"].iloc[1] == SOURCE.splitlines().index("__global__ void spin(int* out) {") + 3
     assert not any(thread.name.startswith("kitlib worker") for thread in threading.enumerate())
