@@ -24,16 +24,22 @@ from kitlib.running.engine.state.worker import Worker
 _WARPGROUP_BITS = 7 << THREAD_SHIFT + 7
 
 
+@inlined
+def _add_to_blocks_list(worker: Worker, thread: Thread, heads: int, number: int) -> None:
+    """Makes the thread's node the newest of its block's. `heads` is the address of each block's newest."""
+    node = node_at(worker.detector.nodes.start, number)
+    block = block_of(worker, thread.epoch)
+    node.epoch = thread.epoch
+    node.previous = min(words(heads)[block], number - 1)  # less only if the table is full
+    words(heads)[block] = number
+
+
 @native
 def new_completion(worker: Worker, thread: Thread, actor: int, left: int, right: int) -> int:
     """Of what the thread has just issued. Whoever comes after it also comes after the nodes `left` and `right`."""
     number = new_node(worker, left, right)
-    node = node_at(worker.detector.nodes.start, number)
-    node.epoch = thread.epoch
-    node.actor = actor
-    newest = words(worker.detector.last_completions)
-    node.previous = min(newest[block_of(worker, thread.epoch)], number - 1)  # less only if the table is full
-    newest[block_of(worker, thread.epoch)] = number
+    node_at(worker.detector.nodes.start, number).actor = actor
+    _add_to_blocks_list(worker, thread, worker.detector.last_completions, number)
     return number
 
 
@@ -66,12 +72,8 @@ def knows_completion_of(worker: Worker, thread: Thread, earlier: int) -> bool:
 def record_proxy_fence(worker: Worker, thread: Thread, spaces: int) -> None:
     """Among its block's releases, though no thread acquires it."""
     number = new_node(worker, 0, 0)
-    node = node_at(worker.detector.nodes.start, number)
-    node.epoch = thread.epoch
-    node.group = spaces
-    newest = words(worker.detector.last_releases)
-    node.previous = min(newest[block_of(worker, thread.epoch)], number - 1)  # less only if the table is full
-    newest[block_of(worker, thread.epoch)] = number
+    node_at(worker.detector.nodes.start, number).group = spaces
+    _add_to_blocks_list(worker, thread, worker.detector.last_releases, number)
 
 
 @native
