@@ -5,9 +5,12 @@ python benchmarks/debugger.py
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any
+from functools import partial
+from statistics import median
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -20,13 +23,29 @@ from kitlib.running.engine import repeats
 from kitlib.running.engine.codegen.page_saver import PageSaver
 
 WANTED_FOR_KEEPING, WANTED_FOR_A_TRACE = 1.1, 3
-ROUNDS = 9
-SMALL_LAUNCHES = 200
+ROUNDS = 41
 
 
 @cuda.jit
 def count(values, bins):
     cuda.atomic.add(bins, int(values[cuda.grid(1)] * 64), 1)
+
+
+class Workload(NamedTuple):
+    kernel: Any
+    grid: Any
+    block: Any
+    inputs: list[Any]
+    """Their shapes."""
+    output: Any
+    """Its shape, or None if the first input takes the result."""
+    launches: int = 1
+    placed: Callable[[np.ndarray], Any] = lambda array: cuda.to_device(array)
+
+    def arguments(self) -> list[Any]:
+        """They are new each time, so no copy is shared with an earlier run."""
+        arrays = [self.placed(np.random.default_rng().random(shape, np.float32)) for shape in self.inputs]
+        return [*arrays, self.placed(np.full(self.output, 0, np.float32)) if self.output else arrays[0]]
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -35,52 +54,60 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def launched(kernel: Any, launch: tuple[Any, ...], times_run: int, *, keeps: bool) -> tuple[float, kitlib.Case]:
-    """The time of the launches alone. The inputs are new each time, so no copy is shared with an earlier run."""
-    grid, block, *shapes, result = launch
+def launching(kernel: Any, workload: Workload, *, keeps: bool) -> float:
+    """The time of the launches alone."""
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(repeats, "WORTHWHILE_SECONDS", math.inf))  # so that every launch is run
         if not keeps:
             stack.enter_context(mock.patch.object(session, "new_recorder", return_value=None))
             stack.enter_context(mock.patch.object(PageSaver, "accessing"))
-        run = stack.enter_context(kitlib.sanitize())
-        arrays = [cuda.to_device(np.random.default_rng().random(shape, np.float32)) for shape in shapes]
-        arrays.append(cuda.to_device(np.zeros(result, np.float32)) if result else arrays[0])
-        taken = seconds(lambda: [kernel[grid, block](*arrays) for _ in range(times_run)])
-    case = run.case
-    assert len(case.frames["launches"]) == times_run  # which makes the frames, as its verdict would have
-    return taken, case
+        stack.enter_context(kitlib.sanitize(workers=1))
+        arguments = workload.arguments()
+        launch = kernel[workload.grid, workload.block]
+        if isinstance(arguments[0], np.ndarray):  # which Numba would copy to the device and back
+            launch = partial(kitlib.run, kernel, workload.grid, workload.block)
+        return seconds(lambda: [launch(*arguments) for _ in range(workload.launches)])
 
 
-def ratios(function: Any, launch: tuple[Any, ...], times_run: int) -> tuple[float, float, float]:
-    """Of the least times, after the round that compiles: keeping, a trace, and a step within that trace."""
-    kernels = {keeps: cuda.jit(function) for keeps in (True, False)}
-    times: dict[object, list[float]] = {True: [], False: [], "trace": [], "step": []}
+def one_round(kernels: dict[bool, Any], workload: Workload) -> dict[str, float]:
+    without, kept = (launching(kernels[keeps], workload, keeps=keeps) for keeps in (False, True))
+    arguments, cases = workload._replace(placed=np.asarray).arguments(), []
+    run = seconds(lambda: cases.append(kitlib.run(kernels[True], workload.grid, workload.block, *arguments, workers=1)))
+    (case,) = cases
+    assert case.frames  # which makes them, as its verdict would have
+    trace = seconds(lambda: kitlib.trace(case, block=0, thread=1).steps)
+    step = seconds(kitlib.trace(case, block=0, thread=1).variables)
+    return {"keeping": kept / without, "trace": trace, "runs": trace / run, "step": step}
+
+
+def medians(workload: Workload) -> dict[str, float]:
+    kernels = {keeps: cuda.jit(workload.kernel.py_func) for keeps in (True, False)}
+    one_round(kernels, workload)  # which compiles
+    figures = defaultdict(list)
     for _ in range(ROUNDS):
-        for keeps in (False, True):
-            taken, case = launched(kernels[keeps], launch, times_run, keeps=keeps)
-            times[keeps].append(taken)
-        times["trace"].append(seconds(lambda: kitlib.trace(case, block=0, thread=1).steps))  # noqa: B023
-        times["step"].append(seconds(kitlib.trace(case, block=0, thread=1).variables))
-    least = {name: min(values[1:]) for name, values in times.items()}
-    return least[True] / least[False], least["trace"] * times_run / least[False], least["step"]
+        for name, figure in one_round(kernels, workload).items():
+            figures[name].append(figure)
+    return {name: median(values) for name, values in figures.items()}
 
 
 def main() -> None:
     blocks = THREADS // 256
     square = (SIDE, SIDE)
+    vector_add = Workload(add, blocks, 256, [THREADS, THREADS], THREADS)
     workloads = {
-        "Vector add": (add, (blocks, 256, THREADS, THREADS, THREADS), 1),
-        "Vector add in place, 10 times": (add, (blocks, 256, THREADS, THREADS, None), 10),
-        "Tree reduction": (reduce, (blocks, 256, THREADS, blocks), 1),
-        "Tiled matrix product": (multiply, ((SIDE // 16, SIDE // 16), (16, 16), square, square, square), 1),
-        "Histogram with atomics": (count, (blocks, 256, THREADS, 64), 1),
-        f"One block, {SMALL_LAUNCHES} times": (add, (1, 256, 256, 256, None), SMALL_LAUNCHES),
+        "Vector add": vector_add,
+        "The same in place, 10 times": vector_add._replace(output=None, launches=10),
+        "The same once, on NumPy arrays": vector_add._replace(placed=np.asarray),
+        "Tree reduction": Workload(reduce, blocks, 256, [THREADS], blocks),
+        "Tiled matrix product": Workload(multiply, (SIDE // 16, SIDE // 16), (16, 16), [square, square], square),
+        "Histogram with atomics": Workload(count, blocks, 256, [THREADS], 64),
+        "One block, 200 times": Workload(add, 1, 256, [256, 256], None, launches=200),
     }
-    print(f"Wanted: at most {WANTED_FOR_KEEPING}× with inputs kept, and a trace in {WANTED_FOR_A_TRACE} launches")
-    for name, (kernel, launch, times_run) in workloads.items():
-        keeping, trace, step = ratios(kernel.py_func, launch, times_run)
-        print(f"{name:<30} kept {keeping:.2f}×   a trace {trace:.2f} launches   a step {step * 1e3:.2f} ms", flush=True)
+    print(f"Wanted: at most {WANTED_FOR_KEEPING}× with inputs kept, and a trace in {WANTED_FOR_A_TRACE} runs")
+    for name, workload in workloads.items():
+        found = medians(workload)
+        trace = f"a trace {found['trace'] * 1e3:.1f} ms, {found['runs']:.2f} runs"
+        print(f"{name:<31} kept {found['keeping']:.2f}×   {trace}   a step {found['step'] * 1e3:.2f} ms", flush=True)
 
 
 if __name__ == "__main__":

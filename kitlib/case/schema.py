@@ -1,6 +1,6 @@
 """Every frame of a Case, declared once: its columns, their types and their meanings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from types import NoneType
 from typing import Any, NamedTuple
@@ -333,15 +333,19 @@ def conform(name: str, rows: Rows = ()) -> pd.DataFrame:
         column_array(name, column, given[column]) if column in given else _missing(dtype, length)
         for column, (dtype, _) in declared.items()
     )
-    # A small kernel's run would otherwise spend longer in DataFrame's constructor than in the kernel.
+    return frame_of_arrays(arrays, _empty(name).columns, length)
+
+
+def frame_of_arrays(arrays: Iterable[Any], names: pd.Index, length: int) -> pd.DataFrame:
+    """A small kernel's run would otherwise spend longer in DataFrame's constructor than in the kernel."""
     blocks = [(_as_block(array, length), np.array([position])) for position, array in enumerate(arrays)]
-    return create_dataframe_from_blocks(blocks, pd.RangeIndex(length), _empty(name).columns.view())
+    return create_dataframe_from_blocks(blocks, pd.RangeIndex(length), names.view())
 
 
 def _as_block(array: Any, length: int) -> Any:
     if len(array) != length:
         raise KitlibError("A frame's columns must be equally long")
-    return array.reshape(1, -1) if isinstance(array.dtype, pd.DatetimeTZDtype) else array
+    return array.reshape(1, -1) if isinstance(array.dtype, np.dtype | pd.DatetimeTZDtype) else array
 
 
 @cache
@@ -403,13 +407,15 @@ def _without_inference(values: Any, dtype: Any) -> ExtensionArray | None:
     types = set(map(type, values))
     if is_integer and types == {int}:
         return pd.arrays.IntegerArray(np.array(values, dtype.type), np.zeros(len(values), bool))
+    if is_integer and types == {int, NoneType}:
+        numbers = np.array([value or 0 for value in values], dtype.type)
+        return pd.arrays.IntegerArray(numbers, np.array([value is None for value in values]))
     if types == {NoneType}:
         return _missing(dtype, len(values))
     if isinstance(dtype, pd.BooleanDtype) and types == {bool}:
         return pd.arrays.BooleanArray(np.array(values), np.zeros(len(values), bool))
     if isinstance(dtype, pd.StringDtype) and types <= {str, NoneType}:
         return _strings(pa.array(values, pa.large_string()))
-    if isinstance(dtype, pd.CategoricalDtype) and set(values) <= _codes(dtype).keys():
-        codes = np.array([_codes(dtype)[value] for value in values])
-        return pd.Categorical.from_codes(codes, dtype=dtype, validate=False)
+    if isinstance(dtype, pd.CategoricalDtype) and set(values) <= (codes := _codes(dtype)).keys():
+        return pd.Categorical.from_codes(np.array([codes[value] for value in values]), dtype=dtype, validate=False)
     return None

@@ -1,15 +1,21 @@
 """A run keeps what each launch started from, within a budget."""
 
+import math
 import pickle
+from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numba import cuda
+from numba.cuda.cudadrv import driver
 from tracing import stop
 
 import kitlib
 from kitlib.running.debugger import api
+from kitlib.running.engine import page_store, repeats
 from kitlib.running.replay import inputs, recorder
 from kitlib.running.replay.sandbox import restored
 from kitlib.units import KIB, MIB
@@ -36,6 +42,90 @@ def test_the_inputs_are_the_memory_from_before_the_launch(add_one, length, start
         (buffer,) = again.buffers
         np.testing.assert_array_equal(buffer.data.view(np.int32), before)
         assert is_written or (buffer.written_flags(0, 4 * length) == flags).all()
+
+
+LENGTH = 20_000
+KERNELS = ["read", "write_some", "write_all", "write_both"]
+ACTIONS = [*KERNELS, "upload", "fill", "copy", "replace", "new_block"]
+
+
+@pytest.fixture(scope="module")
+def pair():
+    return kitlib.Module.from_cuda("""#define EACH(n) for (int i = threadIdx.x; i < n; i += blockDim.x)
+    __global__ void read(int* a, int* b) { EACH(20000) if (a[i] + b[i] == -1) __trap(); }
+    __global__ void write_some(int* a, int* b) { EACH(20000) if (a[i] + b[i] != -1 && i % 7000 == 5) a[i] += 3; }
+    __global__ void write_all(int* a, int* b) { EACH(20000) a[i] = b[i] % 1000; }
+    __global__ void write_both(int* a, int* b) { EACH(20000) b[i] = ++a[i] + 1; }""")
+
+
+@settings(max_examples=40)
+@given(st.lists(st.tuples(st.sampled_from(ACTIONS), st.booleans()), min_size=2, max_size=9), st.booleans())
+def test_nothing_that_follows_a_launch_changes_its_inputs(pair, actions, repeats_all):
+    with pytest.MonkeyPatch.context() as patch, ExitStack() as block:
+        patch.setattr(repeats, "WORTHWHILE_SECONDS", 0 if repeats_all else math.inf)
+        runs = {block.enter_context(kitlib.sanitize()): (starts := [])}
+        arrays = [cuda.to_device(np.arange(LENGTH, dtype=np.int32) * factor) for factor in (1, 2)]
+        for number, (action, swaps) in enumerate(actions):
+            arrays = arrays[::-1] if swaps else arrays
+            if action == "upload":
+                arrays[0][5:].copy_to_device(np.full(LENGTH - 5, number, np.int32))
+            elif action == "fill":
+                driver.device_memset(arrays[0], number, 400)
+            elif action == "copy":
+                arrays[0].copy_to_device(arrays[1])
+            elif action == "replace":
+                arrays[0] = cuda.to_device(np.full(LENGTH, number, np.int32))
+            elif action == "new_block":
+                block.close()
+                runs[block.enter_context(kitlib.sanitize())] = starts = []
+            for _ in range((3 if repeats_all else 1) if action in KERNELS else 0):
+                starts.append({name: array.copy_to_host().tobytes() for name, array in zip("ab", arrays, strict=True)})
+                pair[action][1, 32](*arrays)
+    for run, starts in runs.items():
+        assert [inputs_of(run.case, number) for number in range(len(starts))] == starts
+
+
+def inputs_of(case, launch):
+    with restored(case.inputs[launch].recording()) as again:
+        return {name: buffer.data.tobytes() for buffer, name in again.launch.buffers.items()}
+
+
+def test_an_input_is_not_copied_until_it_changes(pair):
+    with kitlib.sanitize() as run:
+        a, b = (kitlib.zeros(LENGTH, np.int32) for _ in range(2))
+        pair["read"][1, 32](a, b)
+        pair["write_some"][1, 32](a, b)
+    first, second = run.case.inputs.values()
+    assert b.buffer.pending_copy() is first.shared[1] is second.shared[1]
+    assert a.buffer.pending_copy() is second.shared[0] is not first.shared[0]
+
+
+def test_an_input_that_is_lent_to_pytorch_stays_as_it_was(pair):
+    torch = pytest.importorskip("torch")
+    with kitlib.sanitize() as run:
+        a, b = (cuda.to_device(np.full(LENGTH, 1, np.int32)) for _ in range(2))
+        pair["read"][1, 32](a, b)
+        tensor = torch.as_tensor(a, device="cuda")
+        tensor += 1
+        pair["read"][1, 32](a, b)
+        tensor += 1
+    assert [inputs_of(run.case, launch)["a"][0] for launch in (0, 1)] == [1, 2]
+
+
+@pytest.mark.parametrize("is_faulty", [False, True])
+def test_a_launch_that_overwrites_too_much_takes_only_clean_inputs_with_it(pair, is_faulty, monkeypatch):
+    touch = kitlib.Kernel.from_cuda("__global__ void k(int* a, int n) { if (a[threadIdx.x] + a[n] == 7) a[0] = 1; }")
+    with kitlib.sanitize() as run:
+        a, b = (cuda.to_device(np.full(LENGTH, 1, np.int32)) for _ in range(2))
+        touch[1, 1](a, LENGTH if is_faulty else 0)
+        monkeypatch.setattr(page_store, "_spare", SimpleNamespace(store=page_store.PageStore(pages=2)))
+        pair["write_both"][1, 32](a, b)
+    assert api.traceable_launches(run.case) == ([0] if is_faulty else [])
+    if is_faulty:
+        assert inputs_of(run.case, 0)["a"][0] == 1
+    else:
+        with pytest.raises(kitlib.KitlibError, match="a later launch wrote more than that"):
+            kitlib.trace(run.case, launch=0)
 
 
 def test_faulting_and_recent_launches_stay(add_one, monkeypatch):
@@ -92,7 +182,7 @@ def test_launches_share_the_copy_of_an_input_that_has_not_changed():
         for number in range(3):
             weights[0] = number // 2
             kernel[1, 1](weights, np.zeros(1, np.int32))
-    copies = [max(kept.arrays, key=len) for kept in run.case.inputs.values()]
+    copies = [max(kept.shared, key=len) for kept in run.case.inputs.values()]
     assert copies[0] is copies[1] is not copies[2]
 
 

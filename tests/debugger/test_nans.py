@@ -100,3 +100,17 @@ def test_the_infinity_may_come_from_an_earlier_launch():
     trace = kitlib.first_nan(run.case)
     assert (trace.launch_id, trace.block, trace.thread) == (0, (1, 0, 0), (8, 0, 0))
     assert stop(trace).line == line_of(logs, "math.log")
+
+
+@pytest.mark.parametrize(
+    ("type_name", "infinity"), [("__half", 0x7C00), ("__nv_bfloat16", 0x7F80)], ids=["half", "bfloat16"]
+)
+@pytest.mark.parametrize("sign", [0, 0x8000])
+@pytest.mark.parametrize("is_nan", [False, True])
+def test_a_short_nan_of_either_sign_is_seen_and_an_infinity_is_not(type_name, infinity, sign, is_nan):
+    copy = kitlib.Kernel.from_cuda(f"""#include <cuda_fp16.h>
+    #include <cuda_bf16.h>
+    __global__ void copy({type_name}* in, {type_name}* out) {{ out[threadIdx.x] = in[threadIdx.x]; }}""")
+    bits = np.array([0x3C00, sign + infinity + is_nan, 0xBC00], np.uint16)
+    found = kitlib.first_nan(kitlib.run(copy, 1, 3, bits, np.zeros_like(bits)))
+    assert (found and found.thread) == ((1, 0, 0) if is_nan else None)

@@ -36,7 +36,7 @@ def test_a_copy_of_a_descriptor_is_not_a_texture(handle):
     memory = default_device().memory
     original = textures.descriptor_buffer(memory, handle)
     copy = memory.allocate(original.size, space=Space.CONSTANT)
-    copy.data[:] = original.data
+    copy.writable()[:] = original.data
     assert reasons(copy.address + HANDLE_OFFSET) == {"bad_texture"}
 
 

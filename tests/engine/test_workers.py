@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numba import cuda
 
 import kitlib
-from kitlib.running.engine import cpu_backend, launcher, team
+from kitlib.running.engine import cpu_backend, launcher, shadow_memory, team
 
 BLOCKS, THREADS = 24, 33
 SIZE = BLOCKS * THREADS
@@ -137,6 +137,19 @@ def test_any_number_of_workers_gives_the_same(module, teams, name, steps, worker
     assert in_team == alone
     for frame, teams_frame in zip(frames, teams_frames, strict=True):
         pd.testing.assert_frame_equal(teams_frame, frame)
+
+
+@settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(["adds", "swaps"]), st.lists(STEPS, min_size=1, max_size=4), st.integers(1, 4))
+def test_a_launch_leaves_the_shadows_blank_for_the_next(module, teams, name, steps, workers):
+    with pytest.MonkeyPatch.context() as patch, kitlib.sanitize(workers=workers):
+        patch.setattr(shadow_memory, "_kept", kept := [])
+        patch.setattr(team.Team, "is_dense", lambda *_: True)
+        # So large that only the ranges in use are cleared.
+        arrays = [kitlib.zeros(20 * SIZE, np.int32) for _ in range(3)]
+        table = np.array([[*step[:3], *step[3]] for step in steps], np.int32)
+        module[name][BLOCKS, THREADS](*arrays, table, len(steps))
+    assert kept and not any(memory._bytes[: 8 << 20].any() for memory in kept)
 
 
 @pytest.mark.parametrize(

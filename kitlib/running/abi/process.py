@@ -230,7 +230,7 @@ class Process(Host):
 
     def before_read(self, footprint: Footprint) -> None:
         if footprint.buffer in self.host_memory.registered:
-            self.read_into(footprint.buffer.address + footprint.start, footprint.bytes)
+            self.read_into(footprint.buffer.address + footprint.start, footprint.writable())
 
     def after_write(self, footprint: Footprint) -> None:
         if footprint.buffer in self.host_memory.registered:
@@ -247,9 +247,9 @@ class Process(Host):
         """Of the call. Says whether the host can reach that address."""
         if self.host_memory.is_in_arena(address) and (buffer := self.context.buffer_at(address)):
             start = address - buffer.address
-            if not 0 <= start <= len(buffer.view) - len(data):
+            if not 0 <= start <= len(buffer.data) - len(data):
                 return False
-            buffer.view[start : start + len(data)] = data
+            buffer.writable().data[start : start + len(data)] = data
             return True
         return self.write(address, data) == len(data)
 

@@ -70,8 +70,7 @@ def _unwritten_outputs(
 
 def _most_bytes_written(counts: Counts, target: Target) -> int:
     """In each block, no more than it stored, nor than lies between its first store and its last."""
-    is_write = np.array([group.target == target and group.access != "read" for group in counts.groups])
-    rows = is_write[counts.group]
+    rows = counts.rows_of(lambda group: group.target == target and group.access != "read")
     stored = counts.bytes[rows]
     stops = counts.max_offset[rows] + stored // counts.occurrences[rows]
     starts = counts.min_offset[rows]

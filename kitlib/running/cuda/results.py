@@ -1,7 +1,7 @@
 """What a backend says of a launch."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ from kitlib.running.findings.facts import Fact, Target
 from kitlib.running.ptx.analysis.host_roles import HostRole
 
 PAGE = 4096
+_ZEROS = memoryview(bytes(PAGE))
 
 
 class Group(NamedTuple):
@@ -24,6 +25,10 @@ class Group(NamedTuple):
     space: str
     target: Target | None
     host_role: HostRole = HostRole.DATA
+
+    @property
+    def buffer(self) -> Buffer | None:
+        return self.target.buffer if self.target else None
 
 
 TALLIES = ("occurrences", "bytes", "faults", "min_offset", "max_offset")
@@ -49,6 +54,15 @@ class Counts:
     block = _row(1)
     """The block's number."""
     occurrences, bytes, faults, min_offset, max_offset = map(_row, range(2, 2 + len(TALLIES)))
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        """Each comes once for each of its groups."""
+        return [group.target.buffer for group in self.groups if group.target and group.target.buffer]
+
+    def rows_of(self, is_wanted: Callable[[Group], object]) -> np.ndarray:
+        """For each entry, whether its group is wanted."""
+        return np.array([bool(is_wanted(group)) for group in self.groups])[self.group]
 
 
 class Touched(NamedTuple):
@@ -84,16 +98,26 @@ class Overwritten(NamedTuple):
     pages: np.ndarray
     """Each has its buffer's slot, its number, and where its bytes and its part of the bitmap are; -1 if all are 0."""
     data: np.ndarray
+    is_lasting: bool = False
+    """Otherwise it is good only until the next launch."""
+
+    def bytes_of(self, slot: int) -> int:
+        """Of a buffer's pages among them."""
+        return int(np.count_nonzero(self.pages["slot"] == slot)) * PAGE
 
     def put_back(self, slot: int, data: np.ndarray, written: np.ndarray | None, start: int = 0) -> None:
         """Into the bytes of a buffer from the offset `start` on, and into their bitmap."""
-        for _, page, data_at, written_at in self.pages[self.pages["slot"] == slot].tolist():
-            offset = page * PAGE - start
-            part = data[offset : offset + PAGE]
-            part[:] = 0 if data_at < 0 else self.data[data_at : data_at + len(part)]
-            if written is not None:
-                part = written[offset // 8 : (offset + PAGE) // 8]
-                part[:] = 0 if written_at < 0 else self.data[written_at : written_at + len(part)]
+        own = self.pages["slot"] == slot
+        offsets = self.pages["page"][own] * PAGE - start
+        self._spread(self.pages["data"][own], data.data, offsets, PAGE)
+        if written is not None:
+            self._spread(self.pages["written"][own], written.data, offsets // 8, PAGE // 8)
+
+    def _spread(self, positions: np.ndarray, target: memoryview, offsets: np.ndarray, size: int) -> None:
+        saved = self.data.data
+        for position, offset in zip(positions.tolist(), offsets.tolist(), strict=True):
+            part = target[offset : offset + size]
+            part[:] = _ZEROS[: len(part)] if position < 0 else saved[position : position + len(part)]
 
 
 @dataclass(slots=True)
@@ -111,7 +135,8 @@ class Result:
     raised: Fact | None = None
     """A Python kernel's exception. A backend that sees it raised says who and where, and `exceptions.py` says what."""
     overwritten: Overwritten | None = None
-    """Good only until the next launch."""
+    workers: int = 1
+    """How many cores ran it, and so may help with what follows."""
     inputs: Any = None
     """What the recorder keeps in memory of the launch."""
     chains: Sequence[tuple[Fact, list[dict[str, Any]]]] = ()

@@ -52,11 +52,7 @@ def _overruns_every_row(launch: Launch, counts: Counts, buffer: Buffer, access: 
     layouts = _layouts_in(launch, buffer)
     if len(layouts) != 1 or not (layout := layouts[0]).is_contiguous or layout.stop != buffer.size:
         return False
-    is_own = [
-        bool(group.target and (group.target.buffer, group.access, group.line) == (buffer, access, line))
-        for group in counts.groups
-    ]
-    own = np.array(is_own)[counts.group]
+    own = counts.rows_of(lambda group: (group.buffer, group.access, group.line) == (buffer, access, line))
     if not own.any() or counts.min_offset[own].min() != layout.start:
         return False
     total = int(counts.bytes[own].sum())

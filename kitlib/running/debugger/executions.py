@@ -110,8 +110,10 @@ class Execution:
     def _log_threads(self, first: int, count: int) -> Log:
         """All that they do, and all the writes of their blocks' clusters."""
         block = first // self.thread_count
-        blocks = clusters_of([block, (first + count - 1) // self.thread_count], self.recording.grid, self._cluster)
-        low, high = int(blocks.min()), int(blocks.max()) + 1
+        low, high = block, (first + count - 1) // self.thread_count + 1
+        if self._cluster != (1, 1, 1):
+            blocks = clusters_of([low, high - 1], self.recording.grid, self._cluster)
+            low, high = int(blocks.min()), int(blocks.max()) + 1
         watched = {"first_watched": low * self.thread_count, "watched_count": (high - low) * self.thread_count}
         wanted = {"first_thread": first, "thread_count": count, **watched, "span": -1}
         return self._run(wanted, None if self.blocks_interact else [block])[0]

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from kitlib.case.schema import FRAMES, column_array
+from kitlib.case.schema import FRAMES, column_array, frame_of_arrays
 from kitlib.running.debugger.steps import Step
 from kitlib.running.debugger.stories import Rerun, Story
 
 COLUMNS = [name for name in FRAMES["chains"].columns if name not in ("source_id", "finding_id", "launch_id")]
 COLUMNS = ["step", "launch_id", *COLUMNS[1 : COLUMNS.index("value") + 1]]
+_NAMES = pd.Index(COLUMNS)
 
 
 def row_of(rerun: Rerun, step: Step, number: int | None) -> tuple[Any, ...]:
@@ -24,8 +25,8 @@ def row_of(rerun: Rerun, step: Step, number: int | None) -> tuple[Any, ...]:
 def frame_of(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
     columns = dict(zip(COLUMNS, list(zip(*rows, strict=True)) or [()] * len(COLUMNS), strict=True))
     values = np.fromiter(columns.pop("value"), object, len(columns["step"]))
-    arrays = {name: column_array("chains", name, list(column)) for name, column in columns.items()}
-    return pd.DataFrame(arrays | {"value": pd.Series(values, dtype=object)}, copy=False)
+    arrays = [column_array("chains", name, list(column)) for name, column in columns.items()]
+    return frame_of_arrays([*arrays, values], _NAMES, len(values))
 
 
 def sorted_steps(found: dict[Step, Story]) -> list[tuple[Step, Story]]:

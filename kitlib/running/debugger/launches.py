@@ -80,17 +80,20 @@ class Launches:
     def __init__(self, kept: Mapping[int, KeptLaunch], case: Case | None = None) -> None:
         self.kept = dict(sorted(kept.items()))
         # It holds no Case, so that it can be cached for as long as one lives.
-        self._sources = (
-            {} if case is None else dict(zip(case.launches["launch_id"], case.launches["source_id"], strict=True))
-        )
+        self._launches = None if case is None else case.launches
         self._listings = None if case is None else case.listings
         self._reruns: dict[int, Rerun] = {}
         self.copied_from: dict[tuple[int, int], tuple[Rerun, int] | None] = {}
         """For origins.py: by launch and buffer, the earlier output that it is a copy of."""
 
+    @cached_property
+    def _sources(self) -> dict[int, int]:
+        frame = self._launches
+        return {} if frame is None else dict(zip(frame["launch_id"].tolist(), frame["source_id"].tolist(), strict=True))
+
     def __getitem__(self, launch_id: int) -> Rerun:
         if launch_id not in self._reruns:
-            if launch_id not in self._sources and launch_id not in self.kept:
+            if launch_id not in self.kept and launch_id not in self._sources:
                 known = f"Its launch_id is from 0 to {len(self._sources) - 1}" if self._sources else "It has none"
                 raise KitlibError(f"The case has no launch {launch_id!r}. {known}.")
             if launch_id not in self.kept:
@@ -142,7 +145,7 @@ def launches_of(case: Case) -> Launches:
         for launch_id, inputs in [*case.recordings.items(), *case.inputs.items()]:
             if not isinstance(inputs, Inputs):  # a recording, or what a child process has handed over
                 kept[launch_id] = _Recorded(inputs, case.listings)
-            elif inputs.is_kept or launch_id not in kept:
+            elif launch_id not in kept or inputs.is_kept:
                 kept[launch_id] = inputs
         _latest.clear()
         launches = _latest[case] = Launches(kept, case)

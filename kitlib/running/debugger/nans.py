@@ -1,5 +1,6 @@
 """Notices a launch that stores a NaN, and walks back from that to where it was made."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from kitlib.running.debugger.stories import Rerun
 from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind
 from kitlib.running.debugger.values import FLOATS
 from kitlib.running.findings.facts import Finding
+from kitlib.running.parallel import in_pieces
 from kitlib.running.places import Place, Trace
 from kitlib.running.ptx.accesses import declared_space
 from kitlib.running.ptx.analysis import value_types
@@ -217,16 +219,23 @@ def _float_outputs(launch: Launch, result: Result) -> dict[Buffer, Code]:
 def _has_nan(buffer: Buffer, code: Code, result: Result) -> bool:
     """In the pages that the launch has written."""
     parts = [buffer.data]
-    if buffer.size > 8 * PAGE and result.overwritten:
+    if buffer.size > 8 * PAGE and result.overwritten and result.overwritten.bytes_of(buffer.slot) < buffer.size:
         pages = np.sort(result.overwritten.pages["page"][result.overwritten.pages["slot"] == buffer.slot])
         runs = np.split(pages, np.flatnonzero(np.diff(pages) > 8) + 1)
         parts = [buffer.data[run[0] * PAGE : (run[-1] + 1) * PAGE] for run in runs if len(run)]
-    return any(_holds_nan(part, code) for part in parts)
+    return any(_holds_nan(part, code, result.workers) for part in parts)
 
 
-def _holds_nan(data: np.ndarray, code: Code) -> bool:
+def _holds_nan(data: np.ndarray, code: Code, workers: int) -> bool:
     if code in ("float16", "bfloat16"):  # NumPy is slow with the one, and lacks the other
+        bits = data[: len(data) // 2 * 2]
         infinity = 0x7C00 if code == "float16" else 0x7F80
-        return bool((data[: len(data) // 2 * 2].view(np.uint16) & 0x7FFF).max(initial=0) > infinity)
-    largest = values.from_bytes(data, code).max(initial=0)
-    return bool(largest != largest)
+        has_negative_one = _largest(bits.view(np.uint16), workers) > 0x8000 + infinity
+        return has_negative_one or _largest(bits.view(np.int16), workers) > infinity
+    return math.isnan(_largest(values.from_bytes(data, code), workers))
+
+
+def _largest(numbers: np.ndarray, workers: int) -> float:
+    """A NaN, if there is one."""
+    largest = in_pieces(lambda piece: np.maximum.reduce(piece, initial=0), numbers, workers=workers)
+    return float(largest[0] if len(largest) == 1 else np.max(largest))

@@ -18,6 +18,7 @@ from kitlib.running.cuda.memory.buffers import Buffer, Memory, reserve
 from kitlib.running.cuda.regions import SHARED_SLOTS, SLOTS
 from kitlib.running.engine.hopper.records import membership_words
 from kitlib.running.engine.native.library import library
+from kitlib.running.engine.shadow_memory import MOST_KEPT_BYTES, ShadowMemory
 from kitlib.running.engine.state.shadow import (
     MAX_BLOCK_RELEASES,
     SHADOW_BYTES,
@@ -30,7 +31,7 @@ from kitlib.running.engine.state.shadow import (
     Shadow,
     SweepEntry,
 )
-from kitlib.running.engine.state.sites import SiteCache
+from kitlib.running.engine.state.sites import ACCESS_SIZES, SiteCache
 from kitlib.running.engine.state.tables import SPARE_BYTES
 from kitlib.running.engine.state.threads import NAMED_BARRIERS, Block, NamedBarrier, Thread
 from kitlib.running.engine.state.violations import MAX_DETECTIONS, Detection
@@ -42,7 +43,6 @@ from kitlib.units import MIB
 _WORD = np.dtype(np.int64)
 _CACHE_LINE = 64
 _FIRST_ROWS = 64
-_MOST_KEPT_SHADOW_BYTES = 512 * MIB
 _MOST_BUFFERS_CLEARED = 64
 _FIXED_SHAPES = {
     "shadows": (Shadow.dtype, SLOTS),
@@ -76,15 +76,14 @@ class _Arrays:
 
 
 _kept_arrays: list[_Arrays] = []
-_kept_shadow_words: list[np.ndarray] = []
 
 
-def _take(kept: list[Any]) -> Any:
-    """None if there is none. Launches on other devices may ask at the same moment."""
+def _fixed_arrays() -> _Arrays:
+    """Launches on other devices may ask at the same moment."""
     try:
-        return kept.pop()
+        return _kept_arrays.pop()
     except IndexError:
-        return None
+        return _Arrays(_FIXED_SHAPES)
 
 
 def _new_table(row: type[Record]) -> dict[str, int]:
@@ -99,12 +98,11 @@ class Arena:
         memory: Memory,
         page_log: int,
         *,
-        is_in_team: bool,
+        team_size: int,
         is_dense: bool,
     ) -> None:
         """`is_dense` says that the worker is expected to use most of each huge page of its shadow."""
         self._constants = constants
-        self._memory = memory
         grid_size = constants["grid_x"] * constants["grid_y"] * constants["grid_z"]
         self._sized = _Arrays(
             {
@@ -121,16 +119,19 @@ class Arena:
         )
         caches = self._sized["site_caches"]
         caches["number"], caches["tag"], caches["check"] = sites["number"], sites["tag"], sites["first_check"]
-        self._fixed = _take(_kept_arrays) or _Arrays(_FIXED_SHAPES)
+        self._fixed = _fixed_arrays()
         self.shadows = self._fixed["shadows"]
-        self._keeps_shadow_words = not is_in_team and SHADOW_BYTES * memory.live_bytes <= _MOST_KEPT_SHADOW_BYTES
-        self._shadow_words = self._reserve_shadow_words(is_dense)
+        size = SHADOW_BYTES * memory.live_bytes
+        self._shadow_memory = ShadowMemory.take(size, is_dense or (size <= MOST_KEPT_BYTES and team_size == 1))
+        self._team_size = team_size
+        self.team_extents: list[tuple[int, int, int]] | None = None
+        """In a team, the slot, start and end of each range of a buffer that it has touched, once that is known."""
         self._heap_shadows: dict[int, np.ndarray] = {}
         self._block_memory: list[_Arrays] = []
         self.detected_subscripts = np.empty((MAX_DETECTIONS, 1 + constants["subscript_words"]), _WORD)
 
         addresses = self._sized.addresses | self._fixed.addresses
-        detector = {"free_words": self._shadow_words.ctypes.data, "nodes": _new_table(Node), "pool": addresses}
+        detector = {"free_words": self._shadow_memory.address, "nodes": _new_table(Node), "pool": addresses}
         self.worker: Any = self._sized["worker"].reshape(())
         self._sized["worker"].view(_WORD)[:] = Worker.as_words(
             {
@@ -138,7 +139,7 @@ class Arena:
                 "detected_subscripts": self.detected_subscripts.ctypes.data,
                 "grid_barrier": 1 << constants["time_shift"],
                 "page_log": page_log,
-                "is_in_team": is_in_team,
+                "is_in_team": team_size > 1,
                 "last_place": constants["block_count"],
                 "tallies": _new_table(Tally),
                 "detector": addresses | detector,
@@ -146,13 +147,6 @@ class Arena:
             }
         )
         self._address = addresses["worker"]
-
-    def _reserve_shadow_words(self, is_dense: bool) -> np.ndarray:
-        """For global memory."""
-        if not self._keeps_shadow_words:
-            return reserve(SHADOW_BYTES * self._memory.live_bytes, is_dense)
-        kept = _take(_kept_shadow_words)
-        return reserve(_MOST_KEPT_SHADOW_BYTES, dense=True) if kept is None else kept
 
     def run(self, steps: int) -> int:
         """Lets the worker go on for about so many steps. Gives a Stop."""
@@ -227,31 +221,35 @@ class Arena:
 
     def _keep_for_next_launch(self) -> None:
         worker = self.worker
-        if self._keeps_shadow_words and self._clear_shadow_words():
-            _kept_shadow_words.append(self._shadow_words)
+        if self._shadow_memory.is_dense and (used := self._used_shadow_memory()) is not None:
+            self._shadow_memory.give_back(used, self._team_size)
         detector = worker["detector"]
         if not (
             worker["detection_count"] or detector["sweeps"] or detector["block_release_count"] or self._heap_shadows
         ):
             _kept_arrays.append(self._fixed)
 
-    def _clear_shadow_words(self) -> bool:
-        """False if that would not pay."""
-        start = self._shadow_words.ctypes.data
-        used = int(self.worker["detector"]["free_words"]) - start
-        if used <= MIB:
-            self._shadow_words[:used] = 0
-            return True
-        slots = pd.unique(self.tallies()["slot"])
-        if self._heap_shadows or len(slots) > _MOST_BUFFERS_CLEARED or self.worker["status"]:
-            return False
-        for shadow in self.shadows[slots[slots >= SHARED_SLOTS]]:
-            if shadow["launch"] != self._constants["number"]:
-                continue
-            first = 8 * (max(shadow["lowest"], 0) >> shadow["granule"])
-            stop = min(8 * ((shadow["highest"] + 31 >> shadow["granule"]) + 1), shadow["plane"])
+    def _used_shadow_memory(self) -> list[tuple[int, int]] | None:
+        """None if it would not pay to find out."""
+        address = self._shadow_memory.address
+        lent = int(self.worker["detector"]["free_words"]) - address
+        if lent <= MIB:
+            return [(0, lent)]
+        extents = self._extents() if self.team_extents is None else self.team_extents
+        if self._heap_shadows or len({slot for slot, *_ in extents}) > _MOST_BUFFERS_CLEARED or self.worker["status"]:
+            return None
+        used = []
+        for slot, start, stop in extents:
+            shadow = self.shadows[slot]
+            granule, origin, plane_bytes = int(shadow["granule"]), int(shadow["words"]) - address, int(shadow["plane"])
+            first, last = 8 * (start >> granule), min(8 * ((stop - 1 >> granule) + 1), plane_bytes)
             for plane, flag in enumerate(("has_writes", "has_priors", "has_second_priors")):
-                if shadow[flag]:
-                    origin = shadow["words"] - start + plane * shadow["plane"]
-                    self._shadow_words[origin + first : origin + stop] = 0
-        return True
+                if shadow[flag] and first < last:
+                    used.append((origin + plane * plane_bytes + first, origin + plane * plane_bytes + last))
+        return used
+
+    def _extents(self) -> list[tuple[int, int, int]]:
+        slots = pd.unique(self.tallies()["slot"])
+        slots = slots[(slots >= SHARED_SLOTS) & (self.shadows["launch"][slots] == self._constants["number"])]
+        ends = zip(slots.tolist(), self.shadows[["lowest", "highest"]][slots].tolist(), strict=True)
+        return [(slot, max(lowest, 0), highest + max(ACCESS_SIZES)) for slot, (lowest, highest) in ends]

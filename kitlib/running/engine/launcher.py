@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kitlib.running.cuda import copies
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
 from kitlib.running.cuda.memory.buffers import Buffer, OutOfMemoryError
 from kitlib.running.cuda.results import Overwritten, Touched
@@ -70,6 +71,8 @@ class Outcome:
     site_shift: int
     time_shift: int
     interruption: Interruption | None
+    workers: int
+    """How many ran its blocks."""
 
     def decode(self, epoch: int) -> Who:
         thread = (epoch & THREAD_BITS) >> THREAD_SHIFT
@@ -87,16 +90,17 @@ def run(
     workers: int = 1,
 ) -> Outcome:
     """Runs a launch that is within a GPU's limits. `advance` is told now and then how many more blocks are done."""
-    with program.symbols.memory.launching(), ExitStack() as arenas:
-        program.symbols.parameters.data[:] = np.frombuffer(launch.parameters, np.uint8)
-        program.workspace.data[:] = 0
+    memory = program.symbols.memory
+    with memory.launching(), ExitStack() as arenas:
+        program.symbols.parameters.writable().data[:] = launch.parameters
+        program.workspace.writable()[:] = 0
         limits = {"max_steps": min(max_steps, 2**62), "detailed_detections": detailed_detections}
         running = _Run(program, launch, limits, advance, arenas)
         try:
-            running.drive(1 if program.needs_one_worker else workers)
-        except (KeyboardInterrupt, SystemExit, TimeoutError) as error:
-            return running.outcome(running.interruption(error))
-        return running.outcome(None)
+            return running.outcome(running.drive(1 if program.needs_one_worker else workers))
+        except BaseException:
+            copies.lose(memory, memory.buffers)
+            raise
 
 
 class _Run:
@@ -119,19 +123,27 @@ class _Run:
         self._constants |= limits
         self._pages = PageStore.for_launch()
         is_dense = self._memory.live_bytes <= 64 * launch.blocks_to_run * launch.thread_count
-        self._first = self._new_arena(self._pages, is_in_team=False, is_dense=is_dense)
+        self._first = self._new_arena(self._pages, team_size=1, is_dense=is_dense)
         self._host = Host(self._first, self._memory, launch.write_output)
         self._team: Team | None = None
         self._shown_blocks = 0
 
-    def _new_arena(self, pages: PageStore, **traits: bool) -> Arena:
-        arena = Arena(self._constants, self._tables["sites"], self._memory, pages.address, **traits)
+    def _new_arena(self, pages: PageStore, *, team_size: int, is_dense: bool) -> Arena:
+        sites = self._tables["sites"]
+        arena = Arena(self._constants, sites, self._memory, pages.address, team_size=team_size, is_dense=is_dense)
         if not self._launch.needs_footprints:  # which are made from the shadow
             for buffer in self._program.write_targets.out_of_reach(self._launch):
                 arena.shadows["only_read_in"][buffer.slot] = self._constants["number"]
         return self._arenas.enter_context(arena.in_use())
 
-    def drive(self, workers: int) -> None:
+    def drive(self, workers: int) -> Interruption | None:
+        try:
+            self._drive(workers)
+        except (KeyboardInterrupt, SystemExit, TimeoutError) as error:
+            return self._interruption(error)
+        return None
+
+    def _drive(self, workers: int) -> None:
         worker = self._first.worker
         blocks = self._constants["block_count"]
         started = time.thread_time()
@@ -158,7 +170,7 @@ class _Run:
         is_dense = Team.is_dense(self._first, size)
         try:
             pages = PageStore.for_team(self._memory)
-            arenas = [self._new_arena(pages, is_in_team=True, is_dense=is_dense) for _ in range(size)]
+            arenas = [self._new_arena(pages, team_size=size, is_dense=is_dense) for _ in range(size)]
         except OutOfMemoryError:
             return False
         self._team = team = Team(self._program, self._first, arenas, pages)
@@ -177,7 +189,7 @@ class _Run:
         self._advance(finished - self._shown_blocks)
         self._shown_blocks = finished
 
-    def interruption(self, error: BaseException) -> Interruption:
+    def _interruption(self, error: BaseException) -> Interruption:
         self._first.worker["status"] = Stop.PAUSED
         threads = np.concatenate([arena.threads() for arena in (self._team.arenas if self._team else [self._first])])
         threads = threads[(threads["state"] > State.EXITED) & (threads["site"] >= 0)]
@@ -188,19 +200,25 @@ class _Run:
     def outcome(self, interruption: Interruption | None) -> Outcome:
         worker = self._first.worker
         stretches = self._team.stretches if self._team and self._team.stands else [Stretch.whole(self._first)]
+        tallies = tallies_of(stretches)
+        if overwritten := self._pages.finish(self._team.pages if self._team else None):
+            overwritten = copies.catch_up(self._memory, overwritten)
+        else:
+            copies.lose(self._memory, tallies["slot"].tolist())
         outcome = Outcome(
             self._program,
             self._launch,
             int(worker["status"]),
             max(int(_last_thread(worker)["site"]), 0) if worker["thread"] else 0,
             *detections_of(stretches),
-            tallies_of(stretches),
+            tallies,
             touched_bytes(self._program, stretches) if self._launch.needs_footprints else {},
-            self._pages.finish(self._team.pages if self._team else None),
+            overwritten,
             bool(worker["has_read_global"]),
             self._constants["site_shift"],
             self._constants["time_shift"],
             interruption,
+            len(self._team.arenas) if self._team else 1,
         )
         if self._host.stack_buffers:
             weakref.finalize(outcome, self._memory.free_all, self._host.stack_buffers).atexit = False

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from kitlib.case.reasons import Reason
-from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.launch import HostRange, Launch
 from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, Space
 from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
@@ -84,6 +84,7 @@ def result_of(launch: Launch, outcome: engine.Outcome, max_steps: int) -> Result
     is_complete = not any(fact.kind == "tool_error" for fact in found)
     result = Result(found, reader.counts(), is_complete=is_complete, raised=reader.raised(), touched=outcome.touched)
     result.overwritten = outcome.overwritten
+    result.workers = outcome.workers
     result.interruption = outcome.interruption.error if outcome.interruption else None
     return result
 
@@ -109,9 +110,13 @@ class _Reader:
             SimpleNamespace(**dict(zip(names, (row, *values), strict=True)))
             for row, values in enumerate(outcome.detections.tolist())
         ]
-        self._target = cache(self._find_target)
-        self._trace = cache(self._find_trace)
-        self._host_range = cache(launch.host_range)
+        # Cached methods would make a cycle, which keeps the outcome's arrays until the garbage collector next runs.
+        self._targets: dict[int, tuple[str | None, Target | None]] = {}
+        self._traces: dict[tuple[int, int], Trace] = {}
+
+    @cached_property
+    def _host_range(self) -> Callable[[int], HostRange | None]:
+        return cache(self.launch.host_range)
 
     def findings(self) -> Iterator[Fact]:
         """In order of detection. Races are one fact for each pair of lines and buffer."""
@@ -342,8 +347,13 @@ class _Reader:
 
         return side(race.other, self._earlier_site(race)), side(race.epoch, race.site)
 
-    def _find_target(self, slot: int) -> tuple[str | None, Target | None]:
+    def _target(self, slot: int) -> tuple[str | None, Target | None]:
         """With the name of its space."""
+        if slot not in self._targets:
+            self._targets[slot] = self._find_target(slot)
+        return self._targets[slot]
+
+    def _find_target(self, slot: int) -> tuple[str | None, Target | None]:
         if 0 < slot <= len(self.symbols.shared):
             symbol, address, size, _ = self.symbols.shared[slot - 1]
             name = self.launch.kernel.module.source.variable_name(symbol)
@@ -354,9 +364,11 @@ class _Reader:
             return "global", Target.of(buffer, self.launch)
         return buffer.space.name.lower(), Target(buffer.description, buffer.size)
 
-    def _find_trace(self, number: int, origin: int) -> Trace:
+    def _trace(self, number: int, origin: int) -> Trace:
         """`origin` is one more than the user's last call, which stands in for a site inside a library's function."""
-        sites = [self.sites[number]]
-        if origin and not sites[0].is_users:
-            sites.append(self.sites[origin - 1])
-        return self.launch.trace([(site.function, site.instruction) for site in sites])
+        if (number, origin) not in self._traces:
+            sites = [self.sites[number]]
+            if origin and not sites[0].is_users:
+                sites.append(self.sites[origin - 1])
+            self._traces[number, origin] = self.launch.trace([(site.function, site.instruction) for site in sites])
+        return self._traces[number, origin]

@@ -12,6 +12,7 @@ from kitlib.units import MIB
 MAX_SAVED_BYTES = 256 * MIB
 MAX_SAVED_PAGES = 1 << 18
 _MOST_BYTES_REUSED = 32 * MIB
+_FEWEST_BYTES_HELD = 8 * MIB
 _LAST_ROUND = 2 ** (63 - ROUND_SHIFT) - 1
 _ROUND, _COUNT, _SIZE, _IS_FULL = (PageLog.offset_of(name) // 8 for name in ("round", "count", "size", "is_full"))
 _spare = threading.local()
@@ -22,7 +23,7 @@ class PageStore:
         entries = 2 << (pages - 1).bit_length()
         self._index = reserve(8 * entries)
         self._pages = reserve(SavedPage.dtype.itemsize * pages).view(SavedPage.dtype)
-        self._data = reserve(size)
+        self._data = reserve(size, dense=True)
         tables = {"index": self._index, "pages": self._pages, "data": self._data}
         fields = {"round": 1, "index_mask": entries - 1, "most_pages": pages, "capacity": size, "is_shared": is_shared}
         self._log = PageLog.filled(fields | {name: table.ctypes.data for name, table in tables.items()})
@@ -44,7 +45,7 @@ class PageStore:
         return cls(pages, 2 * PAGE * pages + MAX_SAVED_BYTES, is_shared=True)
 
     def finish(self, team: "PageStore | None") -> Overwritten | None:
-        """What the launch overwrote, or None if that was too much. It is good until this thread's next launch."""
+        """What the launch overwrote, or None if that was too much."""
         if self._words[_SIZE] <= _MOST_BYTES_REUSED and self._words[_ROUND] < _LAST_ROUND:
             _spare.store = self
         if self._words[_IS_FULL]:
@@ -65,7 +66,8 @@ class PageStore:
         moved = earlier.pages.copy()
         for field in ("data", "written"):
             moved[field][moved[field] >= 0] += start
-        return Overwritten(np.concatenate([moved, pages]), self._data[:stop])
+        # No later launch uses a team's store. Few bytes are copied all the same, so as not to hold its addresses.
+        return Overwritten(np.concatenate([moved, pages]), self._data[:stop], is_lasting=stop >= _FEWEST_BYTES_HELD)
 
 
 def _keys(pages: np.ndarray) -> np.ndarray:

@@ -16,7 +16,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kitlib.running.cuda.accessed_bytes import accessed_ranges, are_equal, shared_copy
+from kitlib.running.cuda.accessed_bytes import accessed_ranges
+from kitlib.running.cuda.copies import are_equal, lasting, shared_copy
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.module import Kernel
@@ -101,9 +102,9 @@ class _Earlier:
         for state, part in zip(now, self.parts, strict=True):
             if not state.equals(part.before, is_current and not moved and part.buffer.kind is Kind.DEVICE):
                 return None
-        for state, part in zip(now, self.parts, strict=True):
+        for buffer, state, part in zip(buffers, now, self.parts, strict=True):
             if part.after is not part.before:
-                state.data[:] = part.after.data
+                buffer.writable()[part.start : part.stop] = part.after.data
                 if state.written is not None:
                     state.written[:] = part.after.written
         result = _on_other_buffers(self.result, launch, moved)
@@ -181,10 +182,10 @@ class Repeats:
         return self._kernels[kernel]
 
     def _keep(self, key: Hashable, launch: Launch, result: Result, detail: int, most_bytes: float) -> None:
-        ranges = accessed_ranges(launch, result.counts, whole_bytes=0)
-        if not result.overwritten or sum(stop - start for start, stop in ranges.values()) > most_bytes:
+        ranges, size = accessed_ranges(launch, result.counts, whole_bytes=0)
+        if not result.overwritten or size > most_bytes:
             return
-        overwritten = Overwritten(result.overwritten.pages.copy(), shared_copy(result.overwritten.data))
+        overwritten = lasting(result.overwritten)
         parts = [_part(buffer, *extent, overwritten) for buffer, extent in ranges.items()]
         as_given = replace(result, findings=[*result.findings], overwritten=overwritten)
         earlier = _Earlier(launch, as_given, result, parts, detail)

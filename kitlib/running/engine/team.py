@@ -100,8 +100,12 @@ class Team:
         """Decides whether the team's work `stands`, and undoes it if not."""
         self.stretches.sort(key=lambda stretch: stretch.place)
         self.stands = not self._has_failed and self._are_independent()
-        for arena in [] if self.stands else self.arenas:
-            library("checks").function("undo_writes", 1)(arena.worker.ctypes.data)
+        for arena in self.arenas:
+            if self.stands:
+                own = (stretch for stretch in self.stretches if stretch.arena is arena)
+                arena.team_extents = [extent[:3] for stretch in own for extent in stretch.extents]
+            else:
+                library("checks").function("undo_writes", 1)(arena.worker.ctypes.data)
 
     def _are_independent(self) -> bool:
         overlaps = list(_overlaps(self.stretches))

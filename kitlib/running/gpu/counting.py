@@ -172,12 +172,12 @@ class Tables:
             elif owner and dirty.any():
                 address = self.worker.call("variable", self.build.counted, owner.variable.name)
                 buffer = self.launch.kernel.module.variables.buffer(owner.variable)
-                buffer.data[:] = moves.apply(transfer.read(self.worker, address, owner.size))
+                buffer.writable()[:] = moves.apply(transfer.read(self.worker, address, owner.size))
 
     def _bring_buffer(self, buffer: Buffer, dirty: np.ndarray, bitmap: int, moves: Moves) -> None:
         runs = transfer.runs_of(dirty, len(buffer.data))
         for where, data in transfer.read_runs(self.worker, self.addresses[buffer], runs):
-            transfer.copy(buffer.data[where], moves.apply(data))
+            transfer.copy(buffer.writable()[where], moves.apply(data))
         if buffer.written is not None:
             bit_runs = [(start // 8, (size + 7) // 8) for start, size in runs]
             for where, bits in transfer.read_runs(self.worker, bitmap, bit_runs):

@@ -1,19 +1,18 @@
 """Buffers to a worker and back: only what is written, and with pointers changed to suit."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Buffer, Memory
 from kitlib.running.gpu import build
 from kitlib.running.gpu.workers import STAGING_BYTES, Worker
-from kitlib.units import KIB, MIB
+from kitlib.running.parallel import in_pieces
+from kitlib.units import KIB
 
 PAGE = 4 * KIB
 """As in counters.cu and scatter.cu."""
 _COPIERS = 4
-_COPYING = ThreadPoolExecutor(_COPIERS)
 
 Range = tuple[int, int]
 """A start and a size."""
@@ -90,10 +89,7 @@ def images(memory: Memory, roots: Iterable[np.ndarray], follows_pointers: bool) 
 
 def copy(target: np.ndarray, source: np.ndarray) -> None:
     """With several threads if it is large, since one cannot keep up with the GPU."""
-    if len(source) < _COPIERS * MIB:
-        target[:] = source
-    else:
-        list(_COPYING.map(np.copyto, np.array_split(target, _COPIERS), np.array_split(source, _COPIERS)))
+    in_pieces(np.copyto, target, source, workers=_COPIERS)
 
 
 def write(worker: Worker, address: int, array: np.ndarray) -> None:

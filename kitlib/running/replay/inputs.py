@@ -4,16 +4,17 @@ It is taken after the launch, when the bytes that it accessed are known: they ar
 pages that it overwrote put back.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
 from kitlib.errors import KitlibError
 from kitlib.reference.gpus import Gpu
-from kitlib.running.cuda.accessed_bytes import SMALL_BYTES, accessed_ranges, shared_copy
+from kitlib.running.cuda.accessed_bytes import SMALL_BYTES, accessed_ranges
+from kitlib.running.cuda.copies import LateCopy, copy_of, lasting, shared_copy
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
@@ -28,23 +29,26 @@ MAX_KEPT_BYTES = 256 * MIB
 """Of the inputs that one run keeps in memory."""
 MAX_CLEAN_LAUNCHES = 1000
 """Whose inputs it keeps, so that a long loop of small launches does not fill all that."""
-_NO_PAGES = Pages([], b"")
 
 
 class _Part(NamedTuple):
     """Of a buffer, after the launch."""
 
-    described: RecordedBuffer
-    slot: int
+    buffer: Buffer
+    was_freed: bool
+    filled_bytes: int
     start: int
     stop: int
-    data: np.ndarray | None
+    data: np.ndarray | LateCopy | None
     """None if the launch has overwritten every page of it."""
     written: np.ndarray | None
 
 
 class Inputs:
-    __slots__ = ("_gpu", "_launch", "_overwritten", "_parts", "_result", "_snapshot", "_why_dropped", "may_store_nan")
+    __slots__ = (
+        "_gpu", "_launch", "_overwritten", "_parts", "_result", "_snapshot", "_why_dropped",
+        "may_store_nan", "shared", "size",
+    )  # fmt: skip
 
     def __init__(self, launch: Launch, result: Result, before: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
         """Until `take`, which must come before the next launch, it copies nothing."""
@@ -56,90 +60,99 @@ class Inputs:
         self._overwritten: Overwritten | None = None
         self._why_dropped = ""
         self.may_store_nan = False
+        self.size = 0
+        """Of all that it holds, once it is taken."""
+        self.shared: list[Sized] = []
+        """The copies among that which other launches may hold too."""
 
     @property
     def outputs(self) -> dict[int, int]:
         """The sizes of the buffers that it wrote, by their addresses."""
         groups = self._result.counts.groups if self._result.counts else []
-        written = (group.target.buffer for group in groups if group.target and group.access != "read")
+        written = (group.buffer for group in groups if group.access != "read")
         return {buffer.address: buffer.size for buffer in written if buffer}
-
-    @property
-    def arrays(self) -> list[Any]:
-        """All that it holds."""
-        held: list[Any] = [each.content.data for each in self._snapshot or ()]
-        for part in self._parts or ():
-            held += part.data, part.written
-        return [array for array in (*held, self._overwritten and self._overwritten.data) if array is not None]
 
     @property
     def names(self) -> list[tuple[str, int]]:
         """Each name of each of its buffers, with the buffer's address."""
         launch = self._launch
-        groups = self._result.counts.groups if self._result.counts else []
-        buffers = [*launch.buffers, *(group.target.buffer for group in groups if group.target and group.target.buffer)]
+        buffers = [*launch.buffers, *(self._result.counts.buffers if self._result.counts else ())]
         named = [(name, each.address) for each in buffers for name in (launch.name_of(each), each.name) if name]
         return list(dict.fromkeys(named + [(each.name, each.buffer_address) for each in launch.tensors]))
 
     @property
     def is_kept(self) -> bool:
-        return not self._why_dropped
+        return not self._why_dropped and not any(copy.is_lost for copy in self._late_copies)
 
     @property
-    def size(self) -> int:
-        return sum(map(len, self.arrays))
+    def _late_copies(self) -> list[LateCopy]:
+        return [each for each in self.shared if isinstance(each, LateCopy)]
 
-    def take(self, most_bytes: int = MAX_KEPT_BYTES, whole_bytes: int = MAX_KEPT_BYTES // 16) -> None:
-        """Buffers are kept whole if they have no more than `whole_bytes` together."""
-        if self._parts is not None or self._snapshot is not None or self._why_dropped:
-            return
+    def take(self, most_bytes: int = MAX_KEPT_BYTES, whole_bytes: int = MAX_KEPT_BYTES // 16) -> bool:
+        """Says whether they are kept. Buffers are kept whole if they have no more than `whole_bytes` together."""
+        if self._parts is None and self._snapshot is None and not self._why_dropped:
+            self._take(most_bytes, whole_bytes)
+        if self._snapshot:
+            self.size = sum(len(each.content.data) for each in self._snapshot)
+        return not self._why_dropped
+
+    def _take(self, most_bytes: int, whole_bytes: int) -> None:
         overwritten = self._result.overwritten
         if overwritten is None:
             self.drop("it wrote more than that" if self._result.has_started else "it did not start")
             return
-        ranges = accessed_ranges(self._launch, self._result.counts, whole_bytes)
-        size = sum(stop - start for start, stop in ranges.values())
+        ranges, size = accessed_ranges(self._launch, self._result.counts, whole_bytes)
         if size > MAX_KEPT_BYTES:
             # Most of it may be zero or unwritten. To find out takes time, so a clean launch goes without.
             is_wanted = self.may_store_nan or any(each.severity != "info" for each in self._result.findings)
             self._snapshot = snapshot(self._launch, MAX_KEPT_BYTES, overwritten) if is_wanted else None
             if self._snapshot is None:
                 self.drop(f"its buffers have {format_bytes(size)}")
-            return
-        if size > most_bytes:
+        elif size > most_bytes:
             self.drop("it accessed few bytes of large buffers")
-            return
-        self._overwritten = Overwritten(overwritten.pages.copy(), shared_copy(overwritten.data))
-        self._parts = [self._part(buffer, *extent) for buffer, extent in ranges.items()]
+        else:
+            self._overwritten = lasting(overwritten)
+            self._hold(self._overwritten.data)
+            self._parts = [self._part(buffer, start, stop, overwritten) for buffer, (start, stop) in ranges.items()]
 
-    def _part(self, buffer: Buffer, start: int, stop: int) -> _Part:
-        assert self._overwritten
-        is_overwritten = False
-        if stop - start > SMALL_BYTES:
-            is_overwritten = int((self._overwritten.pages["slot"] == buffer.slot).sum()) * PAGE >= stop - start
-        data = None if is_overwritten else shared_copy(buffer.data[start:stop])
-        written = None if buffer.written is None else shared_copy(buffer.written[start // 8 : (stop + 7) // 8])
-        return _Part(described(self._launch, buffer, _NO_PAGES, None), buffer.slot, start, stop, data, written)
+    def _part(self, buffer: Buffer, start: int, stop: int, overwritten: Overwritten) -> _Part:
+        data = written = None
+        if stop - start <= SMALL_BYTES or overwritten.bytes_of(buffer.slot) < stop - start:
+            memory = self._launch.kernel.module.device.memory
+            self._hold(data := copy_of(memory, buffer, start, stop, self._result.workers))
+        if buffer.written is not None:
+            self._hold(written := shared_copy(buffer.written[start // 8 : (stop + 7) // 8]))
+        return _Part(buffer, buffer.freed, buffer.filled_bytes, start, stop, data, written)
+
+    def _hold(self, copy: Sized) -> None:
+        self.size += len(copy)
+        if len(copy) > SMALL_BYTES:
+            self.shared.append(copy)
+
+    def make_copies(self) -> None:
+        """Makes now those that could wait, so that no later launch can lose them."""
+        for copy in self._late_copies:
+            copy.make()
 
     def drop(self, why: str) -> None:
         self._why_dropped = why
         self._snapshot = self._parts = self._overwritten = None
+        self.size, self.shared = 0, []
 
     def recording(self, with_builds: bool = False) -> Recording:
         """`with_builds` adds the other builds of its kernel that a replay or a trace may need, for a file."""
         self.take()
         launch, result = self._launch, self._result
-        if self._why_dropped:
+        if not self.is_kept:
+            why = self._why_dropped or "a later launch wrote more than that, or failed"
             raise KitlibError(
                 f"The inputs of this launch of {launch.kernel.name} were not kept. A run keeps up to "
                 f"{format_bytes(MAX_KEPT_BYTES)} of its faulty and its last {MAX_CLEAN_LAUNCHES:,} clean launches, and "
-                f"{self._why_dropped}. Run it by itself, or on less data. "
+                f"{why}. Run it by itself, or on less data. "
                 "With record=True a launch that has a finding or makes a NaN is kept up to 1 GiB."
             )
         outputs = self.outputs
-        buffers = self._snapshot or [
-            self._before(part, part.described.address in outputs) for part in self._parts or ()
-        ]
+        buffers = self._snapshot or [self._before(part, part.buffer.address in outputs) for part in self._parts or ()]
         faults = [finding for finding in result.findings if isinstance(finding, InvalidAccess)]
         return Recording(
             **options_of(launch),
@@ -163,16 +176,19 @@ class Inputs:
 
     def _before(self, part: _Part, is_output: bool) -> RecordedBuffer:
         assert self._overwritten
-        data = _padded(part.data, part.stop - part.start, is_output)
+        buffer = part.buffer
+        kept = part.data.make() if isinstance(part.data, LateCopy) else part.data
+        data = _padded(kept, part.stop - part.start, is_output)
         written = None if part.written is None else _padded(part.written, len(part.written), is_output)
         if is_output:
-            self._overwritten.put_back(part.slot, data, written, part.start)
-        is_whole = part.described.is_freed or part.stop - part.start == part.described.size
+            self._overwritten.put_back(buffer.slot, data, written, part.start)
+        bitmap = None if written is None else _pages(written, part.start // 8)
         return replace(
-            part.described,
-            content=_pages(data, part.start),
-            written=None if written is None else _pages(written, part.start // 8),
-            kept=None if is_whole else (part.start, part.stop),
+            described(self._launch, buffer, _pages(data, part.start), bitmap),
+            is_freed=part.was_freed,
+            freed_by=buffer.freed_by if part.was_freed else (),
+            filled_bytes=part.filled_bytes,
+            kept=None if part.was_freed or part.stop - part.start == buffer.size else (part.start, part.stop),
         )
 
 

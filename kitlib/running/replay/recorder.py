@@ -3,7 +3,6 @@
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from kitlib.case import Case
 from kitlib.case.reasons import Reason
@@ -43,7 +42,7 @@ class Budget:
         self._clean: deque[Inputs] = deque()
         self._faulty: deque[Inputs] = deque()
         self._holders: Counter[int] = Counter()
-        """By an array's identity, how many launches share it."""
+        """By a copy's identity, how many launches share it."""
 
     def keep(self, inputs: Inputs, result: Result, is_faulty: bool) -> None:
         """Clean launches give way to faulty ones, and the oldest first. Of faulty ones the first stay."""
@@ -51,25 +50,28 @@ class Budget:
         # So that launches which read a few bytes each of a huge buffer are not slowed by copying it.
         self._earned_bytes += _BYTES_EARNED_BY_A_LAUNCH + _BYTES_EARNED_BY_AN_ACCESS * accesses
         affordable = MAX_KEPT_BYTES if is_faulty else self._earned_bytes - self._copied_bytes
-        inputs.take(affordable, whole_bytes=_WHOLE_BYTES - (0 if is_faulty else self._copied_bytes))
-        if not inputs.is_kept:
+        if not inputs.take(affordable, whole_bytes=_WHOLE_BYTES - (0 if is_faulty else self._copied_bytes)):
             return
-        arrays = inputs.arrays
-        self._copied_bytes += 0 if is_faulty else sum(map(len, arrays))
-        self._count(arrays, 1)
+        if is_faulty:
+            inputs.make_copies()
+        else:
+            self._copied_bytes += inputs.size
+        self._count(inputs, 1)
         (self._faulty if is_faulty else self._clean).append(inputs)
         while self._kept_bytes > MAX_KEPT_BYTES or len(self._clean) > MAX_CLEAN_LAUNCHES:
             dropped = self._clean.popleft() if self._clean else self._faulty.pop()
-            self._count(dropped.arrays, -1)
+            self._count(dropped, -1)
             dropped.drop("other launches, later or with findings, have taken their place")
 
-    def _count(self, arrays: list[Any], change: int) -> None:
-        self._kept_bytes += change * _BYTES_A_LAUNCH
-        for array in arrays:
-            was_held = self._holders.pop(id(array), 0)
-            if was_held + change:
-                self._holders[id(array)] = was_held + change
-            self._kept_bytes += len(array) * (bool(was_held + change) - bool(was_held))
+    def _count(self, inputs: Inputs, change: int) -> None:
+        size = _BYTES_A_LAUNCH + inputs.size
+        for copy in inputs.shared:
+            holders = self._holders.pop(id(copy), 0)
+            if holders + change:
+                self._holders[id(copy)] = holders + change
+            if holders and holders + change:  # another launch pays for it
+                size -= len(copy)
+        self._kept_bytes += change * size
 
 
 @dataclass

@@ -50,7 +50,7 @@ class Pages(Struct):
         if len(self.data) != PAGE * len(numbers) or max(numbers, default=-1) * PAGE >= max(len(array), 1):
             raise ReadError("a buffer's pages do not fit it")
         data = np.frombuffer(self.data, np.uint8)
-        starts = np.flatnonzero(np.diff(numbers, prepend=-2) != 1).tolist()
+        starts = [at for at, (last, number) in enumerate(pairwise([-2, *numbers])) if number != last + 1]
         for first, stop in pairwise([*starts, len(numbers)]):
             run = array[numbers[first] * PAGE :][: (stop - first) * PAGE]
             run[:] = data[first * PAGE :][: len(run)]

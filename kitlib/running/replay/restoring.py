@@ -55,7 +55,7 @@ def restore_buffers(memory: Memory, recorded: list[RecordedBuffer]) -> list[Buff
         buffer.allocated_by = each.allocated_by
         buffer.freed_by = each.freed_by
         buffer.filled_bytes = each.filled_bytes
-        each.content.copy_into(buffer.data)
+        each.content.copy_into(buffer.writable())
         if each.written and buffer.written is not None:
             each.written.copy_into(buffer.written)
         buffers[number] = buffer

@@ -62,7 +62,7 @@ class Restored:
             return
         address, data = patch
         buffer, start = self.launch.kernel.module.device.memory.find(address, len(data))
-        buffer.view[start : start + len(data)] = data
+        buffer.writable().data[start : start + len(data)] = data
         try:
             yield
         finally:
@@ -112,7 +112,7 @@ class _Sandbox:
             self.clear()
         elif restored.overwritten:
             for slot in set(restored.overwritten.pages["slot"].tolist()):
-                restored.overwritten.put_back(slot, memory.buffers[slot].data, memory.buffers[slot].written)
+                restored.overwritten.put_back(slot, memory.buffers[slot].writable(), memory.buffers[slot].written)
 
     def clear(self) -> None:
         memory = self.device.memory

@@ -45,7 +45,7 @@ def described(launch: Launch, buffer: Buffer, content: Pages, written: Pages | N
         content=content,
         written=written,
         filled_bytes=buffer.filled_bytes,
-        is_descriptor=buffer.kind is not Kind.DEVICE and _is_descriptor(launch, buffer),
+        is_descriptor=buffer.kind is Kind.INTERNAL and _is_descriptor(launch, buffer),
     )
 
 

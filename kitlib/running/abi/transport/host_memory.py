@@ -92,7 +92,7 @@ class HostMemory:
 
     def fetch(self, buffer: Buffer) -> np.ndarray:
         """Before a launch, which may read or write any bytes of a registered buffer. Gives a copy of them."""
-        self._process.read_into(buffer.address, buffer.view)
+        self._process.read_into(buffer.address, buffer.writable().data)
         return buffer.data.copy()
 
     def send_changes(self, buffer: Buffer, before: np.ndarray) -> None:

@@ -226,7 +226,7 @@ class Run:
             self._context.host.before_read(_footprint(operand, part, "read"))
             self._context.device.host_writes.catch_up(part.buffer)
             unwritten.check_array(self._context, *part, element.stored, operation=self._name)
-        return element.decode(np.stack([_view(operand, part) for part in operand.parts]))
+        return element.decode(np.stack([_view(operand, part, part.buffer.data) for part in operand.parts]))
 
     def scalar(self, argument: Argument) -> Any:
         return self.read(self.scalars(argument))[0, 0]
@@ -241,7 +241,9 @@ class Run:
             self.has_told_host = True
         for number, part in enumerate(operand.parts):
             self._context.host.before_read(_footprint(operand, part, "read"))
-            _view(operand, part)[...] = stored[number] if stored.ndim > len(part.shape) else stored
+            _view(operand, part, part.buffer.writable())[...] = (
+                stored[number] if stored.ndim > len(part.shape) else stored
+            )
             unwritten.set_written(self._context.device.memory, *part, element.stored, None)
             self._context.host.after_write(_footprint(operand, part, "write"))
 
@@ -255,8 +257,8 @@ def _footprint(operand: Operand, part: _Part, access: str) -> Footprint:
     return strided(part.buffer, access, *part[1:], operand.argument.element.stored.itemsize)
 
 
-def _view(operand: Operand, part: _Part) -> np.ndarray:
-    view = np.ndarray(part.shape, operand.argument.element.stored, part.buffer.data, part.start, part.strides)
+def _view(operand: Operand, part: _Part, data: np.ndarray) -> np.ndarray:
+    view = np.ndarray(part.shape, operand.argument.element.stored, data, part.start, part.strides)
     return view[::-1] if operand.is_reversed else view
 
 

@@ -28,14 +28,14 @@ class DeviceArray:
         self.dtype = dtype
         self.buffer = buffer
         self.view = np.ndarray(shape, dtype, buffer.data, order=order)
-        """The buffer's own bytes, unchecked."""
+        """The buffer's own bytes, unchecked and read-only."""
         weakref.finalize(self, device.memory.free, buffer).atexit = False
 
     @property
     def _numba_type_(self) -> Any:
         from numba.cuda.typing.typeof import typeof
 
-        return typeof(self.view)
+        return typeof(self.view).copy(readonly=False)
 
     def copy_to_host(self) -> np.ndarray:
         """A NumPy copy of the array. What was never written reads as zero and, in a `sanitize` block, is a finding."""
@@ -101,7 +101,7 @@ def upload(device: Device, host: np.ndarray, copies: bool = True) -> DeviceArray
     _check(host.shape, host.dtype)
     order: Literal["C", "F"] = "F" if np.isfortran(host) else "C"
     if copies:
-        buffer = device.memory.map(host.flatten(order).view(np.uint8), Kind.DEVICE)
+        buffer = device.memory.map(host.flatten(order).view(np.uint8), Kind.DEVICE, is_lent=False)
     else:
         buffer = device.memory.allocate(host.nbytes)
     return DeviceArray(device, buffer, host.shape, host.dtype, order)

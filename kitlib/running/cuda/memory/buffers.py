@@ -4,6 +4,7 @@ import bisect
 import mmap
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,9 @@ from kitlib.running.cuda.regions import HALF_SLOT, HOST_REACH, SHARED_SLOTS, SLO
 from kitlib.running.places import Stack, own_place
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import GIB, MIB, format_bytes
+
+if TYPE_CHECKING:
+    from kitlib.running.cuda.copies import LateCopy
 
 MAX_BUFFER_BYTES = 256 * GIB
 DEFAULT_HEAP_BYTES = 8 * MIB
@@ -92,7 +96,7 @@ class Buffer:
     kind: Kind
     name: str | None
     """Its variable's, or that of the first parameter that pointed into it."""
-    data: np.ndarray = field(repr=False)
+    _bytes: np.ndarray = field(repr=False)
     written: np.ndarray | None = field(repr=False)
     """A bitmap of its bytes, or None once all of them have been written."""
     freed: bool = False
@@ -104,17 +108,36 @@ class Buffer:
     """Whether a kernel writes it where an atomic or its data says, so that it may be meant to stay partly empty."""
     is_of_graph: bool = False
     """Whether a graph's node allocates it. Its address is then kept for the next launch."""
+    is_lent: bool = False
+    """Whether other code can write its bytes at any moment, as it can those of a NumPy array or a tensor."""
+    late_copy: "weakref.ref[LateCopy] | None" = field(default=None, repr=False)
     is_on_host: bool = field(init=False)
     """Whether host code can touch it."""
     heap_bytes: int = field(init=False)
     """What it takes of the device heap, which gives out multiples of 16."""
-    view: memoryview = field(init=False, repr=False)
-    """`data` again. A small copy through NumPy would cost several times as much."""
+    data: np.ndarray = field(init=False, repr=False)
+    """Its bytes, read-only."""
 
     def __post_init__(self) -> None:
         self.is_on_host = self.kind in _HOST_KINDS
         self.heap_bytes = round_up(self.size, 16) if self.kind is Kind.HEAP else 0
-        self.view = self.data.data
+        self.is_lent |= self.is_on_host
+        self.data = np.asarray(self._bytes.data.toreadonly())
+
+    def pending_copy(self) -> "LateCopy | None":
+        """The copy of its bytes as they are now, if one is wanted and has not been made yet."""
+        return self.late_copy() if self.late_copy else None
+
+    def writable(self) -> np.ndarray:
+        """Its bytes, for a write that follows at once."""
+        if copy := self.pending_copy():
+            copy.make()
+        return self._bytes
+
+    def lend(self) -> np.ndarray:
+        """Its bytes, for code that may write them at any time."""
+        self.is_lent = True
+        return self.writable()
 
     @property
     def description(self) -> str:
@@ -210,10 +233,12 @@ class Memory:
         data = reserve(0 if space == Space.LOCAL else size)
         return self._add(Buffer(0, address, size, space, kind, name, data, written))
 
-    def map(self, host: np.ndarray, kind: Kind, address: int | None = None, *, is_written: bool = True) -> Buffer:
+    def map(
+        self, host: np.ndarray, kind: Kind, address: int | None = None, *, is_written: bool = True, is_lent: bool = True
+    ) -> Buffer:
         """A buffer that is these very bytes of the host's. Kernels find it at `address`, if that is given."""
         written = None if is_written else reserve(host.nbytes // 8 + 8)
-        return self._add(Buffer(0, address or 0, host.nbytes, Space.GLOBAL, kind, None, host, written))
+        return self._add(Buffer(0, address or 0, host.nbytes, Space.GLOBAL, kind, None, host, written, is_lent=is_lent))
 
     def reserve_for_graph(self, size: int) -> Buffer:
         """An address, held by a buffer that counts as freed."""
@@ -294,8 +319,7 @@ class Memory:
         if (kept := self._kept_for_launch) is not None:
             kept.append((buffer.data, buffer.written))
         buffer.freed = True
-        buffer.data = _NO_BYTES
-        buffer.view = _NO_BYTES.data
+        buffer.data = buffer._bytes = _NO_BYTES
         buffer.written = None
         self.live_bytes -= buffer.size
         self.heap_bytes -= buffer.heap_bytes
@@ -377,23 +401,24 @@ class Memory:
 
     def write(self, buffer: Buffer, start: int, data: memoryview | bytes) -> None:
         stop = start + len(data)
-        buffer.view[start:stop] = data
+        buffer.writable().data[start:stop] = data  # a small copy through NumPy would cost several times as much
         self.mark_written(buffer, start, stop)
 
     def fill(self, buffer: Buffer, start: int, stop: int, pattern: bytes) -> None:
         """The range is a whole number of patterns."""
+        target = buffer.writable().data
         for first in range(start, stop, _FILLED_AT_ONCE):
             last = min(first + _FILLED_AT_ONCE, stop)
-            buffer.view[first:last] = pattern * ((last - first) // len(pattern))
+            target[first:last] = pattern * ((last - first) // len(pattern))
         self.mark_written(buffer, start, stop)
 
     def copy(self, target: Buffer, start: int, source: Buffer, source_start: int, size: int) -> None:
         """What was never written stays so."""
         source_stop = source_start + size
         if source.has_written(source_start, source_stop):
-            self.write(target, start, source.view[source_start:source_stop])
+            self.write(target, start, source.data.data[source_start:source_stop])
         else:
-            target.view[start : start + size] = source.view[source_start:source_stop]
+            target.writable()[start : start + size] = source.data[source_start:source_stop]
             target.is_scattered |= source.is_scattered
             self.set_written_flags(target, start, source.written_flags(source_start, source_stop))
 

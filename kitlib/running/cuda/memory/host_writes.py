@@ -89,7 +89,7 @@ class HostWrites:
 
 
 def _words_of(buffer: Buffer) -> np.ndarray:
-    return buffer.data[: buffer.size // _WORD.nbytes * _WORD.nbytes].view(_WORD.dtype)
+    return buffer.writable()[: buffer.size // _WORD.nbytes * _WORD.nbytes].view(_WORD.dtype)
 
 
 def _pattern(start: int, size: int) -> np.ndarray:

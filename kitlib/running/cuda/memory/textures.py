@@ -118,7 +118,7 @@ def restore_descriptor(memory: Memory, buffer: Buffer) -> None:
     if buffer.space != Space.CONSTANT or buffer.size != Descriptor.dtype.itemsize:
         raise ReadError("a texture's descriptor has the wrong size")
     if not buffer.freed:
-        descriptor = buffer.data.view(Descriptor.dtype)[0]
+        descriptor = buffer.writable().view(Descriptor.dtype)[0]
         descriptor["slot"] = buffer.slot
         is_valid = all(int(descriptor[name]) in choices for name, choices in _CHOICES.items())
         if not is_valid or descriptor["texel_bytes"] != descriptor["channels"] * descriptor["channel_bytes"]:
@@ -142,7 +142,7 @@ def _describe(image: Image) -> Any:
 def _publish(memory: Memory, descriptor: np.ndarray) -> int:
     buffer = memory.allocate(descriptor.nbytes, Kind.INTERNAL, space=Space.CONSTANT)
     descriptor["slot"] = buffer.slot
-    buffer.data[:] = np.frombuffer(descriptor.tobytes(), np.uint8)
+    buffer.writable()[:] = np.frombuffer(descriptor.tobytes(), np.uint8)
     memory.regions["is_descriptor"][buffer.slot] = True
     return buffer.address + HANDLE_OFFSET
 

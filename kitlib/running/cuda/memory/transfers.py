@@ -237,7 +237,7 @@ def _move(context: "Context", target: Footprint | int, source: Footprint | int, 
     memory = context.device.memory
     host = context.host
     if isinstance(source, int):
-        data = reserve(size).data if isinstance(target, int) else target.bytes
+        data = reserve(size).data if isinstance(target, int) else target.writable()
         _check_pageable(host.read_into(source, data), size, source, "read")
     else:
         host.before_read(source)

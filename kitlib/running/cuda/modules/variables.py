@@ -38,7 +38,7 @@ class Variables:
         buffer.name = self._source.variable_name(variable.name)
         self.buffers[variable] = buffer
         initial = self.initial_bytes(variable)
-        buffer.data[: len(initial)] = initial
+        buffer.writable()[: len(initial)] = initial
 
     def address(self, symbol: Function | Variable) -> int:
         if isinstance(symbol, Variable):

@@ -36,7 +36,10 @@ class Footprint:
 
     @property
     def bytes(self) -> memoryview:
-        return self.buffer.view[self.start : self.stop]
+        return self.buffer.data.data[self.start : self.stop]
+
+    def writable(self) -> memoryview:
+        return self.buffer.writable().data[self.start : self.stop]
 
     def flags(self, start: int, stop: int) -> np.ndarray:
         """Whether it touches each byte of a part of its range."""

@@ -6,6 +6,7 @@ from kitlib.running.engine.native.intrinsics import (
     atomic_add,
     compare_and_swap,
     inlined,
+    memcpy,
     native,
     octets,
     record_view,
@@ -55,6 +56,8 @@ def _claim(log: PageLog, entry: int) -> int:
 
 @inlined
 def _is_zero(source: int, size: int) -> bool:
+    if size >= 8 and words(source)[0]:
+        return False
     bits = 0
     for index in range(size >> 3):
         bits |= words(source)[index]
@@ -71,11 +74,9 @@ def _save(log: PageLog, source: int, size: int, room: int) -> int:
     if _is_zero(source, size):
         return ZEROS
     position = atomic_add(address_of(log) + _SIZE, room)
-    target = octets(log.data + position)
-    for index in range(size):
-        target[index] = octets(source)[index]
+    memcpy(log.data + position, source, size)
     for index in range(size, room):
-        target[index] = 0
+        octets(log.data + position)[index] = 0
     return position
 
 

@@ -88,6 +88,7 @@ def _pointer(item: Any) -> Any:
 
 
 realloc = types.ExternalFunction("realloc", types.int64(types.int64, types.int64))
+memcpy = types.ExternalFunction("memcpy", types.int64(types.int64, types.int64, types.int64))
 sched_yield = types.ExternalFunction("sched_yield", types.int32())
 words = _pointer(types.int64)
 halfwords = _pointer(types.uint32)

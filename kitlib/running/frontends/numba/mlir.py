@@ -30,7 +30,9 @@ def launch(context: Context, dispatcher: Any, grid: Any, block: Any, shared: int
     if len(args) != len(declared):
         raise KitlibError(f"{dispatcher.py_func.__name__} takes {len(declared)} arguments, not {len(args)}")
     named = [(name, value) for name, arg in zip(declared, args, strict=True) for value in _flatten(context, name, arg)]
-    signature = tuple(typeof(arg.view if isinstance(arg, DeviceArray) else arg) for arg in args)
+    signature = tuple(
+        typeof(arg.view).copy(readonly=False) if isinstance(arg, DeviceArray) else typeof(arg) for arg in args
+    )
     overloads = _kernels.setdefault(dispatcher, {})
     key = context.target, signature
     if key not in overloads:

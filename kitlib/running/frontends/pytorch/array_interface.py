@@ -35,7 +35,7 @@ def as_tensor(context: Context, array: Any) -> torch.Tensor:
     if 0 in shape:
         return torch.from_numpy(np.zeros(shape, dtype))
     buffer, start = context.device.memory.find(interface["data"][0], 0)
-    view = torch.from_numpy(np.ndarray(shape, dtype, buffer.data, start, interface.get("strides")))
+    view = torch.from_numpy(np.ndarray(shape, dtype, buffer.lend(), start, interface.get("strides")))
     storage = storages.borrow(buffer, array)
     return view.set_(storage, start // dtype.itemsize, shape, view.stride())
 

@@ -129,7 +129,7 @@ def storage_at(pointer: int) -> torch.UntypedStorage | None:
 
 def borrow(buffer: Buffer, owner: object) -> torch.UntypedStorage:
     """A storage for another library's buffer. It keeps alive the `owner`, whose end frees that buffer."""
-    storage = torch.from_numpy(buffer.data).untyped_storage()
+    storage = torch.from_numpy(buffer.lend()).untyped_storage()
     _buffers[storage] = buffer
     _owners[storage] = owner
     _left_on_host.discard(storage)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from kitlib.running.cuda.accessed_bytes import are_equal
 from kitlib.running.cuda.context import Context
+from kitlib.running.cuda.copies import are_equal
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.memory.scattered_writes import scattering_lines
@@ -143,7 +143,7 @@ class TensorMemory:
         finally:
             for buffer, (data, written) in self._before.items():
                 if not are_equal(buffer.data, data):
-                    buffer.data[:] = data
+                    buffer.writable()[:] = data
                 if written is not None:
                     self._memory.restore_marks(buffer, written)
 

@@ -76,10 +76,7 @@ class Shares:
         """Their blocks, and their lowest and highest offsets."""
         counts = self._launched.result.counts
         assert counts
-        is_wanted = [
-            bool(each.target and each.target.buffer is buffer and each.access in accesses) for each in counts.groups
-        ]
-        rows = np.array(is_wanted)[counts.group]
+        rows = counts.rows_of(lambda group: group.buffer is buffer and group.access in accesses)
         return counts.block[rows], counts.min_offset[rows], counts.max_offset[rows]
 
 
