@@ -20,7 +20,8 @@ from peers import SIDE, THREADS, add, multiply, reduce
 import kitlib
 from kitlib.running import session
 from kitlib.running.engine import repeats
-from kitlib.running.engine.codegen.page_saver import PageSaver
+from kitlib.running.engine.codegen import program
+from kitlib.running.engine.codegen.probes import Probe
 
 WANTED_FOR_KEEPING, WANTED_FOR_A_TRACE = 1.1, 3
 ROUNDS = 41
@@ -60,7 +61,7 @@ def launching(kernel: Any, workload: Workload, *, keeps: bool) -> float:
         stack.enter_context(mock.patch.object(repeats, "WORTHWHILE_SECONDS", math.inf))  # so that every launch is run
         if not keeps:
             stack.enter_context(mock.patch.object(session, "new_recorder", return_value=None))
-            stack.enter_context(mock.patch.object(PageSaver, "accessing"))
+            stack.enter_context(mock.patch.object(program, "PageSaver", Probe))
         stack.enter_context(kitlib.sanitize(workers=1))
         arguments = workload.arguments()
         launch = kernel[workload.grid, workload.block]

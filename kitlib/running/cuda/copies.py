@@ -55,7 +55,7 @@ class LateCopy:
         """After a launch has written the buffer. Gives `overwritten`, or a lasting copy of it if that was needed."""
         now = self._data
         self.lose()  # so that an interruption leaves no stale bytes
-        if overwritten.bytes_of(self._buffer.slot) == len(overwritten.pages) * PAGE >= len(self):
+        if overwritten.bytes_of(self._buffer) == len(overwritten.pages) * PAGE >= len(self):
             self._overwritten = overwritten = lasting(overwritten)
         else:
             data = _recycled(len(self))
@@ -67,7 +67,7 @@ class LateCopy:
         self._data = self._buffer.late_copy = None
 
     def _put_back(self, overwritten: Overwritten, data: np.ndarray) -> np.ndarray:
-        overwritten.put_back(self._buffer.slot, data, None)
+        overwritten.put_back(self._buffer, data, None)
         return data
 
 

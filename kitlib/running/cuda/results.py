@@ -56,6 +56,12 @@ class Counts:
     occurrences, bytes, faults, min_offset, max_offset = map(_row, range(2, 2 + len(TALLIES)))
 
     @property
+    def total(self) -> int:
+        """Of all accesses. NumPy takes as long to start as Python does to add a hundred numbers."""
+        occurrences = self.occurrences
+        return sum(occurrences.tolist()) if len(occurrences) < 100 else int(occurrences.sum())
+
+    @property
     def buffers(self) -> list[Buffer]:
         """Each comes once for each of its groups."""
         return [group.target.buffer for group in self.groups if group.target and group.target.buffer]
@@ -101,23 +107,21 @@ class Overwritten(NamedTuple):
     is_lasting: bool = False
     """Otherwise it is good only until the next launch."""
 
-    def bytes_of(self, slot: int) -> int:
-        """Of a buffer's pages among them."""
-        return int(np.count_nonzero(self.pages["slot"] == slot)) * PAGE
+    def bytes_of(self, buffer: Buffer) -> int:
+        """Of its pages among them."""
+        return int(np.count_nonzero(self.pages["slot"] == buffer.slot)) * PAGE
 
-    def put_back(self, slot: int, data: np.ndarray, written: np.ndarray | None, start: int = 0) -> None:
-        """Into the bytes of a buffer from the offset `start` on, and into their bitmap."""
-        own = self.pages["slot"] == slot
-        offsets = self.pages["page"][own] * PAGE - start
-        self._spread(self.pages["data"][own], data.data, offsets, PAGE)
-        if written is not None:
-            self._spread(self.pages["written"][own], written.data, offsets // 8, PAGE // 8)
-
-    def _spread(self, positions: np.ndarray, target: memoryview, offsets: np.ndarray, size: int) -> None:
-        saved = self.data.data
-        for position, offset in zip(positions.tolist(), offsets.tolist(), strict=True):
-            part = target[offset : offset + size]
-            part[:] = _ZEROS[: len(part)] if position < 0 else saved[position : position + len(part)]
+    def put_back(self, buffer: Buffer, data: np.ndarray, written: np.ndarray | None, start: int = 0) -> None:
+        """Into a copy of the buffer's bytes from the offset `start` on, and into their bitmap."""
+        saved, target, bitmap = self.data.data, data.data, None if written is None else written.data
+        for _, page, data_at, written_at in self.pages[self.pages["slot"] == buffer.slot].tolist():
+            offset, size = page * PAGE - start, min(PAGE, buffer.size - page * PAGE)
+            if not 0 <= offset <= len(target) - size:  # as when the buffer was freed during the launch
+                continue
+            target[offset : offset + size] = _ZEROS[:size] if data_at < 0 else saved[data_at : data_at + size]
+            if bitmap is not None:
+                offset, size = offset // 8, (size + 7) // 8
+                bitmap[offset : offset + size] = _ZEROS[:size] if written_at < 0 else saved[written_at:][:size]
 
 
 @dataclass(slots=True)

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from kitlib.case.reasons import Reason
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.results import PAGE, Result
+from kitlib.running.cuda.results import PAGE, Overwritten, Result
 from kitlib.running.debugger import buffers, flow, values
 from kitlib.running.debugger.arrays import Array
 from kitlib.running.debugger.faults import optional
@@ -149,9 +150,7 @@ class NanWatch:
         self._searches: Counter[Kernel] = Counter()
 
     def __call__(self, launch: Launch, result: Result, inputs: Inputs) -> None:
-        inputs.may_store_nan = any(
-            _has_nan(buffer, code, result) for buffer, code in _float_outputs(launch, result).items()
-        )
+        inputs.may_store_nan = _may_store_nan(launch.kernel, result)
         if not inputs.may_store_nan or self._searches[launch.kernel] >= self._most_searches:
             return
         self._searches[launch.kernel] += 1
@@ -202,28 +201,29 @@ class _FloatStores:
                     self.by_line[kernel.module.source.line_of(step)] = value_types.code_of(kind)
 
 
-def _float_outputs(launch: Launch, result: Result) -> dict[Buffer, Code]:
-    kernel = launch.kernel
-    if _FloatStores not in kernel.compiled:
-        kernel.compiled[_FloatStores] = _FloatStores(kernel)
-    stores = kernel.compiled[_FloatStores]
+def _may_store_nan(kernel: Kernel, result: Result) -> bool:
+    if (stores := kernel.compiled.get(_FloatStores)) is None:
+        stores = kernel.compiled[_FloatStores] = _FloatStores(kernel)
     outputs = {}
     for file, line, access, _, target, _ in result.counts.groups if result.counts else ():
         if access != "read" and target and target.buffer:
             code = stores.by_parameter.get(target.name) or stores.by_line.get((file, line))
             if code in FLOATS:
                 outputs[target.buffer] = code
-    return outputs
+    for buffer, code in outputs.items():
+        for part in _written_pages(buffer, result.overwritten):
+            if _holds_nan(part, code, result.workers):
+                return True
+    return False
 
 
-def _has_nan(buffer: Buffer, code: Code, result: Result) -> bool:
-    """In the pages that the launch has written."""
-    parts = [buffer.data]
-    if buffer.size > 8 * PAGE and result.overwritten and result.overwritten.bytes_of(buffer.slot) < buffer.size:
-        pages = np.sort(result.overwritten.pages["page"][result.overwritten.pages["slot"] == buffer.slot])
-        runs = np.split(pages, np.flatnonzero(np.diff(pages) > 8) + 1)
-        parts = [buffer.data[run[0] * PAGE : (run[-1] + 1) * PAGE] for run in runs if len(run)]
-    return any(_holds_nan(part, code, result.workers) for part in parts)
+def _written_pages(buffer: Buffer, overwritten: Overwritten | None) -> list[np.ndarray]:
+    """In runs, which may have short gaps."""
+    if buffer.size <= 8 * PAGE or not overwritten or overwritten.bytes_of(buffer) >= buffer.size:
+        return [buffer.data]
+    pages = np.sort(overwritten.pages["page"][overwritten.pages["slot"] == buffer.slot])
+    runs = np.split(pages, np.flatnonzero(np.diff(pages) > 8) + 1)
+    return [buffer.data[run[0] * PAGE : (run[-1] + 1) * PAGE] for run in runs if len(run)]
 
 
 def _holds_nan(data: np.ndarray, code: Code, workers: int) -> bool:
@@ -237,5 +237,6 @@ def _holds_nan(data: np.ndarray, code: Code, workers: int) -> bool:
 
 def _largest(numbers: np.ndarray, workers: int) -> float:
     """A NaN, if there is one."""
-    largest = in_pieces(lambda piece: np.maximum.reduce(piece, initial=0), numbers, workers=workers)
-    return float(largest[0] if len(largest) == 1 else np.max(largest))
+    if workers > 1:
+        numbers = np.array(in_pieces(partial(_largest, workers=1), numbers, workers=workers))
+    return np.maximum.reduce(numbers) if len(numbers) else 0

@@ -225,7 +225,7 @@ def _part(buffer: Buffer, start: int, stop: int, overwritten: Overwritten) -> _P
     before = after = _Bytes.of(buffer, start, stop).copied(shared_copy)
     if (overwritten.pages["slot"] == buffer.slot).any():
         before = after.copied(np.copy)
-        overwritten.put_back(buffer.slot, *before, start)
+        overwritten.put_back(buffer, *before, start)
     return _Part(buffer, start, stop, after if before.equals(after) else before, after)
 
 

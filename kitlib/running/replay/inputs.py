@@ -6,6 +6,7 @@ pages that it overwrote put back.
 
 from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,8 +19,8 @@ from kitlib.running.cuda.copies import LateCopy, copy_of, lasting, shared_copy
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.results import Overwritten, Result
-from kitlib.running.findings.facts import InvalidAccess
+from kitlib.running.cuda.results import Counts, Overwritten, Result
+from kitlib.running.findings.facts import Fact, InvalidAccess
 from kitlib.running.ptx.syntax import Function, round_up
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording, options_of
 from kitlib.running.replay.snapshots import described, snapshot
@@ -44,31 +45,42 @@ class _Part(NamedTuple):
     written: np.ndarray | None
 
 
+@dataclass(eq=False, slots=True)
 class Inputs:
-    __slots__ = (
-        "_gpu", "_launch", "_overwritten", "_parts", "_result", "_snapshot", "_why_dropped",
-        "may_store_nan", "shared", "size",
-    )  # fmt: skip
+    """Until `take`, which must come before the next launch, it copies nothing.
 
-    def __init__(self, launch: Launch, result: Result, before: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
-        """Until `take`, which must come before the next launch, it copies nothing."""
-        self._launch = launch
-        self._result = result
-        self._gpu = gpu
-        self._snapshot = before
-        self._parts: list[_Part] | None = None
-        self._overwritten: Overwritten | None = None
-        self._why_dropped = ""
-        self.may_store_nan = False
-        self.size = 0
-        """Of all that it holds, once it is taken."""
-        self.shared: list[Sized] = []
-        """The copies among that which other launches may hold too."""
+    It has parts of the launch's Result, and not that itself, since a cycle would keep all its bytes after the Case has
+    gone."""
+
+    _launch: Launch
+    _gpu: Gpu | None
+    _counts: Counts | None
+    _findings: list[Fact]
+    _registers: int | None
+    _workers: int
+    _overwritten: Overwritten | None
+    _snapshot: list[RecordedBuffer] | None
+    """Of the memory before the launch, in place of `_parts`."""
+    _parts: list[_Part] | None = None
+    _why_dropped: str = ""
+    may_store_nan: bool = False
+    size: int = 0
+    """Of all that it holds, once it is taken."""
+    shared: tuple[Sized, ...] = ()
+    """The copies among that which other launches may hold too."""
+
+    @classmethod
+    def of(cls, launch: Launch, result: Result, before: list[RecordedBuffer] | None, gpu: Gpu | None) -> "Inputs":
+        overwritten = result.overwritten if before is None else None
+        inputs = cls(launch, gpu, result.counts, result.findings, result.registers, result.workers, overwritten, before)
+        if overwritten is None and before is None:
+            inputs.drop("it wrote more than that" if result.has_started else "it did not start")
+        return inputs
 
     @property
     def outputs(self) -> dict[int, int]:
         """The sizes of the buffers that it wrote, by their addresses."""
-        groups = self._result.counts.groups if self._result.counts else []
+        groups = self._counts.groups if self._counts else []
         written = (group.buffer for group in groups if group.access != "read")
         return {buffer.address: buffer.size for buffer in written if buffer}
 
@@ -76,7 +88,7 @@ class Inputs:
     def names(self) -> list[tuple[str, int]]:
         """Each name of each of its buffers, with the buffer's address."""
         launch = self._launch
-        buffers = [*launch.buffers, *(self._result.counts.buffers if self._result.counts else ())]
+        buffers = [*launch.buffers, *(self._counts.buffers if self._counts else ())]
         named = [(name, each.address) for each in buffers for name in (launch.name_of(each), each.name) if name]
         return list(dict.fromkeys(named + [(each.name, each.buffer_address) for each in launch.tensors]))
 
@@ -97,14 +109,12 @@ class Inputs:
         return not self._why_dropped
 
     def _take(self, most_bytes: int, whole_bytes: int) -> None:
-        overwritten = self._result.overwritten
-        if overwritten is None:
-            self.drop("it wrote more than that" if self._result.has_started else "it did not start")
-            return
-        ranges, size = accessed_ranges(self._launch, self._result.counts, whole_bytes)
+        overwritten, self._overwritten = self._overwritten, None
+        assert overwritten
+        ranges, size = accessed_ranges(self._launch, self._counts, whole_bytes)
         if size > MAX_KEPT_BYTES:
             # Most of it may be zero or unwritten. To find out takes time, so a clean launch goes without.
-            is_wanted = self.may_store_nan or any(each.severity != "info" for each in self._result.findings)
+            is_wanted = self.may_store_nan or any(each.severity != "info" for each in self._findings)
             self._snapshot = snapshot(self._launch, MAX_KEPT_BYTES, overwritten) if is_wanted else None
             if self._snapshot is None:
                 self.drop(f"its buffers have {format_bytes(size)}")
@@ -117,9 +127,9 @@ class Inputs:
 
     def _part(self, buffer: Buffer, start: int, stop: int, overwritten: Overwritten) -> _Part:
         data = written = None
-        if stop - start <= SMALL_BYTES or overwritten.bytes_of(buffer.slot) < stop - start:
+        if stop - start <= SMALL_BYTES or overwritten.bytes_of(buffer) < stop - start:
             memory = self._launch.kernel.module.device.memory
-            self._hold(data := copy_of(memory, buffer, start, stop, self._result.workers))
+            self._hold(data := copy_of(memory, buffer, start, stop, self._workers))
         if buffer.written is not None:
             self._hold(written := shared_copy(buffer.written[start // 8 : (stop + 7) // 8]))
         return _Part(buffer, buffer.freed, buffer.filled_bytes, start, stop, data, written)
@@ -127,7 +137,7 @@ class Inputs:
     def _hold(self, copy: Sized) -> None:
         self.size += len(copy)
         if len(copy) > SMALL_BYTES:
-            self.shared.append(copy)
+            self.shared += (copy,)
 
     def make_copies(self) -> None:
         """Makes now those that could wait, so that no later launch can lose them."""
@@ -137,12 +147,12 @@ class Inputs:
     def drop(self, why: str) -> None:
         self._why_dropped = why
         self._snapshot = self._parts = self._overwritten = None
-        self.size, self.shared = 0, []
+        self.size, self.shared = 0, ()
 
     def recording(self, with_builds: bool = False) -> Recording:
         """`with_builds` adds the other builds of its kernel that a replay or a trace may need, for a file."""
         self.take()
-        launch, result = self._launch, self._result
+        launch = self._launch
         if not self.is_kept:
             why = self._why_dropped or "a later launch wrote more than that, or failed"
             raise KitlibError(
@@ -153,15 +163,15 @@ class Inputs:
             )
         outputs = self.outputs
         buffers = self._snapshot or [self._before(part, part.buffer.address in outputs) for part in self._parts or ()]
-        faults = [finding for finding in result.findings if isinstance(finding, InvalidAccess)]
+        faults = [finding for finding in self._findings if isinstance(finding, InvalidAccess)]
         return Recording(
             **options_of(launch),
             code=self._code_with_builds() if with_builds else _code(launch.kernel),
             buffers=[replace(each, is_output=each.address in outputs) for each in buffers],
             gpu=self._gpu,
-            registers=result.registers,
+            registers=self._registers,
             host_ranges=list(dict.fromkeys(each.host_range for each in faults if each.host_range)),
-            has_races=any(each.hazards and each.hazards[0].where.space != "shared" for each in result.findings),
+            has_races=any(each.hazards and each.hazards[0].where.space != "shared" for each in self._findings),
         )
 
     def compile_named(self) -> Sequence[str]:
@@ -170,7 +180,7 @@ class Inputs:
 
     def _code_with_builds(self) -> RecordedCode:
         kernel = self._launch.kernel
-        has_barrier_finding = any(finding.kind == "barrier" for finding in self._result.findings)
+        has_barrier_finding = any(finding.kind == "barrier" for finding in self._findings)
         unoptimised = _texts(kernel.module.source.compile_unoptimised) if has_barrier_finding else []
         return replace(_code(kernel), unoptimised=unoptimised, named=_texts(self.compile_named))
 
@@ -181,7 +191,7 @@ class Inputs:
         data = _padded(kept, part.stop - part.start, is_output)
         written = None if part.written is None else _padded(part.written, len(part.written), is_output)
         if is_output:
-            self._overwritten.put_back(buffer.slot, data, written, part.start)
+            self._overwritten.put_back(buffer, data, written, part.start)
         bitmap = None if written is None else _pages(written, part.start // 8)
         return replace(
             described(self._launch, buffer, _pages(data, part.start), bitmap),

@@ -46,7 +46,7 @@ class Budget:
 
     def keep(self, inputs: Inputs, result: Result, is_faulty: bool) -> None:
         """Clean launches give way to faulty ones, and the oldest first. Of faulty ones the first stay."""
-        accesses = int(result.counts.occurrences.sum()) if result.counts else 0
+        accesses = result.counts.total if result.counts else 0
         # So that launches which read a few bytes each of a huge buffer are not slowed by copying it.
         self._earned_bytes += _BYTES_EARNED_BY_A_LAUNCH + _BYTES_EARNED_BY_AN_ACCESS * accesses
         affordable = MAX_KEPT_BYTES if is_faulty else self._earned_bytes - self._copied_bytes
@@ -101,13 +101,13 @@ class Recorder:
             # The examiners would find the same again, some of them by running the launch.
             result.findings, result.inputs, result.overwritten = [*twin.findings], twin.inputs, None
             return
-        inputs = result.inputs = Inputs(launch, result, memory, gpu)
+        inputs = result.inputs = Inputs.of(launch, result, memory, gpu)
         if memory is None and self._needs_snapshot(launch):
             inputs.drop("it can reach more than that")
         if result.has_started and not result.interruption:
             for examine in self.examiners:
                 examine(launch, result, inputs)
-        is_faulty = any(
+        is_faulty = bool(result.findings) and any(
             Policy().severity_of(each, launch) != "info" or each.reason == Reason.MADE_NAN for each in result.findings
         )
         if self.records and is_faulty:

@@ -112,7 +112,8 @@ class _Sandbox:
             self.clear()
         elif restored.overwritten:
             for slot in set(restored.overwritten.pages["slot"].tolist()):
-                restored.overwritten.put_back(slot, memory.buffers[slot].writable(), memory.buffers[slot].written)
+                buffer = memory.buffers[slot]
+                restored.overwritten.put_back(buffer, buffer.writable(), buffer.written)
 
     def clear(self) -> None:
         memory = self.device.memory

@@ -87,7 +87,7 @@ class _Snapshot:
         if self._overwritten and buffer.slot in self._overwritten.pages["slot"]:
             data = _spread(content, len(buffer.data))
             bitmap = None if written is None else _spread(written, buffer.size // 8 + 8)
-            self._overwritten.put_back(buffer.slot, data, bitmap)
+            self._overwritten.put_back(buffer, data, bitmap)
             self._room = room
             content, written = self._read(data, bitmap)
         return described(self._launch, buffer, content, written)

@@ -22,6 +22,8 @@ _ENDED = (Stop.FINISHED, Stop.ENDLESS)
 
 def follow_undefined_values(launch: Launch, result: Result, inputs: Inputs) -> None:
     """What cannot be followed keeps the severity that it came with."""
+    if not result.findings:
+        return
     by_line: dict[object, list[UndefinedValue]] = defaultdict(list)
     for fact in result.findings:
         if isinstance(fact, UndefinedValue):
@@ -36,7 +38,7 @@ def follow_undefined_values(launch: Launch, result: Result, inputs: Inputs) -> N
     judged: dict[int, list[Fact]] = {}
     for start in range(0, len(lines), ORIGINS):
         judged |= _judge(recording, lines[start : start + ORIGINS])
-    result.findings = [each for fact in result.findings for each in judged.get(id(fact), [fact])]
+    result.findings[:] = [each for fact in result.findings for each in judged.get(id(fact), [fact])]
 
 
 def _judge(recording: Recording, lines: list[list[UndefinedValue]]) -> dict[int, list[Fact]]:

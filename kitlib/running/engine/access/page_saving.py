@@ -67,16 +67,14 @@ def _is_zero(source: int, size: int) -> bool:
 
 
 @native
-def _save(log: PageLog, source: int, size: int, room: int) -> int:
-    """Gives the position of the copy, which takes `room` bytes."""
+def _save(log: PageLog, source: int, size: int) -> int:
+    """Gives the position of the copy."""
     # To read an untouched page and then write it would take two faults, and the second would stop the other cores.
     compare_and_swap(source & -8, 0, 0)
     if _is_zero(source, size):
         return ZEROS
-    position = atomic_add(address_of(log) + _SIZE, room)
+    position = atomic_add(address_of(log) + _SIZE, size)
     memcpy(log.data + position, source, size)
-    for index in range(size, room):
-        octets(log.data + position)[index] = 0
     return position
 
 
@@ -87,8 +85,8 @@ def _add(log: PageLog, region: Region, slot: int, page: int) -> None:
     size = min(_PAGE, region.size - start)
     saved.slot = slot
     saved.page = page
-    saved.written = _save(log, region.written + start // 8, size + 7 >> 3, _PAGE // 8) if region.written else NO_BITMAP
-    saved.data = _save(log, region.data + start, size, _PAGE) if saved.written != ZEROS or log.is_shared else ZEROS
+    saved.written = _save(log, region.written + start // 8, size + 7 >> 3) if region.written else NO_BITMAP
+    saved.data = _save(log, region.data + start, size) if saved.written != ZEROS or log.is_shared else ZEROS
     if log.count == log.most_pages or log.size + 2 * _PAGE > log.capacity:
         log.is_full = 1
 

@@ -257,6 +257,11 @@ class Value:
         self.code.preamble["declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)"] = None
         self.code.add(f"call void @llvm.memset.p0.i64(ptr {self.pointer()}, i8 0, i64 {size}, i1 0)")
 
+    def prefetch(self) -> None:
+        """Starts to bring the bytes at this host address into the cache. Any address will do."""
+        self.code.preamble["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self.code.add(f"call void @llvm.prefetch.p0(ptr {self.pointer()}, i32 0, i32 3, i32 1)")
+
     def pointer(self, offset: int = 0) -> str:
         return self.code.emit(U64, f"inttoptr {self + offset if offset else self} to ptr").name
 
