@@ -1,4 +1,4 @@
-"""A stretch of checked work on one backend and GPU."""
+"""Sets up the Context of a run: its backend, its GPU and its recorder."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

@@ -21,7 +21,7 @@ def upload(kernel, texels):
     geometry = Geometry.BUFFER if kernel.memory == "linear" else GEOMETRIES[kernel.geometry]
     image = textures.Image.for_array(geometry, format, *kernel.size)
     buffer = default_device().memory.allocate(image.size, is_written=True)
-    rows = buffer.data.reshape(image.depth, image.height, image.pitch)[..., : image.row_bytes]
+    rows = buffer.lend().reshape(image.depth, image.height, image.pitch)[..., : image.row_bytes]
     rows[:] = texels.view(np.uint8).reshape(rows.shape)
     return image._replace(address=buffer.address), rows
 

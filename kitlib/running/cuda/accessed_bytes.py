@@ -1,5 +1,7 @@
 """Which bytes a launch has depended on or changed."""
 
+import numpy as np
+
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
@@ -31,15 +33,21 @@ def accessed_ranges(launch: Launch, counts: Counts | None, whole_bytes: int) -> 
             size += len(buffer.data)
     if size <= whole_bytes:
         return ranges, size
+    accessed = _accessed(counts) if counts else {}
     large = (buffer for buffer in ranges if len(buffer.data) > SMALL_BYTES and buffer.space == Space.GLOBAL)
-    ranges |= {buffer: _accessed(buffer, counts) for buffer in large}
+    ranges |= {buffer: accessed.get(buffer, (0, 0)) for buffer in large}
     return ranges, sum(stop - start for start, stop in ranges.values())
 
 
-def _accessed(buffer: Buffer, counts: Counts | None) -> tuple[int, int]:
-    if not counts or buffer not in counts.buffers:
-        return 0, 0
-    rows = counts.rows_of(lambda group: group.buffer is buffer)
-    start = min(max(int(counts.min_offset[rows].min()), 0), buffer.size) // SMALL_BYTES * SMALL_BYTES
-    stop = round_up(int(counts.max_offset[rows].max()) + _WIDEST_ACCESS, PAGE)
-    return start, max(min(stop, buffer.size), start)
+def _accessed(counts: Counts) -> Ranges:
+    numbers: dict[Buffer | None, int] = {}
+    of_rows = np.array([numbers.setdefault(group.buffer, len(numbers)) for group in counts.groups])[counts.group]
+    lowest, highest = np.full(len(numbers), 2**62), np.zeros(len(numbers), np.int64)
+    np.minimum.at(lowest, of_rows, counts.min_offset)
+    np.maximum.at(highest, of_rows, counts.max_offset)
+    ranges = {}
+    for buffer, low, high in zip(numbers, lowest.tolist(), highest.tolist(), strict=True):
+        if buffer:
+            start = min(max(low, 0), buffer.size) // SMALL_BYTES * SMALL_BYTES
+            ranges[buffer] = start, max(min(round_up(high + _WIDEST_ACCESS, PAGE), buffer.size), start)
+    return ranges

@@ -53,7 +53,7 @@ def _take_integer(kernel: "Kernel", name: str) -> int:
     variable = kernel.module.symbols.get(name)
     if not isinstance(variable, Variable):
         return 0
-    data = kernel.module.variables.buffer(variable).data
+    data = kernel.module.variables.buffer(variable).writable()
     value = int.from_bytes(data[:8], "little", signed=True)
     data[:] = 0
     return value

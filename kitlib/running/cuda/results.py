@@ -44,9 +44,9 @@ class Counts:
 
     __slots__ = ("groups", "table")
 
-    def __init__(self, groups: list[Group], group: np.ndarray, block: np.ndarray, **tallies: np.ndarray) -> None:
+    def __init__(self, groups: list[Group], table: np.ndarray) -> None:
         self.groups = groups
-        self.table = np.array([group, block, *(tallies[name] for name in TALLIES)], np.int64)
+        self.table = table
         """The arrays are its rows, since seven arrays of their own would outweigh all else of a small launch."""
 
     group = _row(0)

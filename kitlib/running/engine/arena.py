@@ -18,7 +18,7 @@ from kitlib.running.cuda.memory.buffers import Buffer, Memory, reserve
 from kitlib.running.cuda.regions import SHARED_SLOTS, SLOTS
 from kitlib.running.engine.hopper.records import membership_words
 from kitlib.running.engine.native.library import library
-from kitlib.running.engine.shadow_memory import MOST_KEPT_BYTES, ShadowMemory
+from kitlib.running.engine.shadow_memory import ShadowMemory
 from kitlib.running.engine.state.shadow import (
     MAX_BLOCK_RELEASES,
     SHADOW_BYTES,
@@ -98,7 +98,7 @@ class Arena:
         memory: Memory,
         page_log: int,
         *,
-        team_size: int,
+        is_in_team: bool,
         is_dense: bool,
     ) -> None:
         """`is_dense` says that the worker is expected to use most of each huge page of its shadow."""
@@ -121,11 +121,8 @@ class Arena:
         caches["number"], caches["tag"], caches["check"] = sites["number"], sites["tag"], sites["first_check"]
         self._fixed = _fixed_arrays()
         self.shadows = self._fixed["shadows"]
-        size = SHADOW_BYTES * memory.live_bytes
-        self._shadow_memory = ShadowMemory.take(size, is_dense or (size <= MOST_KEPT_BYTES and team_size == 1))
-        self._team_size = team_size
-        self.team_extents: list[tuple[int, int, int]] | None = None
-        """In a team, the slot, start and end of each range of a buffer that it has touched, once that is known."""
+        self._shadow_memory = ShadowMemory.take(SHADOW_BYTES * memory.live_bytes, is_dense, is_in_team)
+        self._is_in_team = is_in_team
         self._heap_shadows: dict[int, np.ndarray] = {}
         self._block_memory: list[_Arrays] = []
         self.detected_subscripts = np.empty((MAX_DETECTIONS, 1 + constants["subscript_words"]), _WORD)
@@ -139,7 +136,7 @@ class Arena:
                 "detected_subscripts": self.detected_subscripts.ctypes.data,
                 "grid_barrier": 1 << constants["time_shift"],
                 "page_log": page_log,
-                "is_in_team": team_size > 1,
+                "is_in_team": is_in_team,
                 "last_place": constants["block_count"],
                 "tallies": _new_table(Tally),
                 "detector": addresses | detector,
@@ -221,32 +218,34 @@ class Arena:
 
     def _keep_for_next_launch(self) -> None:
         worker = self.worker
-        if self._shadow_memory.is_dense and (used := self._used_shadow_memory()) is not None:
-            self._shadow_memory.give_back(used, self._team_size)
+        if not self._is_in_team:
+            self.give_back_shadows()
         detector = worker["detector"]
         if not (
             worker["detection_count"] or detector["sweeps"] or detector["block_release_count"] or self._heap_shadows
         ):
             _kept_arrays.append(self._fixed)
 
-    def _used_shadow_memory(self) -> list[tuple[int, int]] | None:
-        """None if it would not pay to find out."""
-        address = self._shadow_memory.address
-        lent = int(self.worker["detector"]["free_words"]) - address
-        if lent <= MIB:
-            return [(0, lent)]
-        extents = self._extents() if self.team_extents is None else self.team_extents
-        if self._heap_shadows or len({slot for slot, *_ in extents}) > _MOST_BUFFERS_CLEARED or self.worker["status"]:
-            return None
-        used = []
-        for slot, start, stop in extents:
-            shadow = self.shadows[slot]
-            granule, origin, plane_bytes = int(shadow["granule"]), int(shadow["words"]) - address, int(shadow["plane"])
-            first, last = 8 * (start >> granule), min(8 * ((stop - 1 >> granule) + 1), plane_bytes)
-            for plane, flag in enumerate(("has_writes", "has_priors", "has_second_priors")):
-                if shadow[flag] and first < last:
-                    used.append((origin + plane * plane_bytes + first, origin + plane * plane_bytes + last))
-        return used
+    def give_back_shadows(self, extents: list[tuple[int, int, int]] | None = None) -> None:
+        """For a later launch, if that pays. An extent is the slot, start and end of a range that it has touched."""
+        memory = self._shadow_memory
+        lent = int(self.worker["detector"]["free_words"]) - memory.address
+        if memory.is_dense and lent <= MIB:
+            memory.give_back([(0, lent)])
+        elif memory.is_dense and not self._heap_shadows and not self.worker["status"]:
+            extents = self._extents() if extents is None else extents
+            if len({slot for slot, *_ in extents}) <= _MOST_BUFFERS_CLEARED:
+                memory.give_back([part for extent in extents for part in self._words_of(*extent)])
+
+    def _words_of(self, slot: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Where in the shadows' memory those of an extent are, in each plane that is in use."""
+        shadow = self.shadows[slot]
+        granule, plane_bytes = int(shadow["granule"]), int(shadow["plane"])
+        first, last = 8 * (start >> granule), min(8 * ((stop - 1 >> granule) + 1), plane_bytes)
+        for plane, flag in enumerate(("has_writes", "has_priors", "has_second_priors")):
+            if shadow[flag] and first < last:
+                origin = int(shadow["words"]) - self._shadow_memory.address + plane * plane_bytes
+                yield origin + first, origin + last
 
     def _extents(self) -> list[tuple[int, int, int]]:
         slots = pd.unique(self.tallies()["slot"])

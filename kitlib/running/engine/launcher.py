@@ -63,7 +63,9 @@ class Outcome:
     detections: np.ndarray
     subscripts: np.ndarray
     """For a detection of an index, the number of its check and then the words of its subscript."""
+    slots: np.ndarray
     tallies: np.ndarray
+    """A row for each field of a Tally, with `slots` apart."""
     touched: dict[tuple[Buffer, str], Touched]
     overwritten: Overwritten | None
     has_read_global: bool
@@ -123,14 +125,13 @@ class _Run:
         self._constants |= limits
         self._pages = PageStore.for_launch()
         is_dense = self._memory.live_bytes <= 64 * launch.blocks_to_run * launch.thread_count
-        self._first = self._new_arena(self._pages, team_size=1, is_dense=is_dense)
+        self._first = self._new_arena(self._pages, is_in_team=False, is_dense=is_dense)
         self._host = Host(self._first, self._memory, launch.write_output)
         self._team: Team | None = None
         self._shown_blocks = 0
 
-    def _new_arena(self, pages: PageStore, *, team_size: int, is_dense: bool) -> Arena:
-        sites = self._tables["sites"]
-        arena = Arena(self._constants, sites, self._memory, pages.address, team_size=team_size, is_dense=is_dense)
+    def _new_arena(self, pages: PageStore, **traits: bool) -> Arena:
+        arena = Arena(self._constants, self._tables["sites"], self._memory, pages.address, **traits)
         if not self._launch.needs_footprints:  # which are made from the shadow
             for buffer in self._program.write_targets.out_of_reach(self._launch):
                 arena.shadows["only_read_in"][buffer.slot] = self._constants["number"]
@@ -170,7 +171,7 @@ class _Run:
         is_dense = Team.is_dense(self._first, size)
         try:
             pages = PageStore.for_team(self._memory)
-            arenas = [self._new_arena(pages, team_size=size, is_dense=is_dense) for _ in range(size)]
+            arenas = [self._new_arena(pages, is_in_team=True, is_dense=is_dense) for _ in range(size)]
         except OutOfMemoryError:
             return False
         self._team = team = Team(self._program, self._first, arenas, pages)
@@ -200,17 +201,18 @@ class _Run:
     def outcome(self, interruption: Interruption | None) -> Outcome:
         worker = self._first.worker
         stretches = self._team.stretches if self._team and self._team.stands else [Stretch.whole(self._first)]
-        tallies = tallies_of(stretches)
+        slots, tallies = tallies_of(stretches)
         if overwritten := self._pages.finish(self._team.pages if self._team else None):
             overwritten = copies.catch_up(self._memory, overwritten)
         else:
-            copies.lose(self._memory, tallies["slot"].tolist())
+            copies.lose(self._memory, slots.tolist())
         outcome = Outcome(
             self._program,
             self._launch,
             int(worker["status"]),
             max(int(_last_thread(worker)["site"]), 0) if worker["thread"] else 0,
             *detections_of(stretches),
+            slots,
             tallies,
             touched_bytes(self._program, stretches) if self._launch.needs_footprints else {},
             overwritten,
@@ -220,6 +222,8 @@ class _Run:
             interruption,
             len(self._team.arenas) if self._team else 1,
         )
+        if self._team:
+            self._team.give_back_shadows()
         if self._host.stack_buffers:
             weakref.finalize(outcome, self._memory.free_all, self._host.stack_buffers).atexit = False
         return outcome

@@ -13,7 +13,7 @@ from kitlib.case.reasons import Reason
 from kitlib.running.cuda.launch import HostRange, Launch
 from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, Space
-from kitlib.running.cuda.results import TALLIES, Counts, Group, Result
+from kitlib.running.cuda.results import Counts, Group, Result
 from kitlib.running.engine import launcher as engine
 from kitlib.running.engine.codegen.symbols import Site
 from kitlib.running.engine.hopper.hopper_findings import (
@@ -176,15 +176,17 @@ class _Reader:
         return Fact(kind="device_assert", **common)
 
     def counts(self) -> Counts | None:
-        tallies = self.outcome.tallies
-        numbers, pairs = _numbered(tallies["slot"] * len(self.sites) + tallies["group"])
+        """They take over the outcome's table, which may have millions of entries."""
+        slots, table = self.outcome.slots, self.outcome.tallies
+        numbers, pairs = _numbered(slots * len(self.sites) + table[0])
         if internal := [slot for slot in {pair // len(self.sites) for pair in pairs} if self._is_internal(slot)]:
-            tallies = tallies[~np.isin(tallies["slot"], internal)]
-            numbers, pairs = _numbered(tallies["slot"] * len(self.sites) + tallies["group"])
+            is_users = ~np.isin(slots, internal)
+            table = table.compress(is_users, axis=1)
+            numbers, pairs = _numbered(slots[is_users] * len(self.sites) + table[0])
         if not pairs:
             return None
-        groups = [self._group(*divmod(pair, len(self.sites))) for pair in pairs]
-        return Counts(groups, numbers, **{name: tallies[name] for name in ("block", *TALLIES)})
+        table[0] = numbers
+        return Counts([self._group(*divmod(pair, len(self.sites))) for pair in pairs], table)
 
     def _is_internal(self, slot: int) -> bool:
         return slot in self.memory.buffers and self.memory.buffers[slot].kind is Kind.INTERNAL

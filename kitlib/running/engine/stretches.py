@@ -10,6 +10,9 @@ import pandas as pd
 from kitlib.running.cuda.regions import SHARED_SLOTS
 from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.state.sites import ACCESS_SIZES
+from kitlib.running.engine.state.worker import Tally
+
+_SLOT = list(Tally.field_types).index("slot")
 
 
 class Extent(NamedTuple):
@@ -59,10 +62,12 @@ class Stretch:
         return extents
 
 
-def tallies_of(stretches: list[Stretch]) -> np.ndarray:
-    first, *others = (stretch.tallies for stretch in stretches)
-    # As plain words, which NumPy copies several times as fast.
-    return np.concatenate([each.view(np.int64) for each in (first, *others)]).view(first.dtype)
+def tallies_of(stretches: list[Stretch]) -> tuple[np.ndarray, np.ndarray]:
+    """Their slots, and a table with a row for each field before that."""
+    fields = [each.tallies.view(np.int64).reshape(-1, len(Tally.field_types)).T for each in stretches]
+    slots = np.concatenate([each[_SLOT] for each in fields])
+    table = np.empty((_SLOT, len(slots)), np.int64)
+    return slots, np.concatenate([each[:_SLOT] for each in fields], axis=1, out=table)
 
 
 def detections_of(stretches: list[Stretch]) -> tuple[np.ndarray, np.ndarray]:

@@ -19,6 +19,7 @@ from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.native.library import library
 from kitlib.running.engine.page_store import PageStore
+from kitlib.running.engine.shadow_memory import ShadowMemory
 from kitlib.running.engine.state.sites import ATOMICS
 from kitlib.running.engine.state.violations import Violation
 from kitlib.running.engine.state.worker import Stop
@@ -100,12 +101,14 @@ class Team:
         """Decides whether the team's work `stands`, and undoes it if not."""
         self.stretches.sort(key=lambda stretch: stretch.place)
         self.stands = not self._has_failed and self._are_independent()
+        for arena in [] if self.stands else self.arenas:
+            library("checks").function("undo_writes", 1)(arena.worker.ctypes.data)
+
+    def give_back_shadows(self) -> None:
+        """Once its work stands."""
         for arena in self.arenas:
-            if self.stands:
-                own = (stretch for stretch in self.stretches if stretch.arena is arena)
-                arena.team_extents = [extent[:3] for stretch in own for extent in stretch.extents]
-            else:
-                library("checks").function("undo_writes", 1)(arena.worker.ctypes.data)
+            own = (stretch for stretch in self.stretches if stretch.arena is arena)
+            arena.give_back_shadows([extent[:3] for stretch in own for extent in stretch.extents])
 
     def _are_independent(self) -> bool:
         overlaps = list(_overlaps(self.stretches))
@@ -123,6 +126,7 @@ class Team:
             return []
 
     def _work(self, arena: Arena) -> None:
+        ShadowMemory.free_one_of_last_team()
         while places := self._claim():
             self._take(arena, places)
 

@@ -8,13 +8,14 @@ _INHERITED = object()
 
 
 @contextmanager
-def patched(replacements: Mapping[Any, Mapping[str, Any]]) -> Iterator[None]:
-    """By owner, the attributes and their new values. Each must exist, so that a framework's change is noticed."""
+def patched(replacements: Mapping[Any, Mapping[str, Any]], *, may_add: bool = False) -> Iterator[None]:
+    """By owner, the attributes and their new values. By default each must exist, so that a framework's change is
+    noticed."""
     originals = []
     try:
         for owner, attributes in replacements.items():
             for name, value in attributes.items():
-                if (original := vars(owner).get(name, _INHERITED)) is _INHERITED:
+                if (original := vars(owner).get(name, _INHERITED)) is _INHERITED and not may_add:
                     getattr(owner, name)
                 setattr(owner, name, value)
                 originals.append((owner, name, original))

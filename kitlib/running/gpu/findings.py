@@ -119,4 +119,5 @@ def _counts(tallies: Tallies) -> Counts | None:
     is_busy = tallies.tables["occurrences"] > 0
     group, block = np.nonzero(is_busy)
     rows = slice(None) if is_busy.all() else is_busy.ravel()  # A slice copies nothing.
-    return Counts(groups, group, block, **{name: tallies.tables[name].ravel()[rows] for name in TALLIES})
+    columns = (tallies.tables[name].ravel()[rows] for name in TALLIES)
+    return Counts(groups, np.array([group, block, *columns], np.int64))

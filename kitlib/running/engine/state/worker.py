@@ -25,17 +25,17 @@ class Stop(IntEnum):
 
 
 class Tally(Record):
-    """The accesses that one block made to one buffer from one line."""
+    """The accesses that one block made to one buffer from one line. The first fields are those of a Counts' table."""
 
-    slot: int  # the buffer
+    group: int  # the line's first site
+    block: int  # the block's number
     occurrences: int  # how many
     bytes: int  # in all
+    faults: int  # how many were invalid
     min_offset: int  # where the lowest started
     max_offset: int  # and the highest
-    faults: int  # how many were invalid
+    slot: int  # the buffer
     next: int  # the index of the block's Tally of another buffer on this line
-    block: int  # the block's number
-    group: int  # the line's first site
 
 
 class Worker(Record):

@@ -5,7 +5,6 @@ import weakref
 from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from numba_cuda_mlir import cuda
@@ -20,6 +19,7 @@ from kitlib.running.cuda.memory.arrays import DeviceArray
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.modules.sources import PythonSource
 from kitlib.running.frontends.numba.kernels import array_names
+from kitlib.running.frontends.patching import patched
 
 _ERROR_VARIABLE = "__numba_cuda_mlir_error_code"
 _kernels: weakref.WeakKeyDictionary[Any, dict[tuple[Any, ...], Kernel]] = weakref.WeakKeyDictionary()
@@ -47,7 +47,7 @@ def _compile(context: Context, dispatcher: Any, signature: tuple[Any, ...]) -> K
     options = {name: dispatcher.targetoptions.get(name) for name in ("debug", "fastmath", "opt", "launch_bounds")}
     capability = divmod(context.target, 10)
     stand_in = SimpleNamespace(device=SimpleNamespace(id=0, compute_capability=capability))
-    with mock.patch.object(devices._runtime, "get_or_create_context", return_value=stand_in):
+    with patched({devices._runtime: {"get_or_create_context": lambda devnum: stand_in}}):
         ptx, _ = cuda.compile_ptx(function, signature, cc=capability, lineinfo=not options["debug"], **options)
     source = PythonSource()
     kernel = context.load([ptx], source)[None]

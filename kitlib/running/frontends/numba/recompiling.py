@@ -10,6 +10,7 @@ from numba.cuda import dispatcher
 from numba.cuda.core.compiler_lock import global_compiler_lock
 
 from kitlib.running.frontends.numba.subscripts import NOTED
+from kitlib.running.frontends.patching import patched
 
 _get_call_template = dispatcher.CUDADispatcher.get_call_template
 _NAMES_AND_LINES = re.compile(r'[%@]"[^"]*"|^[;!"\w].*|!\S+|\S*llvm\.dbg\..*', re.MULTILINE)
@@ -36,7 +37,7 @@ def compiled_again(compiled: Any, kernel: Any) -> Any | None:
                 _renew_overloads(function, undo)
             return _get_call_template(function, args, kws)
 
-        undo.enter_context(mock.patch.object(dispatcher.CUDADispatcher, "get_call_template", get_call_template))
+        undo.enter_context(patched({dispatcher.CUDADispatcher: {"get_call_template": get_call_template}}))
         try:
             twin = dispatcher._Kernel(kernel.py_func, compiled.argument_types, **kernel.targetoptions)
         except Exception:  # A global that is gone, or of another type, can make the compiler raise anything.

@@ -10,13 +10,13 @@ from importlib.machinery import ExtensionFileLoader
 from pathlib import Path
 from types import BuiltinFunctionType, ModuleType
 from typing import Any
-from unittest import mock
 
 import torch
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
 from kitlib.running.cuda.context import Context
+from kitlib.running.frontends.patching import patched
 from kitlib.running.frontends.pytorch import storages
 from kitlib.running.frontends.pytorch.builtin_functions import diverted
 from kitlib.running.frontends.pytorch.foreign_code import EXTENSION
@@ -40,8 +40,8 @@ def guarded() -> Iterator[None]:
     load = ExtensionFileLoader.exec_module
     open_library = ctypes.CDLL.__init__
     with ExitStack() as undo:
-        undo.enter_context(mock.patch.object(ExtensionFileLoader, "exec_module", load_guarded))
-        undo.enter_context(mock.patch.object(ctypes.CDLL, "__init__", open_guarded))
+        undo.enter_context(patched({ExtensionFileLoader: {"exec_module": load_guarded}}))
+        undo.enter_context(patched({ctypes.CDLL: {"__init__": open_guarded}}))
         for functions in _CTYPES_FUNCTION.__subclasses__():
             if functions.__qualname__.startswith("CDLL."):  # each library has a class of its own for them
                 _guard_ctypes(functions, undo)
@@ -74,14 +74,14 @@ def _guard(module: ModuleType, undo: ExitStack) -> None:
         stand_in = partial(call, function)
         for holder in [each for each in list(sys.modules.values()) if type(each) is ModuleType]:
             if vars(holder).get(name) is function:
-                undo.enter_context(mock.patch.object(holder, name, stand_in))
+                undo.enter_context(patched({holder: {name: stand_in}}))
 
 
 def _guard_ctypes(functions: type, undo: ExitStack) -> None:
     def call(function: Any, *args: Any) -> Any:
         return _call(getattr(function, "__name__", "of a library"), partial(_CTYPES_FUNCTION.__call__, function), *args)
 
-    undo.enter_context(mock.patch.object(functions, "__call__", call))
+    undo.enter_context(patched({functions: {"__call__": call}}))
 
 
 @cache

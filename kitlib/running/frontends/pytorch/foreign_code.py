@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache, partial, wraps
 from typing import Any
-from unittest import mock
 
 import torch
 
 from kitlib.running.cuda.context import Context
+from kitlib.running.frontends.patching import patched
 from kitlib.running.frontends.pytorch import storages
 from kitlib.running.frontends.pytorch.calls import traits_of
 from kitlib.running.imports import ImportHook
@@ -130,9 +130,9 @@ def _build_for_host(build: Callable[..., Any], *args: Any, **kwargs: Any) -> Any
 def watched() -> Iterator[None]:
     """These two modules are slow to import, so each is patched only once something else has imported it."""
     waiting: dict[str, Callable[[Any], Any]] = {
-        "torch._dynamo": lambda dynamo: mock.patch.object(dynamo.eval_frame, "_callback_from_stance", _without_dynamo),
-        "torch.utils.cpp_extension": lambda module: mock.patch.object(
-            module, "_jit_compile", partial(_build_for_host, module._jit_compile)
+        "torch._dynamo": lambda dynamo: patched({dynamo.eval_frame: {"_callback_from_stance": _without_dynamo}}),
+        "torch.utils.cpp_extension": lambda module: patched(
+            {module: {"_jit_compile": partial(_build_for_host, module._jit_compile)}}
         ),
     }
 

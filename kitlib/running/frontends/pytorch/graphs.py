@@ -4,7 +4,6 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import torch
 
@@ -12,6 +11,7 @@ from kitlib.running.cuda import launching
 from kitlib.running.cuda.context import Context
 from kitlib.running.cuda.streams import capture
 from kitlib.running.cuda.streams.graphs import Executable
+from kitlib.running.frontends.patching import patched
 from kitlib.running.frontends.pytorch import allocator, streams
 
 _make_graphed_callables = torch.cuda.make_graphed_callables
@@ -78,7 +78,7 @@ def graph(
 
 def make_graphed_callables(*args: Any, **kwargs: Any) -> Any:
     """PyTorch's own warms up with gradients that nothing has written, and drops the results."""
-    with mock.patch.object(torch, "empty_like", torch.zeros_like):
+    with patched({torch: {"empty_like": torch.zeros_like}}):
         return _make_graphed_callables(*args, **kwargs)
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.utils import checkpoint
 
 from kitlib.running.cuda.host import Host
+from kitlib.running.frontends.patching import patched
 from kitlib.running.frontends.pytorch import (
     allocator,
     array_interface,
@@ -58,12 +58,9 @@ def applied() -> Iterator[None]:
         torch.serialization: {"_package_registry": [_LOADER, *torch.serialization._package_registry]},
         threading.Thread: {"start": _start_standing_in},
     }
-    with ExitStack() as patches:
-        for owner, attributes in replacements.items():
-            patches.enter_context(mock.patch.multiple(owner, create=True, **attributes))
-        patches.enter_context(mock.patch.dict(checkpoint._allowed_determinism_checks_to_fns, default=_shape_and_type))
-        patches.enter_context(foreign_code.watched())
-        patches.enter_context(extensions.guarded())
+    checks = checkpoint._allowed_determinism_checks_to_fns | {"default": _shape_and_type}
+    replacements[checkpoint] = {"_allowed_determinism_checks_to_fns": checks}
+    with patched(replacements, may_add=True), foreign_code.watched(), extensions.guarded():
         generators.DEFAULT.forget_seed()
         yield
 

@@ -8,10 +8,8 @@ import ast
 import hashlib
 import re
 import threading
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import triton
 import triton.language as tl
@@ -20,6 +18,7 @@ from triton.compiler.code_generator import CodeGenerator
 
 from kitlib.errors import CompileError
 from kitlib.reference.ownership import is_own_code
+from kitlib.running.frontends.patching import patched
 from kitlib.running.frontends.triton import block_pointers, repairs, warps
 from kitlib.running.ptx import notes
 from kitlib.running.ptx.notes import Code, Note
@@ -56,10 +55,8 @@ class _NamedSource(ASTSource):
             "visit_For": _for_this_thread(_visit_loop_with_note, _visit_loop),
             "visit_Noted": lambda generator, node: _note(generator, node.name, generator.lscope.get(node.name)),
         }
-        with _lock, ExitStack() as patches:
-            patches.enter_context(mock.patch.multiple(CodeGenerator, create=True, **hooks))
-            if block_pointers.ARE_REMOVED:
-                patches.enter_context(mock.patch.multiple(tl, create=True, **block_pointers.STAND_INS))
+        stand_ins = block_pointers.STAND_INS if block_pointers.ARE_REMOVED else {}
+        with _lock, patched({CodeGenerator: hooks, tl: stand_ins}, may_add=True):
             return super().make_ir(*args, **options)
 
 

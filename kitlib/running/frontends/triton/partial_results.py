@@ -8,7 +8,7 @@ import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.run_log import Launched
-from kitlib.running.cuda.streams.footprints import footprints_of
+from kitlib.running.cuda.streams.footprints import Footprint
 
 _FLOATS = {"f16", "f16x2", "bf16", "bf16x2", "f32", "f64"}
 _SUMS = {"add", "fma", "mma", "wgmma"}
@@ -22,9 +22,13 @@ class Shares:
         self._launched = launched
 
     @cached_property
+    def _footprints(self) -> list[Footprint]:
+        return self._launched.footprints()
+
+    @cached_property
     def inputs(self) -> set[Buffer]:
         """The buffers that it only reads."""
-        footprints = footprints_of(*self._launched)
+        footprints = self._footprints
         return {each.buffer for each in footprints} - {each.buffer for each in footprints if each.access != "read"}
 
     @property
@@ -67,7 +71,7 @@ class Shares:
 
     def _bytes(self, buffer: Buffer, *accesses: str) -> np.ndarray:
         flags = np.zeros(buffer.size, bool)
-        for each in footprints_of(*self._launched):
+        for each in self._footprints:
             if each.buffer is buffer and each.access in accesses:
                 flags[each.start : each.stop] |= each.flags(each.start, each.stop)
         return flags

@@ -3,10 +3,9 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
-from unittest import mock
 
 from triton import language, testing
 from triton.compiler.compiler import ASTSource, CompiledKernel
@@ -14,6 +13,7 @@ from triton.runtime import Autotuner, JITFunction, driver
 from triton.runtime.interpreter import InterpretedFunction
 
 from kitlib.running.cuda.current import current_context
+from kitlib.running.frontends.patching import patched
 from kitlib.running.frontends.triton import autotuning, block_pointers, target, triton_launcher
 
 _hash_source = ASTSource.hash
@@ -41,9 +41,7 @@ def applied() -> Iterator[None]:
     }
     if block_pointers.ARE_REMOVED:
         replacements[language] = block_pointers.STAND_INS
-    with ExitStack() as patches:
-        for owner, attributes in replacements.items():
-            patches.enter_context(mock.patch.multiple(owner, create=True, **attributes))
+    with patched(replacements, may_add=True):
         yield
 
 
