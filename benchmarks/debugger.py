@@ -1,24 +1,26 @@
-"""What the debugger costs, in CPU time within one run.
+"""What the debugger costs, in CPU time within one run. Needs kitlib[triton].
 
 python benchmarks/debugger.py
 """
 
 import math
 import time
-from collections import defaultdict
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from statistics import median
 from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
+import torch
+import triton
+import triton.language as tl
 from numba import cuda
 from peers import SIDE, THREADS, add, multiply, reduce
 
 import kitlib
 from kitlib.running import session
+from kitlib.running.api import Run
 from kitlib.running.engine import repeats
 from kitlib.running.engine.codegen import program
 from kitlib.running.engine.codegen.probes import Probe
@@ -30,6 +32,21 @@ ROUNDS = 41
 @cuda.jit
 def count(values, bins):
     cuda.atomic.add(bins, int(values[cuda.grid(1)] * 64), 1)
+
+
+@triton.jit
+def add_tiles(a, b, out, size: tl.constexpr, keeps: tl.constexpr):
+    """`keeps` only makes it another kernel."""
+    offsets = tl.program_id(0) * size + tl.arange(0, size)
+    tl.store(out + offsets, tl.load(a + offsets) + tl.load(b + offsets))
+
+
+class Figures(NamedTuple):
+    keeping: float
+    trace: float
+    runs: float
+    """The trace's time as a multiple of that of the call that ran its launch."""
+    step: float
 
 
 class Workload(NamedTuple):
@@ -55,14 +72,19 @@ def seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def launching(kernel: Any, workload: Workload, *, keeps: bool) -> float:
-    """The time of the launches alone."""
+@contextmanager
+def checked(*, keeps: bool) -> Iterator[Run]:
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(repeats, "WORTHWHILE_SECONDS", math.inf))  # so that every launch is run
         if not keeps:
             stack.enter_context(mock.patch.object(session, "new_recorder", return_value=None))
             stack.enter_context(mock.patch.object(program, "PageSaver", Probe))
-        stack.enter_context(kitlib.sanitize(workers=1))
+        yield stack.enter_context(kitlib.sanitize(workers=1))
+
+
+def launching(kernel: Any, workload: Workload, *, keeps: bool) -> float:
+    """The time of the launches alone."""
+    with checked(keeps=keeps):
         arguments = workload.arguments()
         launch = kernel[workload.grid, workload.block]
         if isinstance(arguments[0], np.ndarray):  # which Numba would copy to the device and back
@@ -70,25 +92,34 @@ def launching(kernel: Any, workload: Workload, *, keeps: bool) -> float:
         return seconds(lambda: [launch(*arguments) for _ in range(workload.launches)])
 
 
-def one_round(kernels: dict[bool, Any], workload: Workload) -> dict[str, float]:
+def numba_round(kernels: dict[bool, Any], workload: Workload) -> Figures:
     without, kept = (launching(kernels[keeps], workload, keeps=keeps) for keeps in (False, True))
     arguments, cases = workload._replace(placed=np.asarray).arguments(), []
     run = seconds(lambda: cases.append(kitlib.run(kernels[True], workload.grid, workload.block, *arguments, workers=1)))
-    (case,) = cases
+    return with_trace(kept / without, cases[0], run)
+
+
+def triton_round() -> Figures:
+    times = {}
+    for keeps in (False, True):
+        with checked(keeps=keeps) as run:
+            a, b = (torch.rand(THREADS, device="cuda") for _ in range(2))
+            times[keeps] = seconds(partial(add_tiles[(THREADS // 1024,)], a, b, torch.empty_like(a), 1024, keeps))
+    return with_trace(times[True] / times[False], run.case, times[True])
+
+
+def with_trace(keeping: float, case: kitlib.Case, run: float) -> Figures:
     assert case.frames  # which makes them, as its verdict would have
     trace = seconds(lambda: kitlib.trace(case, block=0, thread=1).steps)
-    step = seconds(kitlib.trace(case, block=0, thread=1).variables)
-    return {"keeping": kept / without, "trace": trace, "runs": trace / run, "step": step}
+    return Figures(keeping, trace, trace / run, seconds(kitlib.trace(case, block=0, thread=1).variables))
 
 
-def medians(workload: Workload) -> dict[str, float]:
-    kernels = {keeps: cuda.jit(workload.kernel.py_func) for keeps in (True, False)}
-    one_round(kernels, workload)  # which compiles
-    figures = defaultdict(list)
-    for _ in range(ROUNDS):
-        for name, figure in one_round(kernels, workload).items():
-            figures[name].append(figure)
-    return {name: median(values) for name, values in figures.items()}
+def show(name: str, one_round: Callable[[], Figures]) -> None:
+    one_round()  # which compiles
+    keeping, trace, runs, step = np.median([one_round() for _ in range(ROUNDS)], axis=0)
+    print(
+        f"{name:<31} kept {keeping:.2f}×   a trace {trace * 1e3:.1f} ms, {runs:.2f} runs   a step {step * 1e3:.2f} ms"
+    )
 
 
 def main() -> None:
@@ -106,9 +137,9 @@ def main() -> None:
     }
     print(f"Wanted: at most {WANTED_FOR_KEEPING}× with inputs kept, and a trace in {WANTED_FOR_A_TRACE} runs")
     for name, workload in workloads.items():
-        found = medians(workload)
-        trace = f"a trace {found['trace'] * 1e3:.1f} ms, {found['runs']:.2f} runs"
-        print(f"{name:<31} kept {found['keeping']:.2f}×   {trace}   a step {found['step'] * 1e3:.2f} ms", flush=True)
+        kernels = {keeps: cuda.jit(workload.kernel.py_func) for keeps in (True, False)}
+        show(name, partial(numba_round, kernels, workload))
+    show("Vector add in Triton", triton_round)
 
 
 if __name__ == "__main__":

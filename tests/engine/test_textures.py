@@ -51,6 +51,6 @@ def test_a_damaged_descriptor_in_a_recording_is_refused(handle, field, value):
     memory = default_device().memory
     buffer = textures.descriptor_buffer(memory, handle)
     textures.restore_descriptor(memory, buffer)
-    buffer.data.view(Descriptor.dtype)[field] = np.int64(value)
+    buffer.writable().view(Descriptor.dtype)[field] = np.int64(value)
     with pytest.raises(kitlib.ReadError, match="descriptor"):
         textures.restore_descriptor(memory, buffer)
