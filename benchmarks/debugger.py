@@ -1,4 +1,4 @@
-"""What the debugger costs, in CPU time within one run. Needs kitlib[triton].
+"""What the debugger costs, in CPU time within one run. The last rows need kitlib[triton].
 
 python benchmarks/debugger.py
 """
@@ -12,16 +12,13 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
-import torch
-import triton
-import triton.language as tl
 from numba import cuda
 from peers import SIDE, THREADS, add, multiply, reduce
 
 import kitlib
 from kitlib.running import session
 from kitlib.running.api import Run
-from kitlib.running.engine import repeats
+from kitlib.running.engine import cpu_backend, repeats
 from kitlib.running.engine.codegen import program
 from kitlib.running.engine.codegen.probes import Probe
 
@@ -34,19 +31,10 @@ def count(values, bins):
     cuda.atomic.add(bins, int(values[cuda.grid(1)] * 64), 1)
 
 
-@triton.jit
-def add_tiles(a, b, out, size: tl.constexpr, keeps: tl.constexpr):
-    """`keeps` only makes it another kernel."""
-    offsets = tl.program_id(0) * size + tl.arange(0, size)
-    tl.store(out + offsets, tl.load(a + offsets) + tl.load(b + offsets))
-
-
-class Figures(NamedTuple):
-    keeping: float
-    trace: float
-    runs: float
-    """The trace's time as a multiple of that of the call that ran its launch."""
-    step: float
+class ProgramThatSavesNothing(program.Program):
+    def __init__(self, kernel: kitlib.Kernel) -> None:
+        with mock.patch.object(program, "PageSaver", Probe):
+            super().__init__(kernel)
 
 
 class Workload(NamedTuple):
@@ -58,18 +46,24 @@ class Workload(NamedTuple):
     output: Any
     """Its shape, or None if the first input takes the result."""
     launches: int = 1
-    placed: Callable[[np.ndarray], Any] = lambda array: cuda.to_device(array)
+    is_on_device: bool = True
 
-    def arguments(self) -> list[Any]:
+    def arguments(self, placed: Callable[[np.ndarray], Any] = np.asarray) -> list[Any]:
         """They are new each time, so no copy is shared with an earlier run."""
-        arrays = [self.placed(np.random.default_rng().random(shape, np.float32)) for shape in self.inputs]
-        return [*arrays, self.placed(np.full(self.output, 0, np.float32)) if self.output else arrays[0]]
+        arrays = [placed(np.random.default_rng().random(shape, np.float32)) for shape in self.inputs]
+        return [*arrays, placed(np.full(self.output, 0, np.float32)) if self.output else arrays[0]]
+
+    def prepare(self) -> Callable[[], object]:
+        if not self.is_on_device:
+            return partial(kitlib.run, self.kernel, self.grid, self.block, *self.arguments())
+        arguments = self.arguments(cuda.to_device)
+        return lambda: [self.kernel[self.grid, self.block](*arguments) for _ in range(self.launches)]
 
 
-def seconds(work: Callable[[], object]) -> float:
+def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     start = time.process_time()
-    work()
-    return time.process_time() - start
+    result = work()
+    return time.process_time() - start, result
 
 
 @contextmanager
@@ -78,69 +72,77 @@ def checked(*, keeps: bool) -> Iterator[Run]:
         stack.enter_context(mock.patch.object(repeats, "WORTHWHILE_SECONDS", math.inf))  # so that every launch is run
         if not keeps:
             stack.enter_context(mock.patch.object(session, "new_recorder", return_value=None))
-            stack.enter_context(mock.patch.object(program, "PageSaver", Probe))
+            stack.enter_context(mock.patch.object(cpu_backend, "Program", ProgramThatSavesNothing))
         yield stack.enter_context(kitlib.sanitize(workers=1))
 
 
-def launching(kernel: Any, workload: Workload, *, keeps: bool) -> float:
+def launched(prepare: Callable[[], Callable[[], object]], *, keeps: bool) -> tuple[float, kitlib.Case]:
     """The time of the launches alone."""
-    with checked(keeps=keeps):
-        arguments = workload.arguments()
-        launch = kernel[workload.grid, workload.block]
-        if isinstance(arguments[0], np.ndarray):  # which Numba would copy to the device and back
-            launch = partial(kitlib.run, kernel, workload.grid, workload.block)
-        return seconds(lambda: [launch(*arguments) for _ in range(workload.launches)])
+    with checked(keeps=keeps) as run:
+        seconds, _ = timed(prepare())
+    return seconds, run.case
 
 
-def numba_round(kernels: dict[bool, Any], workload: Workload) -> Figures:
-    without, kept = (launching(kernels[keeps], workload, keeps=keeps) for keeps in (False, True))
-    arguments, cases = workload._replace(placed=np.asarray).arguments(), []
-    run = seconds(lambda: cases.append(kitlib.run(kernels[True], workload.grid, workload.block, *arguments, workers=1)))
-    return with_trace(kept / without, cases[0], run)
+def run_alone(workload: Workload) -> tuple[float, kitlib.Case]:
+    return timed(partial(kitlib.run, workload.kernel, workload.grid, workload.block, *workload.arguments(), workers=1))
 
 
-def triton_round() -> Figures:
-    times = {}
-    for keeps in (False, True):
-        with checked(keeps=keeps) as run:
-            a, b = (torch.rand(THREADS, device="cuda") for _ in range(2))
-            times[keeps] = seconds(partial(add_tiles[(THREADS // 1024,)], a, b, torch.empty_like(a), 1024, keeps))
-    return with_trace(times[True] / times[False], run.case, times[True])
-
-
-def with_trace(keeping: float, case: kitlib.Case, run: float) -> Figures:
+def traced(case: kitlib.Case) -> tuple[float, float]:
+    """The times of a trace with its frame, and of its variables at a step."""
     assert case.frames  # which makes them, as its verdict would have
-    trace = seconds(lambda: kitlib.trace(case, block=0, thread=1).steps)
-    return Figures(keeping, trace, trace / run, seconds(kitlib.trace(case, block=0, thread=1).variables))
+    trace, _ = timed(lambda: kitlib.trace(case, block=0, thread=1).steps)
+    return trace, timed(kitlib.trace(case, block=0, thread=1).variables)[0]
 
 
-def show(name: str, one_round: Callable[[], Figures]) -> None:
-    one_round()  # which compiles
-    keeping, trace, runs, step = np.median([one_round() for _ in range(ROUNDS)], axis=0)
-    print(
-        f"{name:<31} kept {keeping:.2f}×   a trace {trace * 1e3:.1f} ms, {runs:.2f} runs   a step {step * 1e3:.2f} ms"
-    )
+def show(name: str, prepare: Callable[[], Callable[[], object]], run: Callable[[], tuple[float, kitlib.Case]]) -> None:
+    """Medians, without the first round, which compiles."""
+    keeping = [launched(prepare, keeps=True)[0] / launched(prepare, keeps=False)[0] for _ in range(1 + ROUNDS)]
+    tracing = [(seconds, *traced(case)) for seconds, case in (run() for _ in range(1 + ROUNDS))]
+    seconds, trace, step = np.median(tracing[1:], axis=0)
+    figures = f"a trace {trace * 1e3:.1f} ms, {trace / seconds:.1f} launches   a step {step * 1e3:.2f} ms"
+    print(f"{name:<31} kept {np.median(keeping[1:]):.2f}×   {figures}", flush=True)
 
 
-def main() -> None:
+def numba_rows() -> None:
     blocks = THREADS // 256
     square = (SIDE, SIDE)
     vector_add = Workload(add, blocks, 256, [THREADS, THREADS], THREADS)
     workloads = {
         "Vector add": vector_add,
         "The same in place, 10 times": vector_add._replace(output=None, launches=10),
-        "The same once, on NumPy arrays": vector_add._replace(placed=np.asarray),
+        "The same once, on NumPy arrays": vector_add._replace(is_on_device=False),
         "Tree reduction": Workload(reduce, blocks, 256, [THREADS], blocks),
         "Tiled matrix product": Workload(multiply, (SIDE // 16, SIDE // 16), (16, 16), [square, square], square),
         "Histogram with atomics": Workload(count, blocks, 256, [THREADS], 64),
         "One block, 200 times": Workload(add, 1, 256, [256, 256], None, launches=200),
     }
-    print(f"Wanted: at most {WANTED_FOR_KEEPING}× with inputs kept, and a trace in {WANTED_FOR_A_TRACE} runs")
     for name, workload in workloads.items():
-        kernels = {keeps: cuda.jit(workload.kernel.py_func) for keeps in (True, False)}
-        show(name, partial(numba_round, kernels, workload))
-    show("Vector add in Triton", triton_round)
+        show(name, workload.prepare, partial(run_alone, workload))
+
+
+def triton_rows() -> None:
+    """Last, since each `kitlib.run` takes longer once PyTorch is imported."""
+    import torch
+    import triton_peers as kernels
+
+    def vector_add() -> Callable[[], object]:
+        a, b = (torch.rand(THREADS, device="cuda") for _ in range(2))
+        return partial(kernels.add[(THREADS // 1024,)], a, b, torch.empty_like(a), 1024)
+
+    def softmax() -> Callable[[], object]:
+        logits = torch.randn(kernels.ROWS, kernels.COLUMNS, device="cuda")
+        return partial(kernels.softmax[(kernels.ROWS,)], logits, torch.empty_like(logits), kernels.COLUMNS, 1024)
+
+    def product() -> Callable[[], object]:
+        side = kernels.SIDE
+        a, b = torch.randn(2, side, side, device="cuda").half()
+        return partial(kernels.product[side // 64, side // 64], a, b, torch.empty_like(a), side, 64, 32)
+
+    for name, prepare in {"vector add": vector_add, "softmax": softmax, "matrix product": product}.items():
+        show(f"Triton's {name}", prepare, partial(launched, prepare, keeps=True))
 
 
 if __name__ == "__main__":
-    main()
+    print(f"Wanted: at most {WANTED_FOR_KEEPING}× with inputs kept, and a trace in {WANTED_FOR_A_TRACE} launches")
+    numba_rows()
+    triton_rows()

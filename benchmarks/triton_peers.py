@@ -28,6 +28,13 @@ TOOLS = ("kitlib", "interpreter", "triton-viz")
 
 
 @triton.jit
+def add(a, b, out, BLOCK: tl.constexpr):
+    """For debugger.py."""
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + offsets, tl.load(a + offsets) + tl.load(b + offsets))
+
+
+@triton.jit
 def softmax(source, target, columns, BLOCK: tl.constexpr):
     column = tl.arange(0, BLOCK)
     offsets = tl.program_id(0) * columns + column

@@ -1,10 +1,12 @@
 """Traces of Triton programs, whose variables are tiles."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from tracing import assigned, elements, line_of, loads, stop
 
 import kitlib
+from kitlib.running.debugger import comparison
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: install kitlib[triton]")
 triton = pytest.importorskip("triton", reason="needs Triton: install kitlib[triton]")
@@ -131,3 +133,60 @@ def test_what_a_faulting_load_gave_is_unknown_in_every_lane_and_is_no_cause_of_i
     assert "columns" in set(trace.why()["name"]) and "row" not in {*trace.why()["name"], *run.case.chains["name"]}
     tiles = trace.variables(-1)
     assert tiles["row"].tolist() == [1] * 150 + [None] * 50 + [0] * 56 and tiles["total"] is None
+
+
+@triton.jit
+def tally(ids, counts, scale, BLOCK: tl.constexpr):
+    chosen = tl.load(ids + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK))
+    tl.atomic_add(counts + chosen, tl.load(scale) * 3 + 1)
+
+
+@triton.jit
+def idle(unused, n):
+    twice = 2 * n  # noqa: F841
+
+
+def ones(*shape, dtype=torch.float32):
+    return torch.ones(shape, dtype=dtype, device="cuda")
+
+
+LAUNCHES = {
+    "masked": lambda: double[(2,)](ones(20), ones(20), 20, BLOCK=16),
+    "product": lambda: product[(1,)](*(ones(32, 48, dtype=torch.float16) for _ in range(3)), 48),
+    "faulting": lambda: scaled_total[(1,)](ones(150), ones(256), 200, 200, BLOCK=256),
+    "atomic": lambda: tally[(3,)](torch.arange(96, device="cuda") % 5, ones(5), ones(1), 32),
+}
+
+
+@pytest.mark.parametrize("launch", LAUNCHES)
+def test_builds_are_merged_in_columns_as_they_would_be_one_by_one(launch, monkeypatch):
+    def trace():
+        with kitlib.sanitize() as run:
+            LAUNCHES[launch]()
+        return kitlib.trace(run.case, block=0)
+
+    with monkeypatch.context() as patch:
+        patch.delattr(comparison, "_merge_one_by_one")
+        in_columns = trace()
+    monkeypatch.setattr(comparison, "_merge_if_alike", lambda *_: None)
+    one_by_one = trace()
+    pd.testing.assert_frame_equal(*(each.steps.astype({"value": str}) for each in (in_columns, one_by_one)))
+    pd.testing.assert_frame_equal(*(each.why().astype({"value": str}) for each in (in_columns, one_by_one)))
+    assert in_columns.notes == one_by_one.notes
+
+
+def test_a_program_that_accesses_nothing():
+    with kitlib.sanitize() as run:
+        idle[(1,)](ones(4), 21)
+    trace = kitlib.trace(run.case)
+    assert trace.variables()["twice"] == 42 and set(trace.steps["event"]) == {"argument", "assign"}
+
+
+def test_a_long_program_is_cut_short_with_its_variables():
+    with kitlib.sanitize() as run:
+        a, b = (ones(32, 2048, dtype=torch.float16) for _ in range(2))
+        product[(1,)](a, b, ones(32, 32, dtype=torch.float16), 2048)
+    with pytest.warns(kitlib.KitlibWarning, match="cut short after 100,000 steps"):
+        trace = kitlib.trace(run.case)
+    tiles = trace.variables()
+    assert len(trace.steps) == 100_000 and tiles["k"] > 1000 and np.isin(tiles["total"] - tiles["k"], (0, 16)).all()

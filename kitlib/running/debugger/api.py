@@ -117,7 +117,7 @@ def history(case: CaseLike, buffer: str, element: Index, *, launch: int | None =
     for rerun, access, address, size in found:
         for step in buffers.as_steps(rerun, access, address, size):
             twin = buffers.traced(rerun, access, address) if has_numbers else None
-            rows.append(frames.row_of(rerun, step, rerun.story(access.thread).numbers[twin] if twin else None))
+            rows.append(frames.row_of(rerun, step, rerun.story(access.thread).steps.number_of(twin) if twin else None))
     return frames.frame_of(rows)
 
 

@@ -110,6 +110,11 @@ class Arrays:
         value = values.number(bits, code)
         return self.pointer(value) if code == "pointer" else value
 
+    def elements_of(self, array: Array | None, access: Instruction, size: int) -> tuple[Code, int]:
+        """The type of the numbers in so many bytes of an access, and the size of the array's elements."""
+        code = self.type_of(array, access)
+        return code if SIZES[code] <= size else self.type_of(None, access), array.element_bytes(code) if array else 1
+
     def _find_type(self, array: Array | None, access: Instruction) -> Code:
         """Of the numbers that an instruction moves: the array's own, or else what the code shows."""
         if array and array.code:

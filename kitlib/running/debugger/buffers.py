@@ -11,7 +11,7 @@ from kitlib.errors import KitlibError
 from kitlib.running.debugger import values
 from kitlib.running.debugger.arrays import Array
 from kitlib.running.debugger.logs import Access, Log
-from kitlib.running.debugger.steps import Step
+from kitlib.running.debugger.steps import Step, event_of
 from kitlib.running.debugger.stories import Rerun
 from kitlib.running.debugger.tracer import NOT_PRIVATE, Kind
 from kitlib.running.ptx.notes import SIZES, Aggregate, Code, size_of
@@ -113,7 +113,7 @@ def as_steps(rerun: Rerun, access: Access, address: int, size: int) -> Iterator[
     array = arrays.at(address)
     assert array
     code = arrays.type_of(array, access.point.instruction)
-    event = "atomic" if access.point.is_atomic else "load" if access.point.kind == Kind.READ else "store"
+    event = event_of(access.point, is_fault=False)
     line = rerun.own.build.line_of(access.point)
     for at in range(max(address, access.address), min(address + size, access.address + access.point.size), SIZES[code]):
         value = arrays.scalar(access.value >> 8 * (at - access.address), code)

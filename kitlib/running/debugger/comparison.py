@@ -1,12 +1,18 @@
 """Puts the steps of a build with names together with those of the launch's own build, which are the truth."""
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from kitlib.running.cuda.regions import Space
 from kitlib.running.debugger import values
-from kitlib.running.debugger.steps import Step
+from kitlib.running.debugger.elements import Elements, numbered
+from kitlib.running.debugger.step_lists import Steps
+from kitlib.running.debugger.steps import MAX_STEPS, Step
 from kitlib.running.ptx.notes import SIZES
 from kitlib.running.replay.sandbox import OWN_ADDRESSES
 
@@ -16,7 +22,7 @@ _ROUNDING = {1: 0.25, 2: 2e-2, 4: 1e-4, 8: 1e-9}
 
 @dataclass
 class Merged:
-    steps: list[Step]
+    steps: Steps
     named_steps: int = 0
     """How many of the first have their variables."""
     notes: list[str] = field(default_factory=list)
@@ -25,45 +31,99 @@ class Merged:
     has_dropped_fault: bool = False
 
 
-def merge(own: list[Step], named: list[Step], are_cut_short: tuple[bool, bool], compares_atomics: bool) -> Merged:
+def merge(own: Steps, named: Steps, are_cut_short: tuple[bool, bool], compares_atomics: bool) -> Merged:
     """The accesses are those of `own`, in the order of `named`, which is the source's. From where the two part ways,
     there are only the former."""
+    is_long_enough = len(named) > MAX_STEPS or not any(are_cut_short)
+    if is_long_enough and (merged := _merge_if_alike(own, named, compares_atomics)):
+        return merged
+    first_own, first_named = (list(islice(steps, MAX_STEPS + 1)) for steps in (own, named))
+    return _merge_one_by_one(first_own, first_named, are_cut_short, compares_atomics)
+
+
+def _merge_if_alike(own: Steps, named: Steps, compares_atomics: bool) -> Merged | None:
+    """Of a Triton program whose builds make the same accesses, as nearly all do."""
+    wholes = (*own.whole.values(), *named.whole.values())
+    if not own.elements or not named.elements or any(step.is_access for step in wholes):
+        return None
+    rows = _twin_rows(own.elements, named.elements)
+    if not np.isin(np.flatnonzero(own.element_numbers <= MAX_STEPS), rows).all():
+        return None
+    named = named.after([], MAX_STEPS + 1)
+    rows = rows[: len(named.element_numbers)]
+    if not named.elements or rows.min() < 0:
+        return None
+    twins, theirs = own.elements.take(rows), named.elements
+    is_fault = twins.by_form([form.event == "fault" for form in twins.forms]) > 0
+    line = np.where(is_fault, twins.columns.line, len(twins.lines) + theirs.columns.line)
+    columns = twins.columns._replace(line=line, time=theirs.columns.time)
+    elements = replace(twins, lines=twins.lines + theirs.lines, columns=columns, nodes=theirs.nodes, twins=twins.nodes)
+    merged = Merged(Steps([*named.whole.values()], elements, named.is_element), len(named))
+    differing = np.flatnonzero(twins.columns.bits != theirs.columns.bits).tolist()
+    scale = own.elements.largest_float() if differing else 0
+    agree = (_agree(twins.step(row), theirs.step(row), scale, compares_atomics, merged) for row in differing)
+    return merged if all(agree) else None
+
+
+def _twin_rows(own: Elements, named: Elements) -> np.ndarray:
+    """For each row of `named`, the one of `own` that is the same access, or -1."""
+    subjects: dict[object, int] = {}
+
+    def subjects_of(elements: Elements) -> np.ndarray:
+        return elements.by_form(
+            [subjects.setdefault((each.event, each.name), len(subjects)) for each in elements.forms]
+        )
+
+    subject = np.concatenate([subjects_of(own), subjects_of(named)])
+    alike = pd.Series(numbered(subject, np.concatenate([own.columns.offset, named.columns.offset])))
+    repeats = [side.groupby(side, sort=False).cumcount() for side in (alike[: len(own)], alike[len(own) :])]
+    # Those of `own` come first and are all different, so their numbers are their rows.
+    rows = numbered(alike.to_numpy(), np.concatenate(repeats))[len(own) :]
+    return np.where(rows < len(own), rows, -1)
+
+
+def _merge_one_by_one(
+    own: list[Step], named: list[Step], are_cut_short: tuple[bool, bool], compares_atomics: bool
+) -> Merged:
     is_own_cut_short, is_cut_short = are_cut_short[0], any(are_cut_short)
     pairs = _pairs(own, named, is_cut_short)
     twin_of = {mine: theirs for theirs, mine in pairs.items()}
     written = {_key(step) for step in own if step.is_access}
     scale = max((abs(step.value) for step in own if step.is_access and _is_number(step.value)), default=0)
-    merged = Merged([])
+    merged = Merged(Steps([]))
+    agreed: list[Step] = []
     latest: dict[object, Step] = {}
     for step in named:
         if twin := pairs.get(step):
             if not _agree(twin, step, scale, compares_atomics, merged):
                 break
-            merged.steps.append(_with_nodes_of(twin, step))
+            agreed.append(_with_nodes_of(twin, step))
             latest[_key(step)] = twin
         elif not step.is_access:
-            merged.steps.append(step)
+            agreed.append(step)
         elif step.event != "load" and _is_global(step) and _key(step) not in written and not _was_dropped(step, merged):
             if not is_own_cut_short:
                 _diverge(merged, f"it has {_told(step)}, which the launch did not make")
             break
         elif step.event == "load" and _key(step) in latest:  # the launch's own build had kept the value in a register
-            latest[_key(step)].nodes += step.nodes
-    return _with_the_rest(merged, own, twin_of, is_cut_short)
+            latest[_key(step)].nodes = [*latest[_key(step)].nodes, *step.nodes]
+    return _with_the_rest(merged, agreed, own, twin_of, is_cut_short)
 
 
-def _with_the_rest(merged: Merged, own: list[Step], twin_of: dict[Step, Step], is_cut_short: bool) -> Merged:
+def _with_the_rest(
+    merged: Merged, agreed: list[Step], own: list[Step], twin_of: dict[Step, Step], is_cut_short: bool
+) -> Merged:
     """Adds what only the launch's own build did."""
-    placed = set(merged.steps)
+    placed = set(agreed)
     made = {_key(step) for step in twin_of}
     missed = next((step for step in own if step.is_access and step.event != "load" and _key(step) not in made), None)
     if missed and not is_cut_short and not merged.has_diverged:
         _diverge(merged, f"it lacks {_told(missed)}")
         # Nothing is known of where it went another way, but that it was after its last access before that one.
         earlier = set(own[: own.index(missed)])
-        last = max((number for number, step in enumerate(merged.steps) if step in earlier), default=-1)
-        del merged.steps[last + 1 :]
-        placed = set(merged.steps)
+        last = max((number for number, step in enumerate(agreed) if step in earlier), default=-1)
+        del agreed[last + 1 :]
+        placed = set(agreed)
     following: dict[Step | None, list[Step]] = defaultdict(list)
     previous = None
     is_whole = not merged.has_diverged and not is_cut_short
@@ -76,8 +136,8 @@ def _with_the_rest(merged: Merged, own: list[Step], twin_of: dict[Step, Step], i
             rest.append(step)
         elif step.is_access:
             following[previous].append(step)
-    steps = [*following[None], *(each for step in merged.steps for each in (step, *following[step]))]
-    merged.steps = steps + rest
+    steps = [*following[None], *(each for step in agreed for each in (step, *following[step]))]
+    merged.steps = Steps(steps + rest)
     merged.named_steps = len(steps)
     return merged
 

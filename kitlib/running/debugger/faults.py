@@ -80,7 +80,7 @@ def _races_of_wraps(found: Sequence[Fact]) -> Iterator[tuple[Race, NegativeIndex
 
 def step_of(story: Story, thread: int, line: int | None, offset: int | None, events: tuple[str, ...]) -> Step | None:
     """The thread's first such step, on that line and at that offset into its buffer if it has one there."""
-    steps = [step for step in story.steps if step.event in events]
+    steps = story.steps.having(events, line) or story.steps.having(events)
 
     def rank(step: Step) -> tuple[bool, ...]:
         start = step.array.address - step.array.buffer.address if step.array and step.array.buffer else 0
@@ -119,7 +119,7 @@ def _rows(story: Story, last: Step, behind: dict[Step, Story], blame: Blame | No
     shown = _nearest(behind) | ({blame.load: rerun.story(blame.load.thread)} if blame else {})
     rows = []
     for step, holder in [*frames.sorted_steps(shown), (last, story)]:
-        row = dict(zip(frames.COLUMNS, frames.row_of(rerun, step, holder.numbers[step]), strict=True))
+        row = dict(zip(frames.COLUMNS, frames.row_of(rerun, step, holder.steps.number_of(step)), strict=True))
         row["value"] = values.as_text(step.value)
         rows.append(row | ({"shift": blame.shift, "length": blame.length} if blame and step is blame.load else {}))
     return rows

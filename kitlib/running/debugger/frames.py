@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from kitlib.case.schema import FRAMES, column_array, frame_of_arrays
+from kitlib.running.debugger.elements import Elements
+from kitlib.running.debugger.step_lists import Steps
 from kitlib.running.debugger.steps import Step
 from kitlib.running.debugger.stories import Rerun, Story
 
@@ -29,10 +31,44 @@ def frame_of(rows: Iterable[tuple[Any, ...]]) -> pd.DataFrame:
     return frame_of_arrays([*arrays, values], _NAMES, len(values))
 
 
+def frame_of_story(story: Story) -> pd.DataFrame:
+    steps = story.steps
+    frame = frame_of(row_of(story.rerun, step, number) for number, step in steps.whole.items())
+    if not steps.elements:
+        return frame
+    order = np.concatenate([frame["step"].to_numpy(int), steps.element_numbers]).argsort(kind="stable")
+    frame = pd.concat([frame, _frame_of_elements(story.rerun, steps, steps.elements)])
+    return frame.take(order).reset_index(drop=True)
+
+
+def _frame_of_elements(rerun: Rerun, steps: Steps, elements: Elements) -> pd.DataFrame:
+    form, line, thread, *_ = elements.columns
+    block, index = rerun.where(thread)
+    files = [rerun.file_names.get(file, file) for file, _ in elements.lines]
+    columns = [
+        steps.element_numbers,
+        np.full(len(elements), rerun.launch_id),
+        *block,
+        *index,
+        column_array("chains", "file", files).take(line),
+        np.array([number for _, number in elements.lines])[line],
+        column_array("chains", "event", [each.event for each in elements.forms]).take(form),
+        column_array("chains", "name", [each.name for each in elements.forms]).take(form),
+        elements.indices(),
+    ]
+    values = elements.values()
+    for number, step in steps.made.items():  # an atomic's has been corrected
+        values[steps.element_numbers.searchsorted(number)] = step.value
+    arrays = [column_array("chains", name, column) for name, column in zip(COLUMNS, columns, strict=False)]
+    return frame_of_arrays([*arrays, values], _NAMES, len(values))
+
+
 def sorted_steps(found: dict[Step, Story]) -> list[tuple[Step, Story]]:
     """By launch, thread and step."""
-    return sorted(found.items(), key=lambda pair: (pair[1].rerun.launch_id, pair[1].thread, pair[1].numbers[pair[0]]))
+    return sorted(
+        found.items(), key=lambda pair: (pair[1].rerun.launch_id, pair[1].thread, pair[1].steps.number_of(pair[0]))
+    )
 
 
 def frame_of_steps(found: dict[Step, Story]) -> pd.DataFrame:
-    return frame_of(row_of(story.rerun, step, story.numbers[step]) for step, story in sorted_steps(found))
+    return frame_of(row_of(story.rerun, step, story.steps.number_of(step)) for step, story in sorted_steps(found))

@@ -141,7 +141,7 @@ class Thread:
         rows = log.rows_of(number)
         self.is_cut_short = log.is_full or len(rows) > MAX_THREAD_ENTRIES
         self.rows = rows[:MAX_THREAD_ENTRIES]
-        self.entries = log.entries[self.rows]
+        self.entries = log.entries.take(self.rows)
         self.point_numbers = self.entries["point"]
         self.kinds = log.kinds[self.rows]
         # A memoryview gives Python's own integers, several times as fast as an array.
@@ -249,22 +249,23 @@ class Thread:
 
     def line(self, position: int) -> tuple[str, int]:
         """The user's: for code of a library's, the last that the thread was on."""
-        number = self._lines[position]
+        number = self.line_numbers[position]
         return self.execution.build.lines[number] if number >= 0 else self.execution.build.line_of(self.point(position))
 
     @cached_property
-    def _lines(self) -> memoryview:
+    def line_numbers(self) -> memoryview:
+        """For each entry, an index into the build's lines; -1 until the thread has been on one."""
         own = self.execution.build.own_lines[self.point_numbers]
         latest = np.maximum.accumulate(np.where(own >= 0, np.arange(len(own)), 0))
         return own[latest].data
 
     def path(self) -> set[tuple[str, int]]:
-        return {self.execution.build.lines[number] for number in set(self._lines) if number >= 0}
+        return {self.execution.build.lines[number] for number in set(self.line_numbers) if number >= 0}
 
     def time(self, position: int) -> int:
         """A count that is the same in threads that take the same branches, whatever their guards."""
-        return self._times[position]
+        return self.times[position]
 
     @cached_property
-    def _times(self) -> memoryview:
+    def times(self) -> memoryview:
         return np.cumsum(self.execution.build.is_unguarded[self.point_numbers]).data

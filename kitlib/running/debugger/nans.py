@@ -168,7 +168,7 @@ def _is_load(number: Float) -> bool:
 def _has_loaded_one(nan: Float) -> bool:
     """A library's function may answer a NaN with a constant one, which then looks new."""
     thread, position, _ = nan.value.node
-    steps = (step for step in nan.value.story.steps if step.event == "load" and step.time <= thread.time(position))
+    steps = (step for step in nan.value.story.steps.having(["load"]) if step.time <= thread.time(position))
     return _is_load(nan) or any(step.thread == thread.number and step.value != step.value for step in steps)
 
 

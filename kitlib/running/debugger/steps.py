@@ -1,7 +1,7 @@
 """A thread's entries as steps in the source's terms: its assignments, accesses, barriers and faults."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import takewhile
 from typing import Any
@@ -18,7 +18,6 @@ from kitlib.running.debugger.stack_variables import StackVariables
 from kitlib.running.debugger.tracer import FAULTED, Kind, Point
 from kitlib.running.engine.codegen.symbols import Symbols
 from kitlib.running.engine.state.sites import AccessKind
-from kitlib.running.ptx.accesses import declared_space
 from kitlib.running.ptx.analysis.value_types import code_of, moved_type, pointers, result_type
 from kitlib.running.ptx.marked_pointers import CHECK_SHIFT, MARK
 from kitlib.running.ptx.notes import SIZES, Code, Note, size_of
@@ -34,7 +33,7 @@ class Step:
     value: Any
     line: tuple[str, int] | None
     thread: int
-    nodes: list[Node] = field(default_factory=list)
+    nodes: Sequence[Node] = ()
     """The entries that it stands for."""
     time: int = 0
     element: int | None = None
@@ -43,7 +42,7 @@ class Step:
     """Of an access, in its array."""
     code: Code = "int8"
     note: Note | None = None
-    twins: list[Node] = field(default_factory=list)
+    twins: Sequence[Node] = ()
     """Those of the launch's own build, if `nodes` are of the one with names."""
 
     @property
@@ -52,13 +51,20 @@ class Step:
         is_private = self.array is not None and self.array.space == Space.LOCAL
         return self.event == "fault" or (self.event in ("load", "store", "atomic") and not is_private)
 
+    @property
+    def is_tile(self) -> bool:
+        return self.note is not None and self.note.form == "tile"
 
-def steps_of(thread: Thread, is_tiled: bool) -> list[Step]:
-    """Of a Triton program's thread, only its accesses of global memory and its faults."""
-    reader = _Reader(thread, is_tiled)
+
+def event_of(access: Point, is_fault: bool) -> str:
+    return "fault" if is_fault else "atomic" if access.is_atomic else "load" if access.kind == Kind.READ else "store"
+
+
+def steps_of(thread: Thread) -> list[Step]:
+    reader = _Reader(thread)
     steps: list[Step] = []
     execution = thread.execution
-    may_be_step = _step_points(execution.build, execution.has_names, is_tiled)
+    may_be_step = _step_points(execution.build, execution.has_names)
     for position in np.flatnonzero(may_be_step[thread.point_numbers]).tolist():
         for step in reader.steps_at(position):
             if step.note and step.note.form == "memory":
@@ -74,7 +80,7 @@ def _take_over_other_members(step: Step, earlier: list[Step]) -> None:
     on_line = takewhile(lambda at: earlier[at].line == step.line, reversed(range(len(earlier))))
     at = next((at for at in on_line if earlier[at].event == "assign"), None)
     if at is not None and earlier[at].note == step.note and _places(earlier[at]).isdisjoint(_places(step)):
-        step.nodes[:0] = earlier.pop(at).nodes
+        step.nodes = [*earlier.pop(at).nodes, *step.nodes]
 
 
 def _places(step: Step) -> set[int]:
@@ -99,20 +105,17 @@ def _result_code(execution: Execution, point: Point) -> Code:
 
 
 @lru_cache(maxsize=16)
-def _step_points(build: Build, has_names: bool, is_tiled: bool) -> np.ndarray:
+def _step_points(build: Build, has_names: bool) -> np.ndarray:
     """Whether each point's entries may be steps."""
     symbols = build.symbols
     addresses = pointers(symbols.def_use)
 
     def may_be_step(point: Point) -> bool:
         if point.kind in (Kind.READ, Kind.WRITE):
-            is_compilers = (
-                is_tiled and declared_space(point.instruction) != "global" and point.instruction.opcode != "cp"
-            )
-            return (point.site is not None or (point.kind == Kind.WRITE and not is_tiled)) and not is_compilers
+            return point.site is not None or point.kind == Kind.WRITE
         if point.kind == Kind.RESULT:
-            return not (is_tiled or has_names or point.register in addresses) and _leaves_its_line(symbols, point)
-        return point.kind == Kind.ABORT or (point.kind in (Kind.NOTE, Kind.BARRIER, Kind.COPY) and not is_tiled)
+            return not (has_names or point.register in addresses) and _leaves_its_line(symbols, point)
+        return point.kind in (Kind.ABORT, Kind.NOTE, Kind.BARRIER, Kind.COPY)
 
     return np.array([*map(may_be_step, build.points)], bool)
 
@@ -146,10 +149,9 @@ def unmarked(thread: Thread, position: int) -> tuple[int, int, int | None]:
 class _Reader:
     """It is given a thread's entries in order."""
 
-    def __init__(self, thread: Thread, is_tiled: bool) -> None:
+    def __init__(self, thread: Thread) -> None:
         self._thread = thread
         self._arrays = thread.execution.arrays
-        self._is_tiled = is_tiled
         self._unknown = unknowns.unknown_entries(thread)
         self._exceptions = thread.execution.recording.code.exceptions
         self._parts: list[tuple[Any, Node]] = []
@@ -202,23 +204,20 @@ class _Reader:
             yield from self._elements(position, address, array)
 
     def _is_users(self, array: Array, point: Point) -> bool:
-        """Not so for the parameters, Triton's shared memory, or a debug build's stack, which holds all variables."""
+        """Not so for the parameters, or a debug build's stack, which holds all variables."""
         execution = self._thread.execution
         if array.space == Space.LOCAL:
             is_blank = point.kind == Kind.WRITE and execution.symbols.sites[point.site or 0].kind == AccessKind.READ
             return not is_blank and not execution.build.is_debug_build
-        return array.buffer is not None or (array.space == Space.SHARED and not self._is_tiled)
+        return array.buffer is not None or array.space == Space.SHARED
 
     def _elements(self, position: int, address: int, array: Array | None) -> Iterator[Step]:
         thread = self._thread
         point = thread.point(position)
-        code = self._arrays.type_of(array, point.instruction)
-        element_bytes = array.element_bytes(code) if array else 1
-        if SIZES[code] > point.size:
-            code = self._arrays.type_of(None, point.instruction)
+        code, element_bytes = self._arrays.elements_of(array, point.instruction, point.size)
         size = min(SIZES[code], point.size)
         is_fault = thread.places[position] == FAULTED
-        event = "fault" if is_fault else "atomic" if point.is_atomic else "load" if point.kind == Kind.READ else "store"
+        event = event_of(point, is_fault)
         is_known = position not in self._unknown and not (is_fault and (point.kind == Kind.READ or point.is_atomic))
         for start in range(0, point.size, size):
             value = self._arrays.scalar(thread.values[position] >> 8 * start, code) if is_known else None

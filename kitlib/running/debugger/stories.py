@@ -12,6 +12,7 @@ from kitlib.running.cuda.launch import Dimensions, unravel
 from kitlib.running.debugger import comparison, steps, tiles
 from kitlib.running.debugger.executions import Execution
 from kitlib.running.debugger.logs import Node, Thread
+from kitlib.running.debugger.step_lists import Steps
 from kitlib.running.debugger.steps import MAX_STEPS, Step
 from kitlib.running.debugger.tracer import Kind
 from kitlib.running.ptx.syntax import Offset, Special, leaves
@@ -57,13 +58,13 @@ class Story:
         self.thread = first
         self._numbers = range(first, first + (rerun.own.thread_count if rerun.is_tiled else 1))
         own, is_cut_short = self._read(rerun.own)
-        self._correct_atomics(own)
         merged = comparison.Merged(own)
         if rerun.named:
             named, is_named_cut_short = self._read(rerun.named)
             merged = comparison.merge(own, named, (is_cut_short, is_named_cut_short), rerun.own.blocks_interact)
         self._given = self._arguments()
-        self.steps = [*self._given.values(), *merged.steps][:MAX_STEPS]
+        self.steps = merged.steps.after([*self._given.values()], MAX_STEPS)
+        self._correct_atomics()
         self.named_steps = len(self._given) + merged.named_steps
         """How many of the first have their variables."""
         self.has_diverged = merged.has_diverged
@@ -77,17 +78,20 @@ class Story:
     def threads(self, execution: Execution) -> list[Thread]:
         return [execution.thread(number) for number in self._numbers]
 
-    def _read(self, execution: Execution) -> tuple[list[Step], bool]:
+    def _read(self, execution: Execution) -> tuple[Steps, bool]:
         threads = self.threads(execution)
-        found = tiles.program_steps(threads) if self.rerun.is_tiled else steps.steps_of(threads[0], False)
-        return found, len(found) > MAX_STEPS or any(thread.is_cut_short for thread in threads)
+        if self.rerun.is_tiled:
+            found, is_cut_short = tiles.program_steps(threads)
+        else:
+            found, is_cut_short = Steps(steps.steps_of(threads[0])), False
+        return found, is_cut_short or len(found) > MAX_STEPS or any(thread.is_cut_short for thread in threads)
 
-    def _correct_atomics(self, own: list[Step]) -> None:
+    def _correct_atomics(self) -> None:
         """A block that is run alone does not see what the others add."""
         execution = self.rerun.own
-        for step in [] if execution.blocks_interact else own:
-            if step.event == "atomic" and step.array and step.array.buffer and step.value is not None:
-                thread, position, mask = step.nodes[0]
+        for step in [] if execution.blocks_interact else self.steps.having(["atomic"]):
+            if step.array and step.array.buffer and step.value is not None:
+                thread, position, mask = (step.twins or step.nodes)[0]
                 access = thread.access_in(execution.writes_in_launch(step.thread // execution.thread_count), position)
                 shift = 8 * ((mask & -mask).bit_length() - 1)
                 step.value = access and execution.arrays.scalar(access.value >> shift, step.code)
@@ -109,30 +113,24 @@ class Story:
     def with_step(self, step: Step) -> "Story":
         """A copy that has one more, in the place of its time among those of the same build."""
         story = copy.copy(self)
-        for name in ("numbers", "_by_entry", "_tiles"):
-            vars(story).pop(name, None)
+        vars(story).pop("_tiles", None)
+        earlier = list(self.steps)
         execution = step.nodes[0].thread.execution
         alike = (
-            number
-            for number, each in enumerate(self.steps)
-            if each.nodes and each.nodes[0].thread.execution is execution
+            number for number, each in enumerate(earlier) if each.nodes and each.nodes[0].thread.execution is execution
         )
-        at = next((number for number in alike if self.steps[number].time > step.time), len(self.steps))
-        story.steps = [*self.steps[:at], step, *self.steps[at:]]
+        at = next((number for number in alike if earlier[number].time > step.time), len(earlier))
+        story.steps = Steps([*earlier[:at], step, *earlier[at:]])
         story.named_steps += at <= self.named_steps
         return story
 
     def declared_arguments(self) -> dict[str, Any]:
         return {each.name: each.value for each in self.rerun.own.arrays.arguments if each.is_declared}
 
-    @cached_property
-    def numbers(self) -> dict[Step, int]:
-        return {step: number for number, step in enumerate(self.steps)}
-
     def steps_at(self, node: Node) -> list[Step]:
         """Those that stand for an entry."""
         thread, position, mask = node
-        found = [step for own, step in self._by_entry.get((thread, position), ()) if own & mask]
+        found = [step for own, step in self.steps.at(thread, position) if own & mask]
         point = thread.point(position)
         if point.kind == Kind.RESULT:
             specials = (leaf.name for leaf in leaves(point.instruction.operands[1:]) if isinstance(leaf, Special))
@@ -155,20 +153,6 @@ class Story:
         offset = thread.addresses[position] - symbols.parameters.address
         return offset if 0 <= offset < symbols.parameters.size else None
 
-    @cached_property
-    def _by_entry(self) -> dict[tuple[Thread, int], list[tuple[int, Step]]]:
-        found = defaultdict(list)
-        for step in self.steps:
-            if step.event == "assign" and self.rerun.is_tiled:
-                continue
-            for thread, position, mask in (*step.nodes, *step.twins):
-                found[thread, position].append((mask, step))
-                # A note's result, which follows it, is what the code goes on with.
-                point, following = thread.point(position), min(position + 1, len(thread) - 1)
-                if point.kind == Kind.NOTE and thread.point(following).instruction is point.instruction:
-                    found[thread, following].append((-1, step))
-        return found
-
     def _tile_of(self, thread: Thread, position: int) -> list[Step]:
         """Triton's code does not go on with what a note gives. The next assignment on the same line stands in."""
         if not self.rerun.is_tiled or not thread.execution.has_names:
@@ -180,7 +164,7 @@ class Story:
     @cached_property
     def _tiles(self) -> dict[Any, list[Step]]:
         by_line = defaultdict(list)
-        for step in self.steps:
+        for step in self.steps.whole.values():
             if step.note:
                 by_line[step.line].append(step)
         return by_line

@@ -43,14 +43,13 @@ class Trace:
         self._roots = roots
         self.launch_id = story.rerun.launch_id
         self.block, self.thread = story.rerun.where(roots[0].node.thread.number if roots else (stop or story).thread)
-        self.step = story.numbers[stop] if stop else len(story.steps) - 1
+        self.step = story.steps.number_of(stop) if stop else len(story.steps) - 1
         self.notes = list(story.notes)
 
     @cached_property
     def steps(self) -> pd.DataFrame:
         """A row for each argument, assignment, load, store, atomic, barrier and fault, in order."""
-        story = self._story
-        return frames.frame_of(frames.row_of(story.rerun, step, number) for number, step in enumerate(story.steps))
+        return frames.frame_of_story(self._story)
 
     @cached_property
     def path(self) -> set[tuple[str, int]]:
@@ -66,10 +65,12 @@ class Trace:
         A struct is a dict, a tile is an array, and what is not known is None.
         """
         story = self._story
-        steps = story.steps[: self._number(step) + 1]
+        last = self._number(step)
         kernels: dict[Note, Any] = {}
         callees: dict[Note, Any] = {}
-        for each in steps:
+        for number, each in story.steps.whole.items():
+            if number > last:
+                break
             if note := each.note:
                 if not note.lines:  # the thread is back in the kernel
                     callees.clear()
@@ -77,12 +78,12 @@ class Trace:
                 scope.pop(note, None)
                 scope[note] = each.value
         assigned = kernels | callees
-        line = steps[-1].line[1] if steps and steps[-1].line else 0
+        _, line = (last >= 0 and story.steps[last].line) or (None, 0)
         visible = [note for note in assigned if _holds(note.lines, line)]
         # Of two with one name, that of the innermost scope wins, and else the latest.
         visible.sort(key=lambda note: (_holds(note.block, line), bool(note.lines), (note.block or (0,))[0]))
         variables = story.declared_arguments() | {note.name: assigned[note] for note in visible}
-        if len(steps) > story.named_steps:
+        if last >= story.named_steps:
             variables |= dict.fromkeys(note.name for note in visible)
         return variables
 
