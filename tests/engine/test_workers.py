@@ -44,6 +44,7 @@ __global__ void swaps(int* filled, int* fresh, int* sums, const int* steps, int 
     take_steps<true>(filled, fresh, sums, steps, count);
 }
 __global__ void sum_floats(float* total) { atomicAdd(total, 1.0f / (blockIdx.x * 33 + threadIdx.x + 1)); }
+__global__ void sum_by_block(float* totals) { atomicAdd(totals + blockIdx.x, 0.5f); }
 __global__ void greet(int* out) { if (!threadIdx.x && blockIdx.x % 8 == 0) printf("%d\\n", out[blockIdx.x] += 5); }
 __global__ void tell_time(long long* out) { if (!threadIdx.x) out[blockIdx.x] = clock64(); }
 __global__ void wait_for_next(volatile int* flags) {
@@ -176,6 +177,22 @@ def test_a_sum_of_floats_keeps_its_order(module, teams):
     for total, workers in zip(totals, (1, 4), strict=True):
         assert kitlib.status(kitlib.run(module["sum_floats"], BLOCKS, THREADS, total, workers=workers)) == "clean"
     assert totals[0] == totals[1] > 7
+
+
+def test_a_sum_of_floats_is_tried_on_one_worker_first(module, teams, monkeypatch):
+    stretches = []
+    take = team.Team._take
+    monkeypatch.setattr(team.Team, "run", RUN_IN_THREADS)
+    monkeypatch.setattr(team.Team, "_take", lambda *args, **named: stretches.append(take(*args, **named)))
+    kitlib.run(module["sum_floats"], BLOCKS, THREADS, np.zeros(1, np.float32), workers=4)
+    assert teams == [False] and len(stretches) == 1
+
+
+def test_float_atomics_on_each_blocks_own_word_leave_a_team_standing(module, teams, monkeypatch):
+    monkeypatch.setattr(team.Team, "run", RUN_IN_THREADS)
+    totals = np.zeros(BLOCKS, np.float32)
+    kitlib.run(module["sum_by_block"], BLOCKS, THREADS, totals, workers=4)
+    assert teams == [True] and (totals == THREADS / 2).all()
 
 
 def test_a_kernel_prints_once_and_in_order(module, teams, capsys):

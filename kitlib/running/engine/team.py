@@ -9,6 +9,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -89,13 +90,12 @@ class Team:
         """Calls `look` now and then. If that raises, or at Ctrl-C, the workers stop where they are."""
         with ThreadPoolExecutor(self._size, "kitlib worker") as pool:
             try:
-                workers = self._started(pool, self._work, self.arenas)
-                while wait(workers, _SECONDS_A_LOOK).not_done:
-                    look()
+                if self._program.has_ordered_atomics:
+                    # Most such launches fail the first stretch, and are slow if many cores fight over a word till then.
+                    _wait(self._started(pool, partial(self._take, places=self._claim()), self.arenas[:1]), look)
+                _wait(self._started(pool, self._work, self.arenas), look)
             finally:
                 self._is_stopped = True
-        for worker in workers:
-            worker.result()
 
     def settle(self) -> None:
         """Decides whether the team's work `stands`, and undoes it if not."""
@@ -179,6 +179,13 @@ class Team:
         start, stop, shadows = overlap
         any_contested = library("checks").function("any_contested", 5)
         return bool(any_contested(shadows.ctypes.data, len(shadows), start, stop, self._program.commuting_kinds))
+
+
+def _wait(workers: list[Future[None]], look: Callable[[], None]) -> None:
+    while wait(workers, _SECONDS_A_LOOK).not_done:
+        look()
+    for worker in workers:
+        worker.result()
 
 
 def _overlaps(stretches: list[Stretch]) -> Iterator[_Overlap]:

@@ -24,6 +24,8 @@ from kitlib.running.ptx.accesses import declared_space
 from kitlib.running.records import bit_set
 
 _OPTIMISED_LINES = 100_000  # past this, LLVM would take longer than it saves
+_COMMUTING_FORMS = ({(Trait.COMMUTES, 4)}, {(Trait.COMMUTES, 8)})
+"""The shadow does not say which site an atomic came from, so all that may reach global memory must be alike."""
 
 
 class Program:
@@ -39,8 +41,10 @@ class Program:
         has_waits = any(site.flags & Trait.IS_COMPARED for site in symbols.sites)
         self.has_contests = any(symbols.roles.is_contest(site.instruction, site.flags) for site in symbols.sites)
         """Whether it takes locks or draws tickets."""
-        self.commuting_kinds = _commuting_kinds(symbols)
+        atomics = _forms_of_global_atomics(symbols)
+        self.commuting_kinds = bit_set(AccessKind.ATOMIC) if atomics in _COMMUTING_FORMS else 0
         """The kinds of access that several workers may make to one word, as a set of bits."""
+        self.has_ordered_atomics = bool(atomics) and not self.commuting_kinds
         self.needs_one_worker = bool(probes) or symbols.reads_clock or kernel.uses_heap or kernel.uses_grid_barrier
         self.fields = {
             "run_slices": self._engine.get_function_address("run_slices"),
@@ -62,13 +66,11 @@ class Program:
         """Of the LaunchConstants: those that are the same in every launch."""
 
 
-def _commuting_kinds(symbols: Symbols) -> int:
-    """The shadow does not say which site an atomic came from, so all that may reach global memory must be alike."""
+def _forms_of_global_atomics(symbols: Symbols) -> set[tuple[int, int]]:
     atomics = (site for site in symbols.sites if site.kind == AccessKind.ATOMIC)
-    forms = {
+    return {
         (site.flags & Trait.COMMUTES, site.size) for site in atomics if declared_space(site.instruction) != "shared"
     }
-    return bit_set(AccessKind.ATOMIC) if forms in ({(Trait.COMMUTES, 4)}, {(Trait.COMMUTES, 8)}) else 0
 
 
 def _site_records(symbols: Symbols) -> np.ndarray:
