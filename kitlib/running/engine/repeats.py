@@ -28,7 +28,8 @@ from kitlib.units import GIB
 MAX_KEPT_BYTES = GIB
 WORTHWHILE_SECONDS = 0.002
 """A shorter launch costs less to run than to keep. Either way the result is the same."""
-_BYTES_A_SECOND = GIB  # of comparing, at the least
+_BYTES_A_SECOND = 5 * GIB
+"""Of comparing. It must stay well above the pace of the engine, which streams a vector add at over 1 GiB a second."""
 _STATES_A_LAUNCH = 4
 _COMPARED_APART = ("kernel", "parameters", "buffers", "tensors", "stack", "memory_version")
 _plain_fields = attrgetter(
