@@ -7,6 +7,8 @@ from tracing import assigned, elements, line_of, loads, stop
 
 import kitlib
 from kitlib.running.debugger import comparison
+from kitlib.running.debugger.values import as_text
+from kitlib.widgets.debugging.labels import value_text
 
 torch = pytest.importorskip("torch", reason="needs PyTorch: install kitlib[triton]")
 triton = pytest.importorskip("triton", reason="needs Triton: install kitlib[triton]")
@@ -133,6 +135,13 @@ def test_what_a_faulting_load_gave_is_unknown_in_every_lane_and_is_no_cause_of_i
     assert "columns" in set(trace.why()["name"]) and "row" not in {*trace.why()["name"], *run.case.chains["name"]}
     tiles = trace.variables(-1)
     assert tiles["row"].tolist() == [1] * 150 + [None] * 50 + [0] * 56 and tiles["total"] is None
+
+
+@pytest.mark.parametrize(("dtype", "one"), [("float32", "1.0"), ("float16", "1.0"), ("int32", "1"), ("bool", "True")])
+def test_an_unknown_element_of_a_tile_prints_as_unknown(dtype, one):
+    tile = np.ma.masked_array(np.ones(64, dtype), np.arange(64) > 0)
+    assert as_text(tile) == f"[{one}, unknown, ..., unknown, unknown]"
+    assert value_text(tile) == "[64 values: 1, 63 unknown]"
 
 
 @triton.jit

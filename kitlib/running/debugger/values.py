@@ -107,7 +107,10 @@ def is_finite(value: Any) -> bool:
 def as_text(value: Any) -> str | None:
     """A float has the fewest digits that tell it from others of its type, and a long array only its ends."""
     if isinstance(value, np.ndarray):
-        return " ".join(np.array2string(value, threshold=8, edgeitems=2, separator=", ").split())
+        if np.ma.is_masked(value):  # NumPy prints a masked float as inf, and a masked flag as False. A list has None.
+            value = np.array(value.tolist(), object)
+        formatter: Any = {"object": lambda each: as_text(each) or "unknown"}
+        return " ".join(np.array2string(value, threshold=8, edgeitems=2, separator=", ", formatter=formatter).split())
     if isinstance(value, dict):
         return "{" + ", ".join(f"{name}: {as_text(member) or 'unknown'}" for name, member in value.items()) + "}"
     if isinstance(value, list | tuple):

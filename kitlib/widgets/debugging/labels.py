@@ -49,7 +49,9 @@ def value_text(value: Any) -> str:
         finite = known[np.isfinite(known)]
         ends = " to ".join(dict.fromkeys(map(short_number, (finite.min(), finite.max())))) if finite.size else ""
         odd = f"{len(known) - len(finite):,} not finite" if len(finite) < len(known) else ""
-        return f"[{'×'.join(map(str, value.shape))} values: {', '.join(filter(None, [ends, odd])) or 'unknown'}]"
+        unknown = f"{value.size - len(known):,} unknown" if 0 < len(known) < value.size else ""
+        said = ", ".join(filter(None, [ends, odd, unknown])) or "unknown"
+        return f"[{'×'.join(map(str, value.shape))} values: {said}]"
     return one_line(values.as_text(value) or "unknown", _MOST_CHARACTERS)
 
 
