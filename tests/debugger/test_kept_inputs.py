@@ -1,7 +1,9 @@
 """A run keeps what each launch started from, within a budget."""
 
+import gc
 import math
 import pickle
+import weakref
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -11,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import cuda
 from numba.cuda.cudadrv import driver
-from tracing import stop
+from tracing import loads, stop
 
 import kitlib
 from kitlib.running.debugger import api
@@ -223,3 +225,19 @@ def test_a_script_hands_its_inputs_over_in_memory(tmp_path):
     case = kitlib.run_file(tmp_path / "divide.py")
     assert not case.recordings and np.isnan(kitlib.first_nan(case).variables()["quotient"])
     assert kitlib.trace(case, launch=1).variables()["quotient"] == 0.25
+
+
+def test_a_traces_log_lasts_as_long_as_the_trace_and_needs_no_collector(add_one):
+    def trace():
+        return kitlib.trace(kitlib.run(add_one, 1, 8, np.arange(8, dtype=np.int32), 0, 1), thread=5)
+
+    gc.disable()
+    try:
+        first = trace()
+        log = weakref.ref(first._story.rerun.own.thread(5).log)
+        trace()
+        assert loads(first.why()) == {("data", 5, 5)}
+        del first
+        assert log() is None
+    finally:
+        gc.enable()

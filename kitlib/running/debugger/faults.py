@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import Any
 
 from kitlib.errors import KitlibError, KitlibWarning
@@ -53,8 +53,7 @@ class FaultExplainer:
         faults = [each for each in found if each.kind in _FAULTS and each.thread and self._is_new(each, launch)]
         wraps = [(race, wrap) for race, wrap in _races_of_wraps(found) if self._is_new(race, launch)]
         if faults or wraps:
-            with optional(launch):
-                rerun = Rerun(0, inputs.recording(), inputs.compile_named)
+            with optional(launch), closing(Rerun(0, inputs.recording(), inputs.compile_named)) as rerun:
                 result.chains = [(fault, _chain_of_fault(rerun, fault)) for fault in faults]
                 result.chains += [(race, _chain_of_wrap(rerun, race, wrap)) for race, wrap in wraps]
 

@@ -86,6 +86,11 @@ class Launches:
         self.copied_from: dict[tuple[int, int], tuple[Rerun, int] | None] = {}
         """For origins.py: by launch and buffer, the earlier output that it is a copy of."""
 
+    def __del__(self) -> None:
+        """Every Trace holds the Launches that it came from."""
+        for rerun in self._reruns.values():
+            rerun.close()
+
     @cached_property
     def _sources(self) -> dict[int, int]:
         frame = self._launches

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
@@ -34,6 +35,7 @@ from kitlib.running.replay.inputs import Inputs
 _SEARCHES_A_KERNEL = 8
 """Each runs a launch again, and once a NaN is made it is often in every launch that follows."""
 _MOST_VALUES = 100_000
+_FEW_NUMBERS = 4096
 
 
 class Float(NamedTuple):
@@ -154,8 +156,7 @@ class NanWatch:
         if not inputs.may_store_nan or self._searches[launch.kernel] >= self._most_searches:
             return
         self._searches[launch.kernel] += 1
-        with optional(launch):
-            rerun = Rerun(0, inputs.recording(), list)
+        with optional(launch), closing(Rerun(0, inputs.recording(), list)) as rerun:
             origin = origin_of(Launches({}), rerun)
             if origin and not _has_loaded_one(origin.nan):
                 result.findings.append(_note(launch, rerun, origin))
@@ -239,4 +240,6 @@ def _largest(numbers: np.ndarray, workers: int) -> float:
     """A NaN, if there is one."""
     if workers > 1:
         numbers = np.array(in_pieces(partial(_largest, workers=1), numbers, workers=workers))
+    if 0 < len(numbers) <= _FEW_NUMBERS:
+        return numbers.item(numbers.argmax())  # which starts sooner than a reduction, but copies a read-only array
     return np.maximum.reduce(numbers) if len(numbers) else 0

@@ -46,6 +46,11 @@ class Rerun:
         """Of a thread by its number in the grid or, in Triton, of its program."""
         return self._story(thread - thread % self.own.thread_count if self.is_tiled else thread)
 
+    def close(self) -> None:
+        """Frees its logs, which are large and lie in cycles. The garbage collector may not come for many traces."""
+        for owner in filter(None, (self.own, vars(self).get("named"), self)):
+            vars(owner).clear()
+
     def where(self, thread: Any) -> tuple[Dimensions, Dimensions]:
         """Its block and its index in that. `thread` may be an array."""
         block, index = divmod(thread, self.own.thread_count)
