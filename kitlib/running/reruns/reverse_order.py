@@ -23,10 +23,10 @@ _MAX_STEPS = 10**8
 def run_in_reverse(launch: Launch, result: Result, inputs: Inputs) -> None:
     """Adds the races of that order, if the first had no error. The first run's results stand."""
     program = launch.kernel.compiled.get(Program)
-    has_rivals = launch.blocks_to_run > 1 or launch.thread_count > 32
-    if not program or not has_rivals or not program.has_contests:
+    if not program or not program.has_contests:
         return
-    if any(fact.severity == "error" for fact in result.findings):
+    has_rivals = launch.blocks_to_run > 1 or launch.thread_count > 32
+    if not has_rivals or any(fact.severity == "error" for fact in result.findings):
         return
     try:
         recording = inputs.recording()
