@@ -101,6 +101,25 @@ def test_the_overflow_behind_a_nan(dtype):
 
 
 @triton.jit
+def normalise(data, n, BLOCK: tl.constexpr):
+    first = tl.load(data + tl.arange(0, BLOCK))
+    spread = tl.sum(first * first) / n
+    scale = 1 / tl.sqrt(spread)
+    for start in range(0, n, BLOCK):
+        columns = start + tl.arange(0, BLOCK)
+        tl.store(data + columns, tl.load(data + columns) * scale)
+
+
+def test_a_nans_note_names_a_line_that_the_optimiser_has_moved_into_a_loop():
+    with kitlib.sanitize() as run:
+        compiled = normalise[(1,)](torch.zeros(512, device="cuda"), 512, 128)
+    assert ".loc\t1 0 " in compiled.asm["ptx"]
+    note = run.case.findings.query("reason == 'made_nan'").iloc[0]
+    assert note.line == line_of(normalise, "* scale")
+    assert f"an infinity that line {line_of(normalise, 'tl.sqrt')} made" in note.message
+
+
+@triton.jit
 def embed(table, ids, out, WIDTH: tl.constexpr):
     token = tl.load(ids + tl.program_id(0))
     columns = tl.arange(0, WIDTH)

@@ -49,6 +49,11 @@ class Float(NamedTuple):
         thread, position, mask = self.value.node
         return float(values.number(thread.values[position] >> 8 * ((mask & -mask).bit_length() - 1), self.code))
 
+    @property
+    def has_lost_line(self) -> bool:
+        thread, position, _ = self.value.node
+        return thread.point(position).instruction.has_lost_line
+
 
 class Origin(NamedTuple):
     nan: Float
@@ -159,7 +164,15 @@ class NanWatch:
         with optional(launch), closing(Rerun(0, inputs.recording(), list)) as rerun:
             origin = origin_of(Launches({}), rerun)
             if origin and not _has_loaded_one(origin.nan):
-                result.findings.append(_note(launch, rerun, origin))
+                exact = _note_with_names(launch, inputs) if any(each.has_lost_line for each in origin) else None
+                result.findings.append(exact or _note(launch, rerun, origin))
+
+
+def _note_with_names(launch: Launch, inputs: Inputs) -> Finding | None:
+    """An optimiser drops the line of what it moves. The build with names keeps it, but takes a compile."""
+    with closing(Rerun(0, inputs.recording(), inputs.compile_named)) as rerun:
+        origin = origin_of(Launches({}), rerun)
+        return _note(launch, rerun, origin) if origin and math.isnan(origin.nan.number) else None
 
 
 def _is_load(number: Float) -> bool:

@@ -91,6 +91,7 @@ class _Parser:
         self.locs: list[tuple[int, int, int | None]] = []
         self.loc_at: dict[tuple[int, ...], int] = {}
         self.loc: int | None = None
+        self.has_lost_line = False
 
     def read_module(self) -> None:
         tokens = self.tokens
@@ -141,7 +142,8 @@ class _Parser:
         if tokens.accept(","):
             tokens.skip_past("inlined_at")
             caller = self.loc_at.get(tuple(tokens.integer() for _ in range(3)))
-        # Line 0 marks code that the compiler made up; the line before it is the best guide.
+        # Line 0 marks code that the compiler made up or moved; the line before it is the best guide.
+        self.has_lost_line = not place[1]
         if place[1] or caller is not None:
             self.loc_at[place] = len(self.locs)
             self.loc = len(self.locs) if place[1] else caller
@@ -214,6 +216,7 @@ class _Parser:
         operands = tokens.separated(self._call_operand if opcode == "call" else self._operand, ";")
         span = Span(self.number, start if guard_start is None else guard_start, start, tokens.start + 1)
         instruction = Instruction(opcode, modifiers, operands, guard, line, Location(tokens.source, line), span)
+        instruction.has_lost_line = self.has_lost_line
         self.instructions.append((instruction, scope, self.loc))
         return instruction
 

@@ -127,6 +127,8 @@ class Instruction:
     line: int
     location: Location
     span: Span
+    has_lost_line: bool = False
+    """Whether `location` is only a guess."""
 
     @property
     def name(self) -> str:
