@@ -44,6 +44,16 @@ def test_the_first_nan_and_the_overflow_behind_it(softmax, form, tmp_path):
     assert [each[1:] for each in loads(trace.why())] == [(9, 100)]
 
 
+@pytest.mark.parametrize(
+    ("formula", "tells_of_infinity"),
+    [("logf(-x[t])", False), ("log(-(double)x[t])", False), ("log1pf(-x[t])", False), ("expf(x[t]) * 0", True)],
+)
+def test_an_infinity_inside_a_library_is_not_blamed(formula, tells_of_infinity):
+    source = f"__global__ void k(const float* x, float* out) {{ int t = threadIdx.x; out[t] = {formula}; }}"
+    (message,) = with_value(kitlib.Kernel.from_cuda(source), 100).findings["message"]
+    assert ("infinity" in message) == tells_of_infinity
+
+
 def test_a_nan_that_reaches_no_memory_is_nothing(softmax):
     case = with_value(softmax, 1, fill=np.nan)
     assert case.findings.empty and kitlib.first_nan(case) is None

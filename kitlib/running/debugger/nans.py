@@ -50,6 +50,10 @@ class Float(NamedTuple):
         return float(values.number(thread.values[position] >> 8 * ((mask & -mask).bit_length() - 1), self.code))
 
     @property
+    def line(self) -> tuple[str, int]:
+        return self.value.node.thread.line(self.value.node.position)
+
+    @property
     def has_lost_line(self) -> bool:
         thread, position, _ = self.value.node
         return thread.point(position).instruction.has_lost_line
@@ -103,7 +107,10 @@ def origin_of(launches: Launches, rerun: Rerun) -> Origin | None:
     if not written:
         return None
     nan = _follow(origins, Float(written[0], code), np.isnan)
-    return Origin(nan, _follow(origins, nan, np.isinf))
+    first = _follow(origins, nan, np.isinf)
+    # A library's logarithm of a negative number makes its NaN from a constant infinity, which tells the user nothing.
+    is_incidental = first.line == nan.line and not _is_load(first) and not origins.sources(first.value)
+    return Origin(nan, nan if is_incidental else first)
 
 
 def _follow(origins: Origins, start: Float, is_wanted: np.ufunc) -> Float:
@@ -187,14 +194,12 @@ def _has_loaded_one(nan: Float) -> bool:
 
 
 def _note(launch: Launch, rerun: Rerun, origin: Origin) -> Finding:
-    thread, position, _ = origin.nan.value.node
-    block, index = rerun.where(thread.number)
+    block, index = rerun.where(origin.nan.value.node.thread.number)
     message = "This line made a NaN that the launch stored"
     if origin.first != origin.nan:
-        first = origin.first.value.node
         verb = "loaded" if _is_load(origin.first) else "made"
-        message += f". It came from an infinity that line {first.thread.line(first.position)[1]} {verb}"
-    place = Place(launch.kernel.name, *thread.line(position))
+        message += f". It came from an infinity that line {origin.first.line[1]} {verb}"
+    place = Place(launch.kernel.name, *origin.nan.line)
     trace = Trace(place, (place,), launch.stack)
     return Finding("other", message, trace=trace, severity="info", reason=Reason.MADE_NAN, thread=index, block=block)
 
