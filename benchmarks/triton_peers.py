@@ -56,10 +56,11 @@ def product(a, b, c, n, TILE: tl.constexpr, DEPTH: tl.constexpr):
     tl.store(c + rows[:, None] * n + columns[None, :], total.to(tl.float16))
 
 
-def seconds(launch: Callable[[], object]) -> list[float]:
+def seconds(data: torch.Tensor, launch: Callable[[], object]) -> list[float]:
     """Of the first launch, with the compiler's child processes, and of the quickest of the later ones."""
     times = []
     for _ in range(1 + REPEATS):
+        data[0, 0] += 1  # kitlib would not run a launch that repeats an earlier one
         start = time.process_time() + sum(os.times()[2:4])
         launch()
         times.append(time.process_time() + sum(os.times()[2:4]) - start)
@@ -86,8 +87,8 @@ def measure(tool: str) -> dict[str, list[float]]:
         a, b = torch.randn(2, SIDE, SIDE, device=device).half()
         c = torch.empty_like(a)
         times = {
-            f"softmax, {ROWS} × {COLUMNS}": seconds(lambda: kernels[0][(ROWS,)](logits, shares, COLUMNS, 1024)),
-            f"product, {SIDE} × {SIDE}": seconds(lambda: kernels[1][SIDE // 64, SIDE // 64](a, b, c, SIDE, 64, 32)),
+            f"softmax, {ROWS} × {COLUMNS}": seconds(logits, lambda: kernels[0][(ROWS,)](logits, shares, COLUMNS, 1024)),
+            f"product, {SIDE} × {SIDE}": seconds(a, lambda: kernels[1][SIDE // 64, SIDE // 64](a, b, c, SIDE, 64, 32)),
         }
         # triton-viz's sanitizer reasons about addresses, and computes no results.
         if tool != "triton-viz":
