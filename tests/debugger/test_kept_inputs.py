@@ -18,7 +18,7 @@ from tracing import loads, stop
 import kitlib
 from kitlib.running.debugger import api
 from kitlib.running.engine import page_store, repeats
-from kitlib.running.replay import inputs, recorder
+from kitlib.running.replay import inputs, recorder, snapshots
 from kitlib.running.replay.sandbox import restored
 from kitlib.units import KIB, MIB
 
@@ -197,6 +197,14 @@ def test_a_kernel_that_frees_is_kept_from_before():
         module["take"][1, 1](np.zeros(1, np.int32))
     for _ in range(2):
         assert stop(kitlib.trace(run.case, element=("out", 0))).value == 7
+
+
+def test_inputs_that_are_too_many_together_are_refused_before_any_is_copied(monkeypatch):
+    kernel = kitlib.Kernel.from_cuda("__global__ void copy(const int* source, int* target) { *target = *source; }")
+    monkeypatch.setattr(recorder, "MAX_LAUNCH_BYTES", 3 * MIB)
+    monkeypatch.delattr(snapshots._Chosen, "copied")
+    source, target = np.ones((2, 2 * MIB // 4), np.int32)
+    assert kitlib.status(kitlib.run(kernel, 1, 1, source.copy(), target.copy(), record=True)) == "clean"
 
 
 def test_inputs_follow_their_launches_into_a_sum_but_not_into_a_pickle(add_one):

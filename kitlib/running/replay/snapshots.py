@@ -1,6 +1,7 @@
 """Takes down all the memory that a launch can reach, as it is before the launch."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,6 +54,25 @@ def _is_descriptor(launch: Launch, buffer: Buffer) -> bool:
     return bool(launch.kernel.module.device.memory.regions["is_descriptor"][buffer.slot])
 
 
+class _Chosen(NamedTuple):
+    """Some pages of an array."""
+
+    array: np.ndarray
+    numbers: np.ndarray
+
+    def copied(self) -> Pages:
+        data = reserve(len(self.numbers) * PAGE, dense=True)
+        if batches := [pages for _, pages in _in_batches(self.array, self.numbers)]:
+            np.concatenate(batches, out=data.reshape(-1, PAGE))
+        return Pages(self.numbers.tolist(), data.data)  # type: ignore[arg-type]
+
+    def spread(self) -> np.ndarray:
+        """A copy of the array, in which the other pages cost nothing."""
+        array = reserve(len(self.array))
+        self.copied().copy_into(array)
+        return array
+
+
 class _Snapshot:
     """Follows pointers from the parameters, the variables and the addresses that are compiled in."""
 
@@ -68,9 +88,11 @@ class _Snapshot:
         unread = [*self._launch.buffers, *variables_of(kernel)]
         unread += self._pointed_to(self._launch.parameters) + self._pointed_to(kernel.reach.literals().tobytes())
         while unread:
-            if (buffer := unread.pop()) not in found:
-                found[buffer] = self._record(buffer)
-                unread += self._pointed_to(found[buffer].content.data)
+            # All are measured before any is copied, so that too much is refused quickly.
+            chosen = {buffer: self._choose(buffer) for buffer in dict.fromkeys(unread) if buffer not in found}
+            for buffer, (content, written) in chosen.items():
+                found[buffer] = described(self._launch, buffer, content.copied(), written and written.copied())
+            unread = [other for buffer in chosen for other in self._pointed_to(found[buffer].content.data)]
         return list(found.values())
 
     def _pointed_to(self, data: bytes) -> list[Buffer]:
@@ -81,44 +103,36 @@ class _Snapshot:
             if buffer.space == Space.GLOBAL or buffer.kind is Kind.VARIABLE or _is_descriptor(self._launch, buffer)
         ]
 
-    def _record(self, buffer: Buffer) -> RecordedBuffer:
+    def _choose(self, buffer: Buffer) -> tuple[_Chosen, _Chosen | None]:
+        """Of its bytes, and of their bitmap."""
         room = self._room
-        content, written = self._read(buffer.data, buffer.written)
+        content, written = self._choose_among(buffer.data, buffer.written)
         if self._overwritten and buffer.slot in self._overwritten.pages["slot"]:
-            data = _spread(content, len(buffer.data))
-            bitmap = None if written is None else _spread(written, buffer.size // 8 + 8)
+            data, bitmap = content.spread(), written.spread() if written else None
             self._overwritten.put_back(buffer, data, bitmap)
             self._room = room
-            content, written = self._read(data, bitmap)
-        return described(self._launch, buffer, content, written)
+            content, written = self._choose_among(data, bitmap)
+        return content, written
 
-    def _read(self, data: np.ndarray, bitmap: np.ndarray | None) -> tuple[Pages, Pages | None]:
+    def _choose_among(self, data: np.ndarray, bitmap: np.ndarray | None) -> tuple[_Chosen, _Chosen | None]:
         page_count = -(-len(data) // PAGE)
         written = None
         candidates = np.arange(page_count)
         if bitmap is not None:
-            written = self._pages(bitmap, np.arange(-(-len(bitmap) // PAGE)))
+            written = self._not_zero(bitmap, np.arange(-(-len(bitmap) // PAGE)))
             # A page of the bitmap stands for eight of the buffer's.
-            candidates = (8 * np.array(written.numbers, np.int64)[:, None] + np.arange(8)).ravel()
-        return self._pages(data, candidates[candidates < page_count]), written
+            candidates = (8 * written.numbers[:, None] + np.arange(8)).ravel()
+        return self._not_zero(data, candidates[candidates < page_count]), written
 
-    def _pages(self, array: np.ndarray, candidates: np.ndarray) -> Pages:
-        numbers: list[int] = []
-        parts = []
+    def _not_zero(self, array: np.ndarray, candidates: np.ndarray) -> _Chosen:
+        numbers = [candidates[:0]]
         for some, pages in _in_batches(array, candidates):
-            is_kept = pages.view(np.uint64).any(axis=1)
-            numbers += some[is_kept].tolist()
-            parts.append(pages[is_kept].tobytes())
-            self._room -= len(parts[-1])
+            words = pages.view(np.uint64)
+            numbers.append(some if words[:, 0].all() else some[words.any(axis=1)])
+            self._room -= len(numbers[-1]) * PAGE
             if self._room < 0:
                 raise _TooLargeError
-        return Pages(numbers, b"".join(parts))
-
-
-def _spread(pages: Pages, size: int) -> np.ndarray:
-    array = reserve(size)
-    pages.copy_into(array)
-    return array
+        return _Chosen(array, np.concatenate(numbers))
 
 
 def _in_batches(array: np.ndarray, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
