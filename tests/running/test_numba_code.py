@@ -276,3 +276,11 @@ def test_the_device_has_every_attribute_that_a_gpu_has():
         assert device.compute_capability == (device.COMPUTE_CAPABILITY_MAJOR, device.COMPUTE_CAPABILITY_MINOR)
         assert (device.CONCURRENT_KERNELS, device.INTEGRATED) == (1, 0)
         assert not hasattr(device, "COLOUR")
+
+
+@pytest.mark.parametrize("asks_for_lines", [True, False])
+def test_only_a_kernel_that_asks_for_lines_is_warned_that_it_has_no_source(asks_for_lines, recwarn):
+    names = {}
+    exec("def clear(out):\n    out[0] = 0", names)
+    kitlib.run(cuda.jit(lineinfo=asks_for_lines)(names["clear"]), 1, 1, np.ones(1))
+    assert any("Could not find source" in str(each.message) for each in recwarn) == asks_for_lines

@@ -9,6 +9,7 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -36,12 +37,14 @@ _twins: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def compile_with_lines(*args: Any, **options: Any) -> Any:
-    if not options.get("debug") and not options.get("lineinfo"):
+    asks_for_lines = options.get("debug") or options.get("lineinfo")
+    if not asks_for_lines:
         # With lines and LTO, nvJitLink would refuse a float16 kernel that is later launched outside kitlib.
         options |= {"lineinfo": True, "lto": False}
     try:
         # Generated kernels, such as a ufunc's, have no source.
-        with warnings.catch_warnings(action="ignore", category=NumbaDebugInfoWarning):
+        quietly = warnings.catch_warnings(action="ignore", category=NumbaDebugInfoWarning)
+        with nullcontext() if asks_for_lines else quietly:
             return _compile_cuda(*args, **options)
     except NumbaError as error:
         _note_line(error)
