@@ -144,14 +144,14 @@ def test_any_number_of_workers_gives_the_same(module, teams, name, steps, worker
 @given(st.sampled_from(["adds", "swaps"]), st.lists(STEPS, min_size=1, max_size=4), st.integers(1, 4))
 def test_a_launch_leaves_the_shadows_blank_for_the_next(module, teams, name, steps, workers):
     with pytest.MonkeyPatch.context() as patch, kitlib.sanitize(workers=workers):
-        patch.setattr(shadow_memory, "_kept", [])
+        patch.setattr(shadow_memory, "_kept", kept := [])
         patch.setattr(team.Team, "is_dense", lambda *_: True)
         # So large that only the ranges in use are cleared.
         arrays = [kitlib.zeros(20 * SIZE, np.int32) for _ in range(3)]
         table = np.array([[*step[:3], *step[3]] for step in steps], np.int32)
         module[name][BLOCKS, THREADS](*arrays, table, len(steps))
-        memory = shadow_memory.ShadowMemory.take(1, is_dense=True, is_for_team=False)
-    assert not memory._bytes[: 8 << 20].any()
+    reused = [memory for memory in kept if not memory._is_for_team]
+    assert reused and not any(memory._bytes[: 8 << 20].any() for memory in reused)
 
 
 @pytest.mark.parametrize(
