@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from kitlib.analysis.frame_rows import group_numbers
 from kitlib.running.cuda.regions import Space
 from kitlib.running.debugger import values
-from kitlib.running.debugger.elements import Elements, numbered
+from kitlib.running.debugger.elements import Elements
 from kitlib.running.debugger.step_lists import Steps
 from kitlib.running.debugger.steps import MAX_STEPS, Step
 from kitlib.running.ptx.notes import SIZES
@@ -69,16 +70,14 @@ def _twin_rows(own: Elements, named: Elements) -> np.ndarray:
     """For each row of `named`, the one of `own` that is the same access, or -1."""
     subjects: dict[object, int] = {}
 
-    def subjects_of(elements: Elements) -> np.ndarray:
-        return elements.by_form(
-            [subjects.setdefault((each.event, each.name), len(subjects)) for each in elements.forms]
-        )
+    def keys_of(elements: Elements) -> pd.DataFrame:
+        of_forms = [subjects.setdefault((each.event, each.name), len(subjects)) for each in elements.forms]
+        keys = pd.DataFrame({"subject": elements.by_form(of_forms), "offset": elements.columns.offset})
+        return keys.assign(repeat=keys.groupby(["subject", "offset"], sort=False).cumcount())
 
-    subject = np.concatenate([subjects_of(own), subjects_of(named)])
-    alike = pd.Series(numbered(subject, np.concatenate([own.columns.offset, named.columns.offset])))
-    repeats = [side.groupby(side, sort=False).cumcount() for side in (alike[: len(own)], alike[len(own) :])]
+    keys = pd.concat([keys_of(own), keys_of(named)], ignore_index=True)
     # Those of `own` come first and are all different, so their numbers are their rows.
-    rows = numbered(alike.to_numpy(), np.concatenate(repeats))[len(own) :]
+    rows = group_numbers(keys, keys.columns)[len(own) :]
     return np.where(rows < len(own), rows, -1)
 
 

@@ -5,11 +5,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from kitlib.analysis.frame_rows import firsts_of_groups
+from kitlib.analysis.frame_rows import firsts_of_groups, group_numbers
 from kitlib.running.debugger.arrays import Array
 from kitlib.running.debugger.builds import Build
-from kitlib.running.debugger.elements import Columns, Elements, Entries, Form, numbered
+from kitlib.running.debugger.elements import Columns, Elements, Entries, Form
 from kitlib.running.debugger.executions import Execution
 from kitlib.running.debugger.logs import Thread
 from kitlib.running.debugger.steps import event_of
@@ -72,7 +73,9 @@ def read_elements(threads: list[Thread], unknown: list[set[int]]) -> tuple[Eleme
 
     subjects = [(each.event, each.name) for each in forms]
     subject = np.array([-1 if each[0] == "atomic" else subjects.index(each) for each in subjects], np.int64)[form]
-    ids = numbered(columns.time, np.where(subject < 0, ~np.arange(len(rows)), subject), offset)  # no atomic is a copy
+    subject = np.where(subject < 0, ~np.arange(len(rows)), subject)  # no atomic is a copy
+    keys = pd.DataFrame({"time": columns.time, "subject": subject, "offset": offset}, copy=False)
+    ids = group_numbers(keys, keys.columns)
     firsts = firsts_of_groups(ids)
     table = np.array([ids, thread, found.position[rows], (1 << sizes[form]) - 1 << starts])
     nodes = Entries(threads, table, ids[firsts])
@@ -95,7 +98,8 @@ def _forms(execution: Execution, found: Selection) -> tuple[list[Form], np.ndarr
     """With each entry's index among them; and for each, the bytes of an element and how many an entry has."""
     arrays, array_of = _arrays_at(execution, found.entries["address"])
     is_fault = found.entries["place"] == FAULTED
-    form_of = numbered(found.entries["point"], array_of, is_fault)
+    keys = pd.DataFrame({"point": found.entries["point"], "array": array_of, "is_fault": is_fault}, copy=False)
+    form_of = group_numbers(keys, keys.columns)
     forms, sizes, counts = [], [], []
     for row in firsts_of_groups(form_of).tolist():
         array, point = arrays[array_of[row]], execution.build.points[found.entries["point"][row]]

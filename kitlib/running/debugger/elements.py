@@ -11,7 +11,7 @@ import pandas as pd
 
 from kitlib.running.debugger import values
 from kitlib.running.debugger.arrays import Array, Arrays
-from kitlib.running.debugger.logs import Node, Thread
+from kitlib.running.debugger.logs import Node, RowIndex, Thread
 from kitlib.running.debugger.steps import Step
 from kitlib.running.ptx.notes import Code
 
@@ -68,25 +68,16 @@ class Entries:
                 yield from ((row, mask) for row in self._by_id.rows_of(element).tolist())
 
     @cached_property
-    def _by_element(self) -> "_Index":
-        return _Index(self.table[0])
+    def _by_element(self) -> RowIndex:
+        return RowIndex(self.table[0])
 
     @cached_property
-    def _by_entry(self) -> "_Index":
-        return _Index(self.table[1] << 32 | self.table[2])
+    def _by_entry(self) -> RowIndex:
+        return RowIndex(self.table[1] << 32 | self.table[2])
 
     @cached_property
-    def _by_id(self) -> "_Index":
-        return _Index(self.ids)
-
-
-class _Index:
-    def __init__(self, keys: np.ndarray) -> None:
-        self._order = keys.argsort(kind="stable")
-        self._keys = keys[self._order]
-
-    def rows_of(self, key: int) -> np.ndarray:
-        return self._order[self._keys.searchsorted(key) : self._keys.searchsorted(key, "right")]
+    def _by_id(self) -> RowIndex:
+        return RowIndex(self.ids)
 
 
 @dataclass
@@ -144,12 +135,3 @@ class Elements:
     def _known_rows(self) -> Iterator[tuple[Code, np.ndarray]]:
         for code in {form.code for form in self.forms}:
             yield code, np.flatnonzero(self.columns.is_known & self.by_form([each.code == code for each in self.forms]))
-
-
-def numbered(*columns: np.ndarray) -> np.ndarray:
-    """For each row, the number of its combination of values, in order of appearance."""
-    numbers = np.zeros(len(columns[0]), np.int64)
-    for column in columns:
-        codes, distinct = pd.factorize(column)
-        numbers = pd.factorize(numbers * len(distinct) + codes)[0]
-    return numbers

@@ -58,6 +58,18 @@ def shifted(mask: int, by: int) -> int:
     return mask << by if by >= 0 else mask >> -by
 
 
+class RowIndex:
+    """Finds the rows that have a key, in order."""
+
+    def __init__(self, keys: np.ndarray) -> None:
+        self._order = keys.argsort(kind="stable")
+        self._keys = keys[self._order]
+
+    def rows_of(self, key: int) -> np.ndarray:
+        first, stop = self._keys.searchsorted([key, key + 1])
+        return self._order[first:stop]
+
+
 class Log:
     def __init__(self, execution: "Execution", entries: np.ndarray, is_full: bool) -> None:
         self.execution = execution
@@ -67,22 +79,16 @@ class Log:
         self._words: dict[int, list[Access]] = {}
         self._alike: dict[tuple[int, Kind, int], list[Access]] = defaultdict(list)
 
-    def rows_of(self, thread: int) -> np.ndarray:
-        order, threads = self._by_thread
-        first, stop = threads.searchsorted([thread, thread + 1])
-        return order[first:stop]
-
     @cached_property
-    def _by_thread(self) -> tuple[np.ndarray, np.ndarray]:
-        order = np.argsort(self.entries["thread"], kind="stable")
-        return order, self.entries["thread"][order]
+    def by_thread(self) -> RowIndex:
+        return RowIndex(self.entries["thread"])
 
     def accesses(self, address: int, thread: int = 0) -> list[Access]:
         """To the word that holds the address, in order. Shared memory is as the thread's block sees it."""
         key = int(self._word_of(address, thread))
         if key not in self._words:
-            rows, keys = self._by_word
-            rows = rows[slice(*keys.searchsorted([key, key + 1]))]
+            rows, index = self._by_word
+            rows = rows[index.rows_of(key)]
             self._words[key] = found = []
             for row, (who, number, _, at, value) in zip(rows.tolist(), self.entries[rows].tolist(), strict=True):
                 point = self.execution.build.points[number]
@@ -107,12 +113,11 @@ class Log:
         return [(accesses[last - number], given) for number, given in overlaps(address, mask, spans)]
 
     @cached_property
-    def _by_word(self) -> tuple[np.ndarray, np.ndarray]:
+    def _by_word(self) -> tuple[np.ndarray, RowIndex]:
+        """The rows of the accesses, and an index among those."""
         is_access = (self.kinds == Kind.READ) | (self.kinds == Kind.WRITE)
         rows = np.flatnonzero(is_access & (self.entries["place"] == NOT_PRIVATE))
-        keys = self._word_of(self.entries["address"][rows], self.entries["thread"][rows])
-        order = np.argsort(keys, kind="stable")
-        return rows[order], keys[order]
+        return rows, RowIndex(self._word_of(self.entries["address"][rows], self.entries["thread"][rows]))
 
     def _word_of(self, address: np.ndarray | int, thread: np.ndarray | int) -> np.ndarray:
         block, address = self.execution.owner_of(address, thread)
@@ -138,7 +143,7 @@ class Thread:
         self.execution = log.execution
         self.number = number
         self._points = log.execution.build.points
-        rows = log.rows_of(number)
+        rows = log.by_thread.rows_of(number)
         self.is_cut_short = log.is_full or len(rows) > MAX_THREAD_ENTRIES
         self.rows = rows[:MAX_THREAD_ENTRIES]
         self.entries = log.entries.take(self.rows)
