@@ -72,7 +72,7 @@ class LateCopy:
 
 
 def copy_of(memory: Memory, buffer: Buffer, start: int, stop: int, workers: int) -> np.ndarray | LateCopy:
-    if stop - start < buffer.size or buffer.is_lent:
+    if stop - start <= SMALL_BYTES or stop - start < buffer.size or buffer.is_lent:
         return shared_copy(buffer.data[start:stop], workers)
     return buffer.pending_copy() or LateCopy(memory, buffer)
 

@@ -31,11 +31,11 @@ from kitlib.running.ptx.analysis import value_types
 from kitlib.running.ptx.analysis.def_use import DefUse
 from kitlib.running.ptx.notes import SIZES, Code
 from kitlib.running.replay.inputs import Inputs
+from kitlib.running.replay.recording import Recording
 
 _SEARCHES_A_KERNEL = 8
 """Each runs a launch again, and once a NaN is made it is often in every launch that follows."""
 _MOST_VALUES = 100_000
-_FEW_NUMBERS = 4096
 
 
 class Float(NamedTuple):
@@ -171,13 +171,14 @@ class NanWatch:
         with optional(launch), closing(Rerun(0, inputs.recording(), list)) as rerun:
             origin = origin_of(Launches({}), rerun)
             if origin and not _has_loaded_one(origin.nan):
-                exact = _note_with_names(launch, inputs) if any(each.has_lost_line for each in origin) else None
+                has_lost_line = any(each.has_lost_line for each in origin)
+                exact = _note_with_names(launch, rerun.recording, inputs) if has_lost_line else None
                 result.findings.append(exact or _note(launch, rerun, origin))
 
 
-def _note_with_names(launch: Launch, inputs: Inputs) -> Finding | None:
+def _note_with_names(launch: Launch, recording: Recording, inputs: Inputs) -> Finding | None:
     """An optimiser drops the line of what it moves. The build with names keeps it, but takes a compile."""
-    with closing(Rerun(0, inputs.recording(), inputs.compile_named)) as rerun:
+    with closing(Rerun(0, recording, inputs.compile_named)) as rerun:
         origin = origin_of(Launches({}), rerun)
         return _note(launch, rerun, origin) if origin and math.isnan(origin.nan.number) else None
 
@@ -258,6 +259,4 @@ def _largest(numbers: np.ndarray, workers: int) -> float:
     """A NaN, if there is one."""
     if workers > 1:
         numbers = np.array(in_pieces(partial(_largest, workers=1), numbers, workers=workers))
-    if 0 < len(numbers) <= _FEW_NUMBERS:
-        return numbers.item(numbers.argmax())  # which starts sooner than a reduction, but copies a read-only array
     return np.maximum.reduce(numbers) if len(numbers) else 0

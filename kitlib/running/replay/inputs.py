@@ -126,11 +126,8 @@ class Inputs:
             self._parts = [self._part(buffer, start, stop, overwritten) for buffer, (start, stop) in ranges.items()]
 
     def _part(self, buffer: Buffer, start: int, stop: int, overwritten: Overwritten) -> _Part:
-        data: np.ndarray | LateCopy | None = None
-        written = None
-        if stop - start <= SMALL_BYTES:
-            self._hold(data := buffer.data[start:stop].copy())
-        elif overwritten.bytes_of(buffer) < stop - start:
+        data = written = None
+        if stop - start <= SMALL_BYTES or overwritten.bytes_of(buffer) < stop - start:
             memory = self._launch.kernel.module.device.memory
             self._hold(data := copy_of(memory, buffer, start, stop, self._workers))
         if buffer.written is not None:
