@@ -31,6 +31,7 @@ from kitlib.running.engine.state.views import region_of, shadow_of
 from kitlib.running.engine.state.worker import Worker
 
 _PAGE = 1 << PAGE_SHIFT
+_RUN_SHIFT = 9
 _COUNT, _SIZE = PageLog.offset_of("count"), PageLog.offset_of("size")
 _log_at = record_view(PageLog)
 _saved_page_at = record_view(SavedPage)
@@ -39,17 +40,17 @@ _saved_page_at = record_view(SavedPage)
 @inlined
 def _claim(log: PageLog, entry: int) -> int:
     """Gives the address at which it has put a new entry in the index; or 0, once the page has been saved."""
-    # Neighbouring pages stay together, so that a launch touches few of the table's own.
-    position = (scramble(entry >> 5) << 4 | entry >> 1 & 15) & log.index_mask
+    # A run of neighbouring pages stays together, so that a launch touches few of the table's own.
+    position = scramble(entry >> 1 + _RUN_SHIFT) + (entry >> 1)
     while True:
-        address = log.index + 8 * position
+        address = log.index + 8 * (position & log.index_mask)
         found = words(address)[0]
         if found == entry | IS_SAVED:
             return 0
         if found == entry:
             sched_yield()  # another worker is saving it
         elif found >> ROUND_SHIFT == log.round:
-            position = position + 16 if position + 16 <= log.index_mask else position + 1 & 15
+            position += (1 << _RUN_SHIFT) + 1  # past the run, by an odd step, which comes to every place in turn
         elif compare_and_swap(address, found, entry):
             return address
 
