@@ -96,3 +96,10 @@ def test_an_error_that_kitlib_never_returns_has_its_name_and_message(tmp_path, c
     (tmp_path / "main.cu").write_text(f"#include <cstdio>\n{main}")
     kitlib.run_file(tmp_path / "main.cu")
     assert capsys.readouterr().out == "cudaErrorUnknown: unknown error"
+
+
+def test_alignment_in_registered_memory_goes_by_the_address_and_not_by_the_offset():
+    (fault,) = (
+        run("host_bugs.cu", "registered_off_alignment").findings.query("kind == 'misaligned_access'").itertuples()
+    )
+    assert (fault.offset, fault.address % 16, fault.occurrences) == (16, 4, 1)

@@ -204,6 +204,7 @@ class _Rows:
             self.allocations[buffer] = self._add("allocations", address=buffer.address, **details)
         if buffer not in self.allocations:
             address = round_up(self.next_address, 2 * MIB if buffer.size >= MIB else 512)
+            address += buffer.address % 32  # registered memory keeps its alignment
             self.next_address = address + max(buffer.size, 1)
             row = {"address": address, "bytes": buffer.size, "stack_id": self._stack_id(buffer.allocated_by)}
             self._add_event("alloc", **row)

@@ -21,6 +21,7 @@ __managed__ int managed_total = 5;
 __global__ void add(int *values, int amount) { values[threadIdx.x] += amount; }
 __global__ void number(int *out) { out[threadIdx.x] = threadIdx.x * step; }
 __global__ void tag(Padded *out) { out[threadIdx.x].tag = 1, out[threadIdx.x].value = 2; }
+__global__ void reverse(int4 *out, const int4 *in) { out[threadIdx.x] = in[blockDim.x - 1 - threadIdx.x]; }
 __global__ void sum_table() { atomicAdd(&managed_total, table[threadIdx.x]); }
 __global__ void try_malloc(size_t size, int *has_room) { void *p = malloc(size); *has_room = p != nullptr; free(p); }
 __global__ void greet(int number) { printf("device %d\n", number); }
@@ -101,6 +102,18 @@ SCENARIO(registered_memory) {
     OK(cudaMemcpy(mapped, mapped + 3, 4, cudaMemcpyDefault));
     EXPECT(values[0] == 12 && values[3] == 12 && values[N - 1] == 3);
     OK(cudaHostUnregister(values.data()));
+}
+
+SCENARIO(vectors_in_registered_memory_that_starts_between_two) {
+    std::vector<int> in(4 + N), out(4 + N);
+    std::iota(in.begin(), in.end(), -4);
+    OK(cudaHostRegister(&in[1], BYTES + 12, cudaHostRegisterMapped));
+    OK(cudaHostRegister(&out[3], BYTES + 4, cudaHostRegisterMapped));
+    reverse<<<1, N / 4>>>((int4 *)&out[4], (int4 *)&in[4]);
+    OK(cudaDeviceSynchronize());
+    EXPECT(out[3] == 0 && out[4] == N - 4 && out[3 + N] == 3);
+    OK(cudaHostUnregister(&in[1]));
+    OK(cudaHostUnregister(&out[3]));
 }
 
 SCENARIO(pointers_kept_in_managed_memory) {

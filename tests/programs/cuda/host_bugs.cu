@@ -25,6 +25,14 @@ __global__ void stage() {
 __global__ void place(Point *points) {
     points[threadIdx.x].y = 1;  // FINDS(structs_allocated_by_count, invalid_access)
 }
+__global__ void sum_vectors(const int *values, int *out) {
+    int sum = 0;
+    for (int start = 3; start < 5 + blockIdx.x; start++) {
+        int4 four = *(const int4 *)(values + start);  // FINDS(registered_off_alignment, misaligned_access)
+        sum += four.x + four.y + four.z + four.w;
+    }
+    *out = sum;
+}
 __global__ void tally(int *bins) {
     atomicAdd(&bins[threadIdx.x], 1);  // FINDS(cleared_by_count, uninitialized_read) FINDS(half_cleared, uninitialized_read)
 }
@@ -169,6 +177,17 @@ SCENARIO(pinned_after_free, use_after_free) {
     cudaMallocHost(&pinned, BYTES);
     cudaFreeHost(pinned);
     host[0] = pinned[1];  // FINDS(pinned_after_free, invalid_access) FINDS(pinned_after_free, tool_error)
+}
+
+SCENARIO(registered_off_alignment, misaligned_pointer) {
+    std::vector<int> values(N);
+    int *out;
+    cudaMalloc(&out, sizeof(int));
+    cudaHostRegister(&values[1], BYTES - sizeof(int), cudaHostRegisterMapped);
+    sum_vectors<<<1, 1>>>(&values[1], out);
+    cudaDeviceSynchronize();
+    cudaHostUnregister(&values[1]);
+    cudaFree(out);
 }
 
 SCENARIO(managed_overrun, missing_bounds_guard) {

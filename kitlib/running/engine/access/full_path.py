@@ -122,7 +122,7 @@ def _common_access(worker: Worker, thread: Thread, site: SiteRecord, slot: int, 
         report(worker, thread, Violation.UNFORESEEN_WRITE, site.number, slot, address, 0)
     elif worker.launch.check_dependency and region.space == Space.GLOBAL:
         call(worker.launch.check_dependency, address_of(worker), address_of(thread), address, site.number)
-    elif needs_no_priors(shadow) or size == 1 << shadow.granule:
+    elif size == 1 << shadow.granule or (needs_no_priors(shadow) and not offset & (size - 1)):
         _allow_quick_checks(site, cache, shadow)
     is_plain_shared_read = region.space == Space.SHARED and site.kind == AccessKind.READ
     if is_plain_shared_read and try_to_read_as_input(worker, cache, offset // size, size):

@@ -30,7 +30,8 @@ def check_bounds(worker: Worker, site: SiteRecord, region: Region, slot: int, fr
             return Violation.OUT_OF_BOUNDS
         if site.flags & Trait.MODIFIES:
             return Violation.LOCAL_ATOMIC
-    if offset & (site.size - 1):
+    start = region.base if region.space == Space.GLOBAL else 0  # the host may register memory that starts anywhere
+    if (start + offset) & (site.size - 1):
         return Violation.MISALIGNED
     return Violation.NONE
 

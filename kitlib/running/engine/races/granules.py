@@ -23,6 +23,8 @@ def lend_shadow(worker: Worker, region: Region, shadow: Shadow) -> None:
     shadow.words = shadow.own_words or worker.detector.free_words
     shadow.plane = 8 * region.size
     shadow.granule = COARSEST_GRANULE
+    while region.base & (1 << shadow.granule) - 1:  # so that an aligned access covers whole granules
+        shadow.granule -= 1
     shadow.lowest = region.size
     shadow.highest = -1
     shadow.has_writes = 0
