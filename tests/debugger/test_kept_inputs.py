@@ -16,6 +16,9 @@ from numba.cuda.cudadrv import driver
 from tracing import loads, stop
 
 import kitlib
+from kitlib.running.cuda.device import default_device
+from kitlib.running.cuda.memory.arrays import DeviceArray
+from kitlib.running.cuda.memory.buffers import Kind
 from kitlib.running.debugger import api
 from kitlib.running.engine import page_store, repeats
 from kitlib.running.replay import inputs, recorder, snapshots
@@ -44,6 +47,20 @@ def test_the_inputs_are_the_memory_from_before_the_launch(add_one, length, start
         (buffer,) = again.buffers
         np.testing.assert_array_equal(buffer.data.view(np.int32), before)
         assert is_written or (buffer.written_flags(0, 4 * length) == flags).all()
+
+
+def test_a_write_that_crosses_from_one_page_of_a_buffer_to_the_next_is_undone_in_both():
+    """The host may register memory that starts anywhere, so an aligned address need not be an aligned offset."""
+    clear = kitlib.Kernel.from_cuda("__global__ void clear(int* data, int i) { __stwb((int4*)(data + i), int4{}); }")
+    numbers = np.arange(1, 3000, dtype=np.int32)
+    device = default_device()
+    buffer = device.memory.map(numbers.copy().view(np.uint8), Kind.PINNED, address=0x7F00_0000_0004)
+    array = DeviceArray(device, buffer, numbers.shape, numbers.dtype, "C")
+    case = kitlib.run(clear, 1, 1, array, 1023)
+    assert np.flatnonzero(array.copy_to_host() == 0).tolist() == [1023, 1024, 1025, 1026]
+    device.memory.forget(buffer)
+    with restored(case.inputs[0].recording()) as again:
+        np.testing.assert_array_equal(again.buffers[0].data.view(np.int32), numbers)
 
 
 LENGTH = 20_000

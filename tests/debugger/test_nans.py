@@ -113,14 +113,31 @@ def test_the_infinity_may_come_from_an_earlier_launch():
 
 
 @pytest.mark.parametrize(
-    ("type_name", "infinity"), [("__half", 0x7C00), ("__nv_bfloat16", 0x7F80)], ids=["half", "bfloat16"]
+    ("type_name", "dtype", "last_number"),
+    [
+        ("__half", np.uint16, 0x7C00),
+        ("__nv_bfloat16", np.uint16, 0x7F80),
+        ("__nv_fp8_e5m2", np.uint8, 0x7C),
+        ("__nv_fp8_e4m3", np.uint8, 0x7E),  # it has no infinity
+        ("float", np.uint32, 0x7F80_0000),
+        ("double", np.uint64, 0x7FF0 << 48),
+    ],
 )
-@pytest.mark.parametrize("sign", [0, 0x8000])
-@pytest.mark.parametrize("is_nan", [False, True])
-def test_a_short_nan_of_either_sign_is_seen_and_an_infinity_is_not(type_name, infinity, sign, is_nan):
+@pytest.mark.parametrize("length", [4, 40_000])
+def test_a_nan_of_either_sign_is_seen_and_an_infinity_is_not(type_name, dtype, last_number, length):
     copy = kitlib.Kernel.from_cuda(f"""#include <cuda_fp16.h>
     #include <cuda_bf16.h>
-    __global__ void copy({type_name}* in, {type_name}* out) {{ out[threadIdx.x] = in[threadIdx.x]; }}""")
-    bits = np.array([0x3C00, sign + infinity + is_nan, 0xBC00], np.uint16)
-    found = kitlib.first_nan(kitlib.run(copy, 1, 3, bits, np.zeros_like(bits)))
-    assert (found and found.thread) == ((1, 0, 0) if is_nan else None)
+    #include <cuda_fp8.h>
+    __global__ void copy({type_name}* in, {type_name}* out) {{
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        out[i] = in[i];
+    }}""")
+    sign = 1 << 8 * dtype().itemsize - 1
+    for bits in (last_number, sign + last_number, last_number + 1, sign + last_number + 1):
+        numbers = np.resize(np.array([1, sign + 1], dtype), length)
+        numbers[-3] = bits
+        case = kitlib.run(copy, length // 4, 4, numbers, np.zeros_like(numbers))
+        is_nan = bits % sign > last_number
+        found = kitlib.first_nan(case)
+        assert case.inputs[0].may_store_nan == is_nan
+        assert (found and (found.block[0], found.thread[0])) == ((length // 4 - 1, 1) if is_nan else None)

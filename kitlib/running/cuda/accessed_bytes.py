@@ -1,13 +1,15 @@
 """Which bytes a launch has depended on or changed."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.modules.variables import SPACES
 from kitlib.running.cuda.regions import Space
-from kitlib.running.cuda.results import PAGE, Counts
+from kitlib.running.cuda.results import Counts
+from kitlib.running.cuda.saved_pages import PAGE
 from kitlib.running.ptx.syntax import round_up
 from kitlib.units import KIB
 
@@ -18,9 +20,8 @@ _WIDEST_ACCESS = 32
 Ranges = dict[Buffer, tuple[int, int]]
 
 
-def variables_of(kernel: Kernel) -> list[Buffer]:
-    variables = kernel.module.variables
-    return [variables.buffer(variable) for variable in kernel.reach.variables if variable.space in SPACES]
+def variables_of(kernel: Kernel) -> Iterator[Buffer]:
+    return map(kernel.module.variables.buffer, kernel.device_variables)
 
 
 def accessed_ranges(launch: Launch, counts: Counts | None, whole_bytes: int) -> tuple[Ranges, int]:

@@ -8,11 +8,13 @@ import numpy as np
 
 from kitlib.running.cuda.accessed_bytes import SMALL_BYTES
 from kitlib.running.cuda.memory.buffers import Buffer, Memory, reserve
-from kitlib.running.cuda.results import PAGE, Overwritten
+from kitlib.running.cuda.overwritten import Bytes, Overwritten
 from kitlib.running.parallel import in_pieces
-from kitlib.units import MIB
+from kitlib.units import KIB, MIB
 
 _MOST_SPARE_BYTES = 64 * MIB
+_COPIED_AT_ONCE = 256 * KIB
+"""On AMD's processors, glibc takes a slower way for more bytes than the second-level cache holds."""
 
 _recent_copies: weakref.WeakValueDictionary[tuple[int, int], np.ndarray] = weakref.WeakValueDictionary()
 _spare: dict[int, list[np.ndarray]] = {}
@@ -47,19 +49,20 @@ class LateCopy:
                 self._overwritten = None
             assert self._data is not None
             if self._buffer.pending_copy() is self:
-                self._data = shared_copy(self._data)
+                self._data = np.frombuffer(shared_copy(self._data), np.uint8)
                 self._buffer.late_copy = None
             return self._data
 
     def catch_up(self, overwritten: Overwritten) -> Overwritten:
         """After a launch has written the buffer. Gives `overwritten`, or a lasting copy of it if that was needed."""
         now = self._data
+        assert now is not None
         self.lose()  # so that an interruption leaves no stale bytes
-        if overwritten.bytes_of(self._buffer) == len(overwritten.pages) * PAGE >= len(self):
+        if len(overwritten.page_counts) == 1 and overwritten.bytes_of(self._buffer) >= len(self):
             self._overwritten = overwritten = lasting(overwritten)
         else:
             data = _recycled(len(self))
-            data[:] = now
+            _copy(data, now)
             self._data = self._put_back(overwritten, data)
         return overwritten
 
@@ -71,7 +74,7 @@ class LateCopy:
         return data
 
 
-def copy_of(memory: Memory, buffer: Buffer, start: int, stop: int, workers: int) -> np.ndarray | LateCopy:
+def copy_of(memory: Memory, buffer: Buffer, start: int, stop: int, workers: int) -> Bytes | LateCopy:
     if stop - start <= SMALL_BYTES or stop - start < buffer.size or buffer.is_lent:
         return shared_copy(buffer.data[start:stop], workers)
     return buffer.pending_copy() or LateCopy(memory, buffer)
@@ -79,7 +82,7 @@ def copy_of(memory: Memory, buffer: Buffer, start: int, stop: int, workers: int)
 
 def catch_up(memory: Memory, overwritten: Overwritten) -> Overwritten:
     """Does so for the late copies of all that a launch has written."""
-    for copy in _pending_copies(memory, overwritten.pages["slot"].tolist()):
+    for copy in _pending_copies(memory, overwritten.page_counts):
         overwritten = copy.catch_up(overwritten)
     return overwritten
 
@@ -99,20 +102,25 @@ def lasting(overwritten: Overwritten) -> Overwritten:
     """One that the next launch does not reuse."""
     if overwritten.is_lasting:
         return overwritten
-    pages = np.frombuffer(overwritten.pages.tobytes(), overwritten.pages.dtype)  # NumPy is slow to copy records
-    return Overwritten(pages, shared_copy(overwritten.data), is_lasting=True)
+    assert isinstance(overwritten.data, np.ndarray)
+    return Overwritten(overwritten.table, shared_copy(overwritten.data), overwritten.page_counts, is_lasting=True)
 
 
-def shared_copy(array: np.ndarray, workers: int = 1) -> np.ndarray:
+def shared_copy(array: np.ndarray, workers: int = 1) -> Bytes:
     """Launches share the copy of what has not changed, such as weights. To compare is also quicker than to copy."""
     if len(array) <= SMALL_BYTES:
-        return array.copy()
+        return array.tobytes()
     key = array.ctypes.data, len(array)
     copy = _recent_copies.get(key)
     if copy is None or not all(in_pieces(are_equal, copy, array, workers=workers)):
         copy = _recent_copies[key] = _recycled(len(array))
-        in_pieces(np.copyto, copy, array, workers=workers)
+        in_pieces(_copy, copy, array, workers=workers)
     return copy
+
+
+def _copy(target: np.ndarray, source: np.ndarray) -> None:
+    for start in range(0, len(source), _COPIED_AT_ONCE):
+        target[start : start + _COPIED_AT_ONCE] = source[start : start + _COPIED_AT_ONCE]
 
 
 def _recycled(size: int) -> np.ndarray:

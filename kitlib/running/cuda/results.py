@@ -9,11 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Buffer
+from kitlib.running.cuda.overwritten import Overwritten
 from kitlib.running.findings.facts import Fact, Target
 from kitlib.running.ptx.analysis.host_roles import HostRole
-
-PAGE = 4096
-_ZEROS = memoryview(bytes(PAGE))
 
 
 class Group(NamedTuple):
@@ -42,10 +40,11 @@ def _row(number: int) -> Any:
 class Counts:
     """A launch's accesses. Each array has an entry for each group in each block that made such an access."""
 
-    __slots__ = ("groups", "table")
+    __slots__ = ("buffers", "groups", "table")
 
     def __init__(self, groups: list[Group], table: np.ndarray) -> None:
         self.groups = groups
+        self.buffers = tuple({group.target.buffer: None for group in groups if group.target and group.target.buffer})
         self.table = table
         """The arrays are its rows, since seven arrays of their own would outweigh all else of a small launch."""
 
@@ -60,11 +59,6 @@ class Counts:
         """Of all accesses. NumPy takes as long to start as Python does to add a hundred numbers."""
         occurrences = self.occurrences
         return sum(occurrences.tolist()) if len(occurrences) < 100 else int(occurrences.sum())
-
-    @property
-    def buffers(self) -> list[Buffer]:
-        """Each comes once for each of its groups."""
-        return [group.target.buffer for group in self.groups if group.target and group.target.buffer]
 
     def rows_of(self, is_wanted: Callable[[Group], object]) -> np.ndarray:
         """For each entry, whether its group is wanted."""
@@ -96,32 +90,6 @@ class Touched(NamedTuple):
 @lru_cache(maxsize=16)
 def _bitmap(packed: bytes) -> np.ndarray:
     return np.frombuffer(zlib.decompress(packed), np.uint8)
-
-
-class Overwritten(NamedTuple):
-    """The pages of global memory that a launch has written, as they were before it."""
-
-    pages: np.ndarray
-    """Each has its buffer's slot, its number, and where its bytes and its part of the bitmap are; -1 if all are 0."""
-    data: np.ndarray
-    is_lasting: bool = False
-    """Otherwise it is good only until the next launch."""
-
-    def bytes_of(self, buffer: Buffer) -> int:
-        """Of its pages among them."""
-        return int(np.count_nonzero(self.pages["slot"] == buffer.slot)) * PAGE
-
-    def put_back(self, buffer: Buffer, data: np.ndarray, written: np.ndarray | None, start: int = 0) -> None:
-        """Into a copy of the buffer's bytes from the offset `start` on, and into their bitmap."""
-        saved, target, bitmap = self.data.data, data.data, None if written is None else written.data
-        for _, page, data_at, written_at in self.pages[self.pages["slot"] == buffer.slot].tolist():
-            offset, size = page * PAGE - start, min(PAGE, buffer.size - page * PAGE)
-            if not 0 <= offset <= len(target) - size:  # as when the buffer was freed during the launch
-                continue
-            target[offset : offset + size] = _ZEROS[:size] if data_at < 0 else saved[data_at : data_at + size]
-            if bitmap is not None:
-                offset, size = offset // 8, (size + 7) // 8
-                bitmap[offset : offset + size] = _ZEROS[:size] if written_at < 0 else saved[written_at:][:size]
 
 
 @dataclass(slots=True)

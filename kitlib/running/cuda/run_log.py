@@ -68,7 +68,7 @@ def _share_equal_parts(new: Launched, old: Launched) -> None:
     counts, earlier = new.result.counts, old.result.counts
     if counts and earlier and counts is not earlier:
         if counts.groups == earlier.groups:
-            counts.groups = earlier.groups
+            counts.groups, counts.buffers = earlier.groups, earlier.buffers
         if np.array_equal(counts.table, earlier.table):
             counts.table = earlier.table
 

@@ -4,16 +4,18 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from kitlib.case.reasons import Reason
+from kitlib.running.cuda.accessed_bytes import SMALL_BYTES
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.results import PAGE, Overwritten, Result
+from kitlib.running.cuda.overwritten import Overwritten
+from kitlib.running.cuda.results import Result
+from kitlib.running.cuda.saved_pages import PAGE
 from kitlib.running.debugger import buffers, flow, values
 from kitlib.running.debugger.arrays import Array
 from kitlib.running.debugger.faults import optional
@@ -36,6 +38,8 @@ from kitlib.running.replay.recording import Recording
 _SEARCHES_A_KERNEL = 8
 """Each runs a launch again, and once a NaN is made it is often in every launch that follows."""
 _MOST_VALUES = 100_000
+_LAST_NUMBERS = {"e4m3": 0x7E, "e5m2": 0x7C, "bfloat16": 0x7F80, "float16": 0x7C00}
+"""Of the floats that NumPy lacks or is slow with: the highest bits, but for the sign, that are no NaN."""
 
 
 class Float(NamedTuple):
@@ -225,9 +229,9 @@ def _may_store_nan(kernel: Kernel, result: Result) -> bool:
     if (stores := kernel.compiled.get(_FloatStores)) is None:
         stores = kernel.compiled[_FloatStores] = _FloatStores(kernel)
     outputs = {}
-    for file, line, access, _, target, _ in result.counts.groups if result.counts else ():
-        if access != "read" and target and target.buffer:
-            code = stores.by_parameter.get(target.name) or stores.by_line.get((file, line))
+    for group in result.counts.groups if result.counts else ():
+        if group.access != "read" and (target := group.target) and target.buffer:
+            code = stores.by_parameter.get(target.name) or stores.by_line.get((group.file, group.line))
             if code in FLOATS:
                 outputs[target.buffer] = code
     for buffer, code in outputs.items():
@@ -239,24 +243,26 @@ def _may_store_nan(kernel: Kernel, result: Result) -> bool:
 
 def _written_pages(buffer: Buffer, overwritten: Overwritten | None) -> list[np.ndarray]:
     """In runs, which may have short gaps."""
-    if buffer.size <= 8 * PAGE or not overwritten or overwritten.bytes_of(buffer) >= buffer.size:
+    if buffer.size <= SMALL_BYTES or not overwritten or overwritten.bytes_of(buffer) >= buffer.size:
         return [buffer.data]
-    pages = np.sort(overwritten.pages["page"][overwritten.pages["slot"] == buffer.slot])
+    pages = np.sort(overwritten.pages_of(buffer)["page"])
     runs = np.split(pages, np.flatnonzero(np.diff(pages) > 8) + 1)
     return [buffer.data[run[0] * PAGE : (run[-1] + 1) * PAGE] for run in runs if len(run)]
 
 
 def _holds_nan(data: np.ndarray, code: Code, workers: int) -> bool:
-    if code in ("float16", "bfloat16"):  # NumPy is slow with the one, and lacks the other
-        bits = data[: len(data) // 2 * 2]
-        infinity = 0x7C00 if code == "float16" else 0x7F80
-        has_negative_one = _largest(bits.view(np.uint16), workers) > 0x8000 + infinity
-        return has_negative_one or _largest(bits.view(np.int16), workers) > infinity
-    return math.isnan(_largest(values.from_bytes(data, code), workers))
+    size = SIZES[code]
+    data = data[: len(data) // size * size]
+    if code not in _LAST_NUMBERS:
+        return math.isnan(_largest(data.view(code), workers))
+    signed, unsigned = (_largest(data.view(f"{kind}{size}"), workers) for kind in "iu")
+    sign = 1 << 8 * size - 1
+    return signed > _LAST_NUMBERS[code] or unsigned > sign + _LAST_NUMBERS[code]
 
 
 def _largest(numbers: np.ndarray, workers: int) -> float:
     """A NaN, if there is one."""
-    if workers > 1:
-        numbers = np.array(in_pieces(partial(_largest, workers=1), numbers, workers=workers))
-    return np.maximum.reduce(numbers) if len(numbers) else 0
+    if numbers.nbytes > SMALL_BYTES:
+        numbers = np.array(in_pieces(np.maximum.reduce, numbers, workers=workers))
+    # This starts sooner than a reduction, but it copies an array that is read-only.
+    return numbers.item(numbers.argmax()) if len(numbers) else 0

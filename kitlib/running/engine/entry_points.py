@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from kitlib.running.cuda.regions import Space
+from kitlib.running.cuda.saved_pages import PAGE_SHIFT
 from kitlib.running.engine.access import full_path, page_saving, quick_paths
 from kitlib.running.engine.checks import axis_bounds, hangs, tag_memory
 from kitlib.running.engine.native import small_floats
@@ -21,7 +22,6 @@ from kitlib.running.engine.native.intrinsics import (
 from kitlib.running.engine.races import async_copies, mbarriers, signals, touched
 from kitlib.running.engine.scheduler import scheduler
 from kitlib.running.engine.state import counts, reporting
-from kitlib.running.engine.state.saved_pages import PAGE_SHIFT
 from kitlib.running.engine.state.shadow import Shadow
 from kitlib.running.engine.state.sites import ACCESS_SIZES, SiteCache, Trait
 from kitlib.running.engine.state.tags import Tags
@@ -151,9 +151,12 @@ def any_contested(shadows: Words, count: int, start: int, stop: int, commuting: 
 
 
 @exported
-def save_page(worker: Worker, thread: Thread, address: int) -> int:
+def save_page(worker: Worker, thread: Thread, address: int, size: int) -> int:
     """Gives the number of the device's page for which it need not be called again, or 0."""
-    return address >> PAGE_SHIFT if page_saving.save_page(worker, address) else 0
+    if page_saving.save_page(worker, address):
+        return address >> PAGE_SHIFT
+    page_saving.save_page(worker, address + size - 1)  # in a buffer at a host address, that may be on the next page
+    return 0
 
 
 @exported

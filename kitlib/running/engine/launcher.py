@@ -13,7 +13,8 @@ import numpy as np
 from kitlib.running.cuda import copies
 from kitlib.running.cuda.launch import Dimensions, Launch, unravel
 from kitlib.running.cuda.memory.buffers import Buffer, OutOfMemoryError
-from kitlib.running.cuda.results import Overwritten, Touched
+from kitlib.running.cuda.overwritten import Overwritten
+from kitlib.running.cuda.results import Touched
 from kitlib.running.engine.arena import Arena
 from kitlib.running.engine.codegen.program import Program
 from kitlib.running.engine.footprints import touched_bytes

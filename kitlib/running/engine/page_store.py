@@ -5,8 +5,9 @@ import threading
 import numpy as np
 
 from kitlib.running.cuda.memory.buffers import Memory, reserve
-from kitlib.running.cuda.results import PAGE, Overwritten
-from kitlib.running.engine.state.saved_pages import ROUND_SHIFT, ZEROS, PageLog, SavedPage
+from kitlib.running.cuda.overwritten import Overwritten
+from kitlib.running.cuda.saved_pages import PAGE, ZEROS, SavedPage
+from kitlib.running.engine.state.page_log import ROUND_SHIFT, PageLog
 from kitlib.units import MIB
 
 MAX_SAVED_BYTES = 256 * MIB
@@ -50,7 +51,7 @@ class PageStore:
             _spare.store = self
         if self._words[_IS_FULL]:
             return None
-        saved = Overwritten(self._pages[: self._words[_COUNT]], self._data[: self._words[_SIZE]])
+        saved = Overwritten.of(self._pages[: self._words[_COUNT]], self._data[: self._words[_SIZE]], is_lasting=False)
         return team._following(saved) if team else saved
 
     def _following(self, earlier: Overwritten) -> Overwritten | None:
@@ -67,7 +68,7 @@ class PageStore:
         for field in ("data", "written"):
             moved[field][moved[field] >= 0] += start
         # No later launch uses a team's store. Few bytes are copied all the same, so as not to hold its addresses.
-        return Overwritten(np.concatenate([moved, pages]), self._data[:stop], is_lasting=stop >= _FEWEST_BYTES_HELD)
+        return Overwritten.of(np.concatenate([moved, pages]), self._data[:stop], is_lasting=stop >= _FEWEST_BYTES_HELD)
 
 
 def _keys(pages: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ it and after it, and a launch that starts from the former is given the latter. T
 they are compared, unless the host vouches that nothing can have written them since they last were.
 """
 
-import copy
 import time
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
@@ -21,7 +20,8 @@ from kitlib.running.cuda.copies import are_equal, lasting, shared_copy
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind
 from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.results import Overwritten, Result
+from kitlib.running.cuda.overwritten import Overwritten
+from kitlib.running.cuda.results import Counts, Result
 from kitlib.running.findings.facts import Target
 from kitlib.units import GIB
 
@@ -81,7 +81,7 @@ class _Earlier:
 
     @cached_property
     def size(self) -> int:
-        overwritten = self.result.overwritten.data.nbytes if self.result.overwritten else 0
+        overwritten = len(self.result.overwritten.data) if self.result.overwritten else 0
         return overwritten + sum(
             (part.stop - part.start) * (1 + (part.after is not part.before)) for part in self.parts
         )
@@ -223,8 +223,8 @@ def _options(launch: Launch) -> list[object]:
 
 
 def _part(buffer: Buffer, start: int, stop: int, overwritten: Overwritten) -> _Part:
-    before = after = _Bytes.of(buffer, start, stop).copied(shared_copy)
-    if (overwritten.pages["slot"] == buffer.slot).any():
+    before = after = _Bytes.of(buffer, start, stop).copied(lambda array: np.frombuffer(shared_copy(array), np.uint8))
+    if overwritten.bytes_of(buffer):
         before = after.copied(np.copy)
         overwritten.put_back(buffer, *before, start)
     return _Part(buffer, start, stop, after if before.equals(after) else before, after)
@@ -239,13 +239,13 @@ def _on_other_buffers(result: Result, launch: Launch, moved: dict[Buffer, Buffer
     pages = result.overwritten.pages.copy()
     for old, new in moved.items():
         pages["slot"][result.overwritten.pages["slot"] == old.slot] = new.slot
-    result.overwritten = result.overwritten._replace(pages=pages)
+    result.overwritten = Overwritten.of(pages, result.overwritten.data, is_lasting=True)
     result.touched = {(moved.get(buffer, buffer), kind): each for (buffer, kind), each in result.touched.items()}
     if result.counts:
         targets: dict[Buffer | None, Target] = {old: Target.of(new, launch) for old, new in moved.items()}
-        result.counts = copy.copy(result.counts)
-        result.counts.groups = [
+        groups = [
             group._replace(target=group.target and targets.get(group.target.buffer, group.target))
             for group in result.counts.groups
         ]
+        result.counts = Counts(groups, result.counts.table)
     return result

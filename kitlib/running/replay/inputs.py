@@ -6,10 +6,9 @@ pages that it overwrote put back.
 
 from collections.abc import Callable, Sequence, Sized
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
+from msgspec import Struct
 from msgspec.structs import replace
 
 from kitlib.errors import KitlibError
@@ -19,7 +18,8 @@ from kitlib.running.cuda.copies import LateCopy, copy_of, lasting, shared_copy
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.modules.module import Kernel
-from kitlib.running.cuda.results import Counts, Overwritten, Result
+from kitlib.running.cuda.overwritten import Bytes, Overwritten
+from kitlib.running.cuda.results import Counts, Result
 from kitlib.running.findings.facts import Fact, InvalidAccess
 from kitlib.running.ptx.syntax import Function, round_up
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer, RecordedCode, Recording, options_of
@@ -32,7 +32,7 @@ MAX_CLEAN_LAUNCHES = 1000
 """Whose inputs it keeps, so that a long loop of small launches does not fill all that."""
 
 
-class _Part(NamedTuple):
+class _Part(Struct, gc=False):
     """Of a buffer, after the launch."""
 
     buffer: Buffer
@@ -40,13 +40,12 @@ class _Part(NamedTuple):
     filled_bytes: int
     start: int
     stop: int
-    data: np.ndarray | LateCopy | None
+    data: Bytes | LateCopy | None
     """None if the launch has overwritten every page of it."""
-    written: np.ndarray | None
+    written: Bytes | None
 
 
-@dataclass(eq=False, slots=True)
-class Inputs:
+class Inputs(Struct, eq=False):
     """Until `take`, which must come before the next launch, it copies nothing.
 
     It has parts of the launch's Result, and not that itself, since a cycle would keep all its bytes after the Case has
@@ -127,7 +126,7 @@ class Inputs:
 
     def _part(self, buffer: Buffer, start: int, stop: int, overwritten: Overwritten) -> _Part:
         data = written = None
-        if stop - start <= SMALL_BYTES or overwritten.bytes_of(buffer) < stop - start:
+        if overwritten.bytes_of(buffer) < stop - start:
             memory = self._launch.kernel.module.device.memory
             self._hold(data := copy_of(memory, buffer, start, stop, self._workers))
         if buffer.written is not None:
@@ -162,7 +161,7 @@ class Inputs:
                 "With record=True a launch that has a finding or makes a NaN is kept up to 1 GiB."
             )
         outputs = self.outputs
-        buffers = self._snapshot or [self._before(part, part.buffer.address in outputs) for part in self._parts or ()]
+        buffers = self._snapshot or [self._before(part) for part in self._parts or ()]
         faults = [finding for finding in self._findings if isinstance(finding, InvalidAccess)]
         return Recording(
             **options_of(launch),
@@ -184,9 +183,10 @@ class Inputs:
         unoptimised = _texts(kernel.module.source.compile_unoptimised) if has_barrier_finding else []
         return replace(_code(kernel), unoptimised=unoptimised, named=_texts(self.compile_named))
 
-    def _before(self, part: _Part, is_output: bool) -> RecordedBuffer:
+    def _before(self, part: _Part) -> RecordedBuffer:
         assert self._overwritten
         buffer = part.buffer
+        is_output = self._overwritten.bytes_of(buffer) > 0
         kept = part.data.make() if isinstance(part.data, LateCopy) else part.data
         data = _padded(kept, part.stop - part.start, is_output)
         written = None if part.written is None else _padded(part.written, len(part.written), is_output)
@@ -202,8 +202,9 @@ class Inputs:
         )
 
 
-def _padded(array: np.ndarray | None, size: int, must_copy: bool) -> np.ndarray:
+def _padded(data: Bytes | None, size: int, must_copy: bool) -> np.ndarray:
     """To whole pages."""
+    array = None if data is None else np.frombuffer(data, np.uint8)
     if array is not None and not size % PAGE and not must_copy:
         return array
     pages = np.zeros(round_up(size, PAGE), np.uint8)

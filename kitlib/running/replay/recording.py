@@ -20,7 +20,7 @@ from kitlib.running.cuda.exceptions import Exceptions
 from kitlib.running.cuda.launch import LARGEST_CLUSTER, HostRange, Launch, PreviousAccess
 from kitlib.running.cuda.memory.buffers import MAX_BUFFER_BYTES
 from kitlib.running.cuda.regions import HALF_SLOT, SLOT_SHIFT, SLOTS
-from kitlib.running.cuda.results import PAGE as PAGE
+from kitlib.running.cuda.saved_pages import PAGE as PAGE
 from kitlib.running.cuda.tensors import TensorArgument
 from kitlib.running.places import Place
 from kitlib.units import GIB, MIB

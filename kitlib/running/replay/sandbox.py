@@ -13,8 +13,8 @@ from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, Memory
 from kitlib.running.cuda.modules.module import Kernel, Module
+from kitlib.running.cuda.overwritten import Overwritten
 from kitlib.running.cuda.regions import SLOT_SHIFT, SLOTS
-from kitlib.running.cuda.results import Overwritten
 from kitlib.running.engine import launcher
 from kitlib.running.engine.codegen.probes import Probe
 from kitlib.running.engine.codegen.program import Program

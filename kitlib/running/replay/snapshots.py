@@ -8,8 +8,8 @@ import numpy as np
 from kitlib.running.cuda.accessed_bytes import variables_of
 from kitlib.running.cuda.launch import Launch
 from kitlib.running.cuda.memory.buffers import Buffer, Kind, reserve
+from kitlib.running.cuda.overwritten import Overwritten
 from kitlib.running.cuda.regions import Space
-from kitlib.running.cuda.results import Overwritten
 from kitlib.running.replay.recording import PAGE, Pages, RecordedBuffer
 from kitlib.units import MIB
 
@@ -107,7 +107,7 @@ class _Snapshot:
         """Of its bytes, and of their bitmap."""
         room = self._room
         content, written = self._choose_among(buffer.data, buffer.written)
-        if self._overwritten and buffer.slot in self._overwritten.pages["slot"]:
+        if self._overwritten and self._overwritten.bytes_of(buffer):
             data, bitmap = content.spread(), written.spread() if written else None
             self._overwritten.put_back(buffer, data, bitmap)
             self._room = room

@@ -38,8 +38,7 @@ def scattering_lines(kernel: Kernel) -> set[tuple[str, int]]:
 
 def mark_scattered(launch: Launch, counts: Counts | None) -> None:
     """A buffer that such a launch did not touch counts too, since a compaction may keep nothing."""
-    groups = [group for group in counts.groups if group.target and group.target.buffer] if counts else []
-    touched = {group.target.buffer: None for group in groups if group.target and group.target.buffer}
+    groups, touched = (counts.groups, counts.buffers) if counts else ([], ())
     if all(buffer.written is None for buffer in [*touched, *launch.buffers]):
         return
     if not (lines := scattering_lines(launch.kernel)):

@@ -235,6 +235,7 @@ class Kernel:
         self.parameters = module.source.parameters(entry)
         self.reach = reach_of(entry, module.address_taken)
         self.static_shared_bytes = pack([each for each in self.reach.variables if each.space == "shared"])[1]
+        self.device_variables = [each for each in self.reach.variables if each.space in SPACES]
         self.uses_grid_barrier = self.reach.uses_grid_barrier()
         self.uses_heap = self.reach.uses_heap()
         self.uses_textures = self.reach.uses_textures()

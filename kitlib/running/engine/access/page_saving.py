@@ -1,6 +1,7 @@
 """Saves a page of global memory before a launch first writes it, which is all that it takes to run it again."""
 
 from kitlib.running.cuda.regions import SLOT_SHIFT, Region, Space
+from kitlib.running.cuda.saved_pages import NO_BITMAP, PAGE, PAGE_SHIFT, ZEROS, SavedPage
 from kitlib.running.engine.native.intrinsics import (
     address_of,
     atomic_add,
@@ -15,22 +16,12 @@ from kitlib.running.engine.native.intrinsics import (
 )
 from kitlib.running.engine.races.touched import kinds_at
 from kitlib.running.engine.state.addresses import slot_of
+from kitlib.running.engine.state.page_log import IS_SAVED, KEY_SLOT_SHIFT, ROUND_SHIFT, PageLog
 from kitlib.running.engine.state.reporting import scramble
-from kitlib.running.engine.state.saved_pages import (
-    IS_SAVED,
-    KEY_SLOT_SHIFT,
-    NO_BITMAP,
-    PAGE_SHIFT,
-    ROUND_SHIFT,
-    ZEROS,
-    PageLog,
-    SavedPage,
-)
 from kitlib.running.engine.state.sites import WRITES
 from kitlib.running.engine.state.views import region_of, shadow_of
 from kitlib.running.engine.state.worker import Worker
 
-_PAGE = 1 << PAGE_SHIFT
 _RUN_SHIFT = 9
 _COUNT, _SIZE = PageLog.offset_of("count"), PageLog.offset_of("size")
 _log_at = record_view(PageLog)
@@ -83,12 +74,12 @@ def _save(log: PageLog, source: int, size: int) -> int:
 def _add(log: PageLog, region: Region, slot: int, page: int) -> None:
     saved = _saved_page_at(log.pages, atomic_add(address_of(log) + _COUNT, 1))
     start = page << PAGE_SHIFT
-    size = min(_PAGE, region.size - start)
+    size = min(PAGE, region.size - start)
     saved.slot = slot
     saved.page = page
     saved.written = _save(log, region.written + start // 8, size + 7 >> 3) if region.written else NO_BITMAP
     saved.data = _save(log, region.data + start, size) if saved.written != ZEROS or log.is_shared else ZEROS
-    if log.count == log.most_pages or log.size + 2 * _PAGE > log.capacity:
+    if log.count == log.most_pages or log.size + 2 * PAGE > log.capacity:
         log.is_full = 1
 
 
@@ -110,7 +101,7 @@ def save_page(worker: Worker, address: int) -> bool:
         _add(log, region, slot, page)
         compare_and_swap(claimed, entry, entry | IS_SAVED)
     # A buffer at a host address may share a page with another.
-    return not (region.base & _PAGE - 1) and (page + 1 << PAGE_SHIFT <= region.size or slot == address >> SLOT_SHIFT)
+    return not (region.base & PAGE - 1) and (page + 1 << PAGE_SHIFT <= region.size or slot == address >> SLOT_SHIFT)
 
 
 @native
@@ -123,7 +114,7 @@ def undo_writes(worker: Worker) -> None:
         if shadow.launch != worker.launch.number:
             continue
         start = saved.page << PAGE_SHIFT
-        size = min(_PAGE, shadow.size - start)
+        size = min(PAGE, shadow.size - start)
         if start > shadow.highest + 31 or start + size <= shadow.lowest:
             continue
         for first in range(0, size, 1 << shadow.granule):

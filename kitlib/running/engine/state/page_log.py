@@ -1,23 +1,11 @@
-"""The pages of global memory that a launch has written, as they were before it."""
+"""Where a launch saves the pages of global memory that it writes."""
 
 from kitlib.running.records import Record
 
-PAGE_SHIFT = 12
-ZEROS = -1
-"""In place of a position among the saved bytes: all were zero, or unwritten."""
-NO_BITMAP = -2
-"""Likewise: the whole buffer counts as written."""
 # An entry of a PageLog's index holds, from the low bits: this flag, the page's number, its slot, and the log's round.
 IS_SAVED = 1
 KEY_SLOT_SHIFT = 27
 ROUND_SHIFT = 47
-
-
-class SavedPage(Record):
-    slot: int  # of its buffer
-    page: int  # its number in that
-    data: int  # where its bytes are among the saved ones, or ZEROS
-    written: int  # likewise, its part of the bitmap of written bytes; or NO_BITMAP
 
 
 class PageLog(Record):
