@@ -38,6 +38,7 @@ from kitlib.running.replay.recording import Recording
 _SEARCHES_A_KERNEL = 8
 """Each runs a launch again, and once a NaN is made it is often in every launch that follows."""
 _MOST_VALUES = 100_000
+_DTYPES = {code: np.dtype(code) for code in ("float32", "float64")}
 _LAST_NUMBERS = {"e4m3": 0x7E, "e5m2": 0x7C, "bfloat16": 0x7F80, "float16": 0x7C00}
 """Of the floats that NumPy lacks or is slow with: the highest bits, but for the sign, that are no NaN."""
 
@@ -251,18 +252,18 @@ def _written_pages(buffer: Buffer, overwritten: Overwritten | None) -> list[np.n
 
 
 def _holds_nan(data: np.ndarray, code: Code, workers: int) -> bool:
-    size = SIZES[code]
-    data = data[: len(data) // size * size]
-    if code not in _LAST_NUMBERS:
-        return math.isnan(_largest(data.view(code), workers))
-    signed, unsigned = (_largest(data.view(f"{kind}{size}"), workers) for kind in "iu")
-    sign = 1 << 8 * size - 1
+    if code in _DTYPES:
+        return math.isnan(_largest(data, _DTYPES[code], workers))
+    signed, unsigned = (_largest(data, np.dtype(f"{kind}{SIZES[code]}"), workers) for kind in "iu")
+    sign = 1 << 8 * SIZES[code] - 1
     return signed > _LAST_NUMBERS[code] or unsigned > sign + _LAST_NUMBERS[code]
 
 
-def _largest(numbers: np.ndarray, workers: int) -> float:
+def _largest(data: np.ndarray, dtype: np.dtype, workers: int) -> float:
     """A NaN, if there is one."""
-    if numbers.nbytes > SMALL_BYTES:
+    excess = len(data) % dtype.itemsize
+    numbers = (data[:-excess] if excess else data).view(dtype)
+    if len(data) > SMALL_BYTES:
         numbers = np.array(in_pieces(np.maximum.reduce, numbers, workers=workers))
     # This starts sooner than a reduction, but it copies an array that is read-only.
     return numbers.item(numbers.argmax()) if len(numbers) else 0
