@@ -61,9 +61,10 @@ class Workload(NamedTuple):
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
-    start = time.process_time()
+    """By this thread's clock, since PyTorch's own threads go on spinning after they have made the inputs."""
+    start = time.thread_time()
     result = work()
-    return time.process_time() - start, result
+    return time.thread_time() - start, result
 
 
 @contextmanager
