@@ -70,12 +70,18 @@ def _twin_rows(own: Elements, named: Elements) -> np.ndarray:
     """For each row of `named`, the one of `own` that is the same access, or -1."""
     subjects: dict[object, int] = {}
 
-    def keys_of(elements: Elements) -> pd.DataFrame:
+    def places_of(elements: Elements) -> np.ndarray:
         of_forms = [subjects.setdefault((each.event, each.name), len(subjects)) for each in elements.forms]
-        keys = pd.DataFrame({"subject": elements.by_form(of_forms), "offset": elements.columns.offset})
+        return np.array([elements.by_form(of_forms), elements.columns.offset])
+
+    def keys_of(places: np.ndarray) -> pd.DataFrame:
+        keys = pd.DataFrame(places.T, columns=["subject", "offset"])
         return keys.assign(repeat=keys.groupby(["subject", "offset"], sort=False).cumcount())
 
-    keys = pd.concat([keys_of(own), keys_of(named)], ignore_index=True)
+    mine, theirs = places_of(own), places_of(named)
+    if np.array_equal(mine, theirs):
+        return np.arange(len(own))
+    keys = pd.concat([keys_of(mine), keys_of(theirs)], ignore_index=True)
     # Those of `own` come first and are all different, so their numbers are their rows.
     rows = group_numbers(keys, keys.columns)[len(own) :]
     return np.where(rows < len(own), rows, -1)

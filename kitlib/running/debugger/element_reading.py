@@ -34,16 +34,13 @@ class Selection(NamedTuple):
     @classmethod
     def of(cls, threads: list[Thread], unknown: list[set[int]], is_wanted: np.ndarray) -> "Selection":
         """`is_wanted` is by the points' numbers."""
-        positions = [np.flatnonzero(is_wanted[thread.point_numbers]) for thread in threads]
-        entries = [thread.entries.take(own).view(np.int64) for thread, own in zip(threads, positions, strict=True)]
-        pairs = zip(positions, unknown, strict=True)
-        is_known = [~np.isin(own, [*others]) if others else np.ones(len(own), bool) for own, others in pairs]
-        return cls(
-            np.concatenate(entries).view(threads[0].entries.dtype),
-            np.repeat(np.arange(len(threads)), [*map(len, positions)]),
-            np.concatenate(positions),
-            np.concatenate(is_known),
-        )
+        positions = [is_wanted.take(each.point_numbers).nonzero()[0] for each in threads]
+        # NumPy is slow to join arrays of records.
+        entries = b"".join(each.entries.take(own).tobytes() for each, own in zip(threads, positions, strict=True))
+        thread, position = np.repeat(np.arange(len(threads)), [*map(len, positions)]), np.concatenate(positions)
+        unknown_keys = [index << 32 | each for index, own in enumerate(unknown) for each in own]
+        is_known = ~np.isin(thread << 32 | position, unknown_keys)
+        return cls(np.frombuffer(entries, threads[0].entries.dtype), thread, position, is_known)
 
     def look_up(self, threads: list[Thread], table_of: Callable[[Thread], memoryview]) -> np.ndarray:
         """For each entry, what its thread's table has at its position."""

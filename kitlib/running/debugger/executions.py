@@ -90,19 +90,23 @@ class Execution:
         return np.where(is_remote, owner, block), np.where(is_remote, local, address)
 
     def _log_around(self, block: int, warp: int) -> None:
-        """First one warp, which is all that most traces need. After that, as many threads as are likely to fit."""
+        """First what one trace needs: a warp, or Triton's whole program. Then as many threads as are likely to fit."""
         count = self.thread_count
-        fitting = min(MAX_LOG_ENTRIES // (2 * self._entries_a_thread), _MOST_THREADS_A_LOG) if self._logs else 0
+        if self._logs:
+            fitting = min(MAX_LOG_ENTRIES // (2 * self._entries_a_thread), _MOST_THREADS_A_LOG)
+        else:
+            fitting = count if self.recording.code.language == "triton" else 0
         blocks = max(fitting // count, 1) if self.blocks_interact else 1
         first_block = block // blocks * blocks
-        log = self._log_threads(first_block * count, blocks * count) if fitting >= count else None
+        size = blocks * count
+        log = self._log_threads(first_block * count, size) if fitting >= count else None
         if log and not log.is_full:
             covered = ((first_block + some, part) for some in range(blocks) for part in range(-(-count // WARP_SIZE)))
             self._logs = dict.fromkeys(covered, log) | self._logs
         else:
             size = min(WARP_SIZE, count - warp * WARP_SIZE)
             log = self._logs[block, warp] = self._log_threads(block * count + warp * WARP_SIZE, size)
-            self._entries_a_thread = max(self._entries_a_thread, len(log.entries) // size, 1)
+        self._entries_a_thread = max(self._entries_a_thread, len(log.entries) // size, 1)
 
     def log_of_block(self, block: int) -> Log:
         return self._log_threads(block * self.thread_count, self.thread_count)

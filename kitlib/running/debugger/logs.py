@@ -147,7 +147,7 @@ class Thread:
         self.is_cut_short = log.is_full or len(rows) > MAX_THREAD_ENTRIES
         self.rows = rows[:MAX_THREAD_ENTRIES]
         self.entries = log.entries.take(self.rows)
-        self.point_numbers = self.entries["point"]
+        self.point_numbers = self.entries["point"].copy()  # as an index, it would be copied each time
         self.kinds = log.kinds[self.rows]
         # A memoryview gives Python's own integers, several times as fast as an array.
         self.places = self.entries["place"].data
@@ -260,7 +260,7 @@ class Thread:
     @cached_property
     def line_numbers(self) -> memoryview:
         """For each entry, an index into the build's lines; -1 until the thread has been on one."""
-        own = self.execution.build.own_lines[self.point_numbers]
+        own = self.execution.build.own_lines.take(self.point_numbers)
         latest = np.maximum.accumulate(np.where(own >= 0, np.arange(len(own)), 0))
         return own[latest].data
 
@@ -273,4 +273,4 @@ class Thread:
 
     @cached_property
     def times(self) -> memoryview:
-        return np.cumsum(self.execution.build.is_unguarded[self.point_numbers]).data
+        return self.execution.build.is_unguarded.take(self.point_numbers).cumsum().data

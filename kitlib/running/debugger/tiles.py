@@ -44,7 +44,7 @@ def _aborts(threads: list[Thread]) -> list[Step]:
     """Of the threads that fail one assertion, the first stands for all."""
     found: dict[int, Step] = {}
     for thread in threads:
-        if len(thread) and thread.kinds[last := len(thread) - 1] == Kind.ABORT:
+        if len(thread) and thread.point(last := len(thread) - 1).kind == Kind.ABORT:
             time = thread.time(last)
             step = found.setdefault(time, Step("fault", None, None, thread.line(last), thread.number, [], time))
             step.nodes = [*step.nodes, *flow.condition_before(thread, last)]

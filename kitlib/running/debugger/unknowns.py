@@ -126,10 +126,10 @@ class _Block:
 
 def _unknown_reads(thread: Thread) -> set[int]:
     execution = thread.execution
-    is_read = thread.kinds == Kind.READ
-    unknown = set(np.flatnonzero(is_read & (thread.entries["place"] == FAULTED)).tolist())
+    faults = np.flatnonzero(thread.entries["place"] == FAULTED).tolist()
+    unknown = {position for position in faults if thread.point(position).kind == Kind.READ}
     has_gaps = execution.has_names and any(buffer.kept for buffer in execution.recording.buffers)
-    for position in np.flatnonzero(is_read).tolist() if has_gaps or execution.unwritten_sites else ():
+    for position in thread.positions(Kind.READ) if has_gaps or execution.unwritten_sites else ():
         site = thread.point(position).site
         if site is None or position in unknown:
             continue

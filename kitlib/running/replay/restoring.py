@@ -49,9 +49,10 @@ def restore_buffers(memory: Memory, recorded: list[RecordedBuffer]) -> list[Buff
         if each.kind in ("PINNED", "MANAGED") and each.is_constant:
             raise ReadError("a buffer is both on the host and constant")
         space = Space.CONSTANT if each.is_constant else Space.GLOBAL
-        is_written = each.written is None
-        buffer = memory.allocate(each.size, Kind[each.kind], space=space, is_written=is_written, address=each.address)
-        buffer.name = each.name
+        traits = {"is_written": each.written is None, "is_dense": 2 * len(each.content.data) > each.size}
+        buffer = memory.allocate(
+            each.size, Kind[each.kind], name=each.name, space=space, address=each.address, **traits
+        )
         buffer.allocated_by = each.allocated_by
         buffer.freed_by = each.freed_by
         buffer.filled_bytes = each.filled_bytes

@@ -111,7 +111,7 @@ class _Sandbox:
         if restored.has_run and (restored.overwritten is None or restored.launch.kernel.uses_heap):
             self.clear()
         elif restored.overwritten:
-            for slot in set(restored.overwritten.pages["slot"].tolist()):
+            for slot in restored.overwritten.page_counts:
                 buffer = memory.buffers[slot]
                 restored.overwritten.put_back(buffer, buffer.writable(), buffer.written)
 

@@ -221,16 +221,17 @@ class Memory:
         space: Space = Space.GLOBAL,
         is_written: bool = False,
         address: int = 0,
+        is_dense: bool = False,
     ) -> Buffer:
         """Zeros, which count as never written unless `is_written`. A local array's bytes are on each thread's stack.
 
-        `address` is for a recorded buffer, which gets the one that it had.
+        `address` is for a recorded buffer, which gets the one that it had. `is_dense` says that most will be touched.
         """
         if size > MAX_BUFFER_BYTES:
             limit = format_bytes(MAX_BUFFER_BYTES)
             raise OutOfMemoryError(f"{format_bytes(size)} is over the limit of {limit} a buffer")
         written = reserve(size // 8 + 8) if space == Space.GLOBAL and not is_written else None
-        data = reserve(0 if space == Space.LOCAL else size)
+        data = reserve(0 if space == Space.LOCAL else size, is_dense)
         return self._add(Buffer(0, address, size, space, kind, name, data, written))
 
     def map(
