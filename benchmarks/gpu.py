@@ -11,10 +11,12 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import kitlib
+from kitlib.running import session
 from kitlib.running.gpu import sanitizer
 
 SCRIPT = """
@@ -93,9 +95,33 @@ def counting(name: str, source: str, accesses: int, lengths: Callable[[int], lis
     print(f"counting {name}: CPU engine {cpu:.1f}, GPU {gpu:.0f} million threads a second, {gpu / cpu:.0f}×")
 
 
+def keeping(threads: int) -> None:
+    """A vector add under all four tools, with its inputs kept and the watch for NaN, against one with neither."""
+    kernel = kitlib.Kernel.from_cuda(VECTOR_ADD)
+
+    def launch() -> float:
+        arrays = [np.random.default_rng().random(threads, np.float32) for _ in range(3)]
+        with kitlib.sanitize(backend="gpu"):
+            return seconds(lambda: kernel[threads // BLOCK, BLOCK](*arrays))
+
+    def launch_without() -> float:
+        with mock.patch.object(session, "new_recorder", return_value=None):
+            return launch()
+
+    launch()
+    pairs = [(launch(), launch_without()) for _ in range(11)]
+    ratio, plain = (
+        statistics.median(kept / plain for kept, plain in pairs),
+        statistics.median(each[1] for each in pairs),
+    )
+    print(f"keeping the inputs of a vector add of {12 * threads / 1e6:.0f} MB, which takes {plain:.3f} s: {ratio:.2f}×")
+
+
 if __name__ == "__main__":
     print(kitlib.snapshot().devices["name"][0])
     warm_repeat()
+    for threads in (BLOCK, 1 << 20, 1 << 24):
+        keeping(threads)
     counting("histogram", HISTOGRAM, 2, lambda threads: [1 << 16] * 2)
     counting("stencil", STENCIL, 11, lambda threads: [1 << 16] * 2)
     counting("vector add", VECTOR_ADD, 3, lambda threads: [threads] * 3)

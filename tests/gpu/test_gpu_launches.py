@@ -213,3 +213,22 @@ def test_launches_on_a_gpu_are_traced_on_the_engine():
     assert kitlib.first_nan(case).thread == (1, 0, 0)
     faulty = kitlib.run(gather, 1, 2, np.ones(4, np.float32), np.int32([0, 70]), np.zeros(2, np.float32), backend="gpu")
     assert kitlib.trace(faulty).variables()["id"] == 70
+
+
+def test_the_kept_inputs_are_those_from_before_the_results_came_back():
+    scale = kitlib.Kernel.from_cuda("""__device__ int factor = 3;
+    __global__ void scale(int* data) {
+        int before = data[0];
+        data[0] = before * factor++;
+    }""")
+    data = np.int32([5])
+    with kitlib.sanitize("gpu", tools=["memcheck"]) as run:
+        for _ in range(3):
+            scale[1, 1](data)
+    assert data.tolist() == [5 * 3 * 4 * 5]
+    stores = [kitlib.trace(run.case, launch=each).steps.query("event == 'store'") for each in range(3)]
+    assert [each.set_index("name")["value"].to_dict() for each in stores] == [
+        {"data": 15, "factor": 4},
+        {"data": 60, "factor": 5},
+        {"data": 300, "factor": 6},
+    ]

@@ -17,7 +17,7 @@ from kitlib.running.cuda.dependent_launches import previous_accesses
 from kitlib.running.cuda.device import Device
 from kitlib.running.cuda.errors import CallError, Error, QuietCallError, is_runtime_call
 from kitlib.running.cuda.host import Host
-from kitlib.running.cuda.launch import Launch, block_numbers, dimensions
+from kitlib.running.cuda.launch import Launch, TakeSnapshot, block_numbers, dimensions, no_snapshot
 from kitlib.running.cuda.memory.allocations import Allocations
 from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.memory.scattered_writes import mark_scattered
@@ -44,15 +44,15 @@ class Backend(Protocol):
     def registers(self, kernel: Kernel, gpu: Gpu | None) -> int | None:
         """How many a thread takes, if that can be known before the launch."""
 
-    def run(self, launch: Launch) -> Result:
-        """Runs a launch that is within the GPU's limits."""
+    def run(self, launch: Launch, take_snapshot: TakeSnapshot) -> Result:
+        """Runs a launch that is within the GPU's limits. It takes the result's `snapshot` before it changes memory."""
 
 
 class RecordsLaunches(Protocol):
     def before(self, launch: Launch) -> Any:
-        """Takes down the memory that a launch can reach, if that is needed."""
+        """As a `TakeSnapshot`."""
 
-    def after(self, launch: Launch, result: Result, memory: Any, gpu: Gpu | None) -> None:
+    def after(self, launch: Launch, result: Result, gpu: Gpu | None) -> None:
         """Puts the launch's inputs in its result, with what a second run of it shows."""
 
 
@@ -260,10 +260,9 @@ class Context:
         launch.may_overlap |= self._may_overlap(stream)
         launch.needs_footprints = launch.may_overlap or self.host.may_add_streams or bool(launch.tensors)
         with self.host.around_launch():
-            memory = self.recorder.before(launch) if self.recorder else None
             result = launch.review(launch, self._run(launch))
             if self.recorder:
-                self.recorder.after(launch, result, memory, self.gpu)
+                self.recorder.after(launch, result, self.gpu)
         for buffer in result.presumed_written:
             self.device.memory.mark_all_written(buffer)
         self.log.add(launched := Launched(launch, result))
@@ -290,10 +289,11 @@ class Context:
 
     def _run(self, launch: Launch) -> Result:
         registers = self.backend.registers(launch.kernel, self.gpu)
+        take_snapshot = self.recorder.before if self.recorder else no_snapshot
         if refusal := limits.refusal(launch, self.gpu, registers):
-            return Result([refusal], registers=registers, has_started=False)
+            return Result([refusal], registers=registers, has_started=False, snapshot=take_snapshot(launch))
         try:
-            result = self.backend.run(launch)
+            result = self.backend.run(launch, take_snapshot)
         except BaseException as error:
             # The caller may swallow the error, so the log must hold it too.
             findings = [self._refusal(error, launch.stack)] if isinstance(error, NotCheckedError) else []

@@ -192,3 +192,11 @@ def unravel(number: Any, shape: Dimensions) -> Any:
     rows = number // shape[0]
     z = rows // shape[1]
     return number - rows * shape[0], rows - z * shape[1], z
+
+
+TakeSnapshot = Callable[[Launch], Any]
+"""Takes down the memory that a launch can reach, if that is needed."""
+
+
+def no_snapshot(launch: Launch) -> None:
+    return None

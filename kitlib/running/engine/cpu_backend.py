@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 from kitlib import progress
 from kitlib.reference.gpus import Gpu
-from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.launch import Launch, TakeSnapshot, no_snapshot
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
 from kitlib.running.engine import launcher as engine
@@ -46,7 +46,8 @@ class CpuBackend:
         texts = compile_plain() if compile_plain else kernel.module.texts
         return linker.registers(texts[0], kernel.entry.name, int(gpu.compute_capability.replace(".", "")))
 
-    def run(self, launch: Launch) -> Result:
+    def run(self, launch: Launch, take_snapshot: TakeSnapshot = no_snapshot) -> Result:
+        snapshot = take_snapshot(launch)
         self._between_slices()
         kernel = launch.kernel
         if Program not in kernel.compiled:
@@ -60,6 +61,7 @@ class CpuBackend:
         if launch.is_sampled:
             sampling.allow_for_other_blocks(program, launch, result)
         self._detailed_rows_left -= result.detailed_rows
+        result.snapshot = snapshot
         return result
 
     def _run(self, program: Program, launch: Launch, detail: int) -> Result:

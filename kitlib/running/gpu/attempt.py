@@ -17,6 +17,10 @@ from kitlib.units import KIB
 
 _COUNTED_STACK = 4 * KIB  # frames grow with the counters' calls
 
+Images = dict[Buffer, WrittenParts]
+Variables = dict[str, np.ndarray]
+"""As `Build.changed_variables` gives them."""
+
 
 @dataclass
 class Attempt:
@@ -32,12 +36,12 @@ class Attempt:
     stdout: str = ""
     stderr: str = ""
 
-    def run(self, launch: Launch, build: Build, images: dict[Buffer, WrittenParts], timeout: float) -> None:
+    def run(self, launch: Launch, build: Build, images: Images, variables: Variables, timeout: float) -> None:
         worker = self.worker
         worker.open()
         try:
             cubin = build.checked if worker.tool else build.counted
-            parameters = self._send(launch, build, images, cubin)
+            parameters = self._send(launch, build, images, variables, cubin)
             if not worker.tool:
                 self.tables = Tables(worker, build, launch, self.addresses)
                 if build.counters.index_checks:
@@ -57,7 +61,7 @@ class Attempt:
         if self.error and not isinstance(self.error, DriverError):
             self.log = self.log.rpartition("========= \n")[0]  # it may have been cut off inside a record
 
-    def _send(self, launch: Launch, build: Build, images: dict[Buffer, WrittenParts], cubin: bytes) -> list[bytes]:
+    def _send(self, launch: Launch, build: Build, images: Images, variables: Variables, cubin: bytes) -> list[bytes]:
         """Puts the buffers and variables in place, and gives the parameters that point to them."""
         worker = self.worker
         for buffer in images:
@@ -69,7 +73,7 @@ class Attempt:
             if not image.is_whole and worker.tool != "initcheck":
                 worker.call("clear", self.addresses[buffer], buffer.size)
             image.send(worker, self.addresses[buffer], stored_moves, build.architecture)
-        for name, data in build.changed_variables().items():
+        for name, data in variables.items():
             transfer.write(worker, worker.call("variable", cubin, name), stored_moves.apply(data))
         for buffer in images:
             if buffer.freed and worker.tool:

@@ -1,14 +1,16 @@
 """The GPU backend: runs a launch once under each tool and once with counters, side by side."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
 from kitlib.errors import KitlibError, NotCheckedError
 from kitlib.reference.gpus import Gpu
-from kitlib.running.cuda.launch import Launch
+from kitlib.running.cuda.launch import Launch, TakeSnapshot
 from kitlib.running.cuda.modules.module import Kernel
 from kitlib.running.cuda.results import Result
 from kitlib.running.gpu import sanitizer, transfer, workers
@@ -36,21 +38,22 @@ class GpuBackend:
     def registers(self, kernel: Kernel, gpu: Gpu | None) -> None:
         """A real GPU tells its own count, when it launches."""
 
-    def run(self, launch: Launch) -> Result:
+    def run(self, launch: Launch, take_snapshot: TakeSnapshot) -> Result:
         if launch.chosen_blocks:
             raise KitlibError('A GPU runs all of a launch\'s blocks. To choose some, use backend="cpu".')
         with _ONE_LAUNCH:
             build = self._build(launch.kernel)
             attempts = [Attempt(worker) for worker in self._workers()]
             try:
-                self._attempt(launch, build, attempts)
+                with self._attempting(launch, build, attempts):
+                    snapshot = take_snapshot(launch)  # the workers have their own copies, so it need not delay them
                 tallies = self._collect(attempts[-1])
             except BaseException:
                 _kill(attempts)
                 raise
             self._workers()
         launch.write_output(attempts[-1].stdout)
-        return result_of(launch, build.tool_ptx, attempts, tallies)
+        return replace(result_of(launch, build.tool_ptx, attempts, tallies), snapshot=snapshot)
 
     def _build(self, kernel: Kernel) -> Build:
         if Build not in kernel.compiled:
@@ -63,8 +66,11 @@ class GpuBackend:
             kernel.compiled[Build] = build
         return kernel.compiled[Build]
 
-    def _attempt(self, launch: Launch, build: Build, attempts: list[Attempt]) -> None:
-        roots = [np.frombuffer(launch.parameters, np.uint8), *build.changed_variables().values()]
+    @contextmanager
+    def _attempting(self, launch: Launch, build: Build, attempts: list[Attempt]) -> Iterator[None]:
+        """They start before the block, and are awaited after it."""
+        variables = build.changed_variables()
+        roots = [np.frombuffer(launch.parameters, np.uint8), *variables.values()]
         images = transfer.images(launch.kernel.module.device.memory, roots, build.moves_pointers)
         counter = attempts[-1].worker
         counter.open()
@@ -72,7 +78,9 @@ class GpuBackend:
         fit_together = 2 * len(attempts) * sum(buffer.size for buffer in images) < counter.call("free_bytes")
         with ThreadPoolExecutor(len(attempts) if fit_together else 1) as pool:
             try:
-                list(pool.map(lambda attempt: attempt.run(launch, build, images, self.timeout), attempts))
+                runs = pool.map(lambda attempt: attempt.run(launch, build, images, variables, self.timeout), attempts)
+                yield
+                list(runs)
             except BaseException:
                 _kill(attempts)  # or the pool would wait for them
                 raise

@@ -96,7 +96,8 @@ class Recorder:
         """The counts of accesses do not show what a kernel frees, or the textures that it uses."""
         return not self.saves_pages or launch.kernel.uses_heap or launch.kernel.uses_textures
 
-    def after(self, launch: Launch, result: Result, memory: list[RecordedBuffer] | None, gpu: Gpu | None) -> None:
+    def after(self, launch: Launch, result: Result, gpu: Gpu | None) -> None:
+        memory, result.snapshot = result.snapshot, None
         if (twin := result.twin) and twin.inputs and twin.inputs.is_kept and not self.records:
             # The examiners would find the same again, some of them by running the launch.
             result.findings, result.inputs, result.overwritten = [*twin.findings], twin.inputs, None

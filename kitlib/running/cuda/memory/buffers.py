@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from kitlib.errors import KitlibError, NotCheckedError
 from kitlib.reference.short_names import base_name
@@ -384,8 +383,9 @@ class Memory:
         # Most words are data, which the table rules out at once. A freed buffer's size is no longer there.
         bases = self.regions["base"][slots]
         is_near = (slots >= SHARED_SLOTS) & (bases != 0) & (words >= bases - reach)
-        lowest = pd.Series(words[is_near]).groupby(slots[is_near]).min()
-        near = ((self.buffers[slot], word) for slot, word in lowest.items())  # type: ignore[index]
+        in_order = np.sort(words[is_near])
+        lowest = in_order[np.diff(_slot_of(in_order), prepend=0) != 0]
+        near = ((self.buffers[_slot_of(word)], word) for word in lowest.tolist())
         found = [buffer for buffer, word in near if word <= buffer.address + buffer.size + reach]
         if self.at_host_addresses:
             on_host = np.sort(words[slots < SHARED_SLOTS])
