@@ -13,8 +13,8 @@ from kitlib.running.parallel import in_pieces
 from kitlib.units import KIB, MIB
 
 _MOST_SPARE_BYTES = 64 * MIB
-_COPIED_AT_ONCE = 256 * KIB
-"""On AMD's processors, glibc takes a slower way for more bytes than the second-level cache holds."""
+_COPIED_AT_ONCE = 448 * KIB
+"""On AMD's processors, glibc takes a slower way for as many bytes as the second-level cache holds: 512 KiB or more."""
 
 _recent_copies: weakref.WeakValueDictionary[tuple[int, int], np.ndarray] = weakref.WeakValueDictionary()
 _spare: dict[int, list[np.ndarray]] = {}
