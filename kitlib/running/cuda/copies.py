@@ -14,7 +14,7 @@ from kitlib.units import KIB, MIB
 
 _MOST_SPARE_BYTES = 64 * MIB
 _COPIED_AT_ONCE = 448 * KIB
-"""On AMD's processors, glibc takes a slower way for as many bytes as the second-level cache holds: 512 KiB or more."""
+"""Less than the second-level cache of AMD's processors. On those, glibc copies anything larger more slowly."""
 
 _recent_copies: weakref.WeakValueDictionary[tuple[int, int], np.ndarray] = weakref.WeakValueDictionary()
 _spare: dict[int, list[np.ndarray]] = {}

@@ -9,7 +9,7 @@ from kitlib.running.cuda.memory.buffers import Buffer
 from kitlib.running.cuda.saved_pages import PAGE, SavedPage
 
 Bytes = np.ndarray | bytes
-"""Python's own cost less to make and to keep, if they are few."""
+"""A small copy is `bytes`, which cost less to make and to keep than an array."""
 
 _BLANK_PAGE = memoryview(bytes(PAGE))
 
@@ -40,11 +40,8 @@ class Overwritten(Struct, gc=False):
 
     def put_back(self, buffer: Buffer, data: np.ndarray, written: np.ndarray | None, start: int = 0) -> None:
         """Into a copy of the buffer's bytes from the offset `start` on, and into their bitmap."""
-        saved, target, bitmap = (
-            np.frombuffer(self.data, np.uint8).data,
-            data.data,
-            None if written is None else written.data,
-        )
+        saved = np.frombuffer(self.data, np.uint8).data
+        target, bitmap = data.data, None if written is None else written.data
         for _, page, data_at, written_at in self.pages_of(buffer).tolist():
             offset, size = page * PAGE - start, min(PAGE, buffer.size - page * PAGE)
             if not 0 <= offset <= len(target) - size:  # as when the buffer was freed during the launch

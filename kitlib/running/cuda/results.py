@@ -108,7 +108,7 @@ class Result:
     """A Python kernel's exception. A backend that sees it raised says who and where, and `exceptions.py` says what."""
     overwritten: Overwritten | None = None
     snapshot: Any = None
-    """The memory before the launch, if the recorder has asked for it. It lets go of both."""
+    """The memory before the launch, if the recorder has asked for it. The recorder takes it out again."""
     workers: int = 1
     """How many cores ran it, and so may help with what follows."""
     inputs: Any = None

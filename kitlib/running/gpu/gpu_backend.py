@@ -46,7 +46,7 @@ class GpuBackend:
             attempts = [Attempt(worker) for worker in self._workers()]
             try:
                 with self._attempting(launch, build, attempts):
-                    snapshot = take_snapshot(launch)  # the workers have their own copies, so it need not delay them
+                    snapshot = take_snapshot(launch)  # the host's memory changes only in `_collect`
                 tallies = self._collect(attempts[-1])
             except BaseException:
                 _kill(attempts)
