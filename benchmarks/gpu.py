@@ -109,12 +109,12 @@ def keeping(threads: int) -> None:
             return launch()
 
     launch()
-    pairs = [(launch(), launch_without()) for _ in range(11)]
+    pairs = [(launch(), launch_without()) for _ in range(11 if threads > 1 << 20 else 101)]
     ratio, plain = (
         statistics.median(kept / plain for kept, plain in pairs),
         statistics.median(each[1] for each in pairs),
     )
-    print(f"keeping the inputs of a vector add of {12 * threads / 1e6:.0f} MB, which takes {plain:.3f} s: {ratio:.2f}×")
+    print(f"keeping the inputs of a vector add of {12 * threads / 1e6:.3g} MB, which takes {plain:.3f} s: {ratio:.2f}×")
 
 
 if __name__ == "__main__":

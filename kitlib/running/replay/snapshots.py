@@ -86,7 +86,9 @@ class _Snapshot:
         kernel = self._launch.kernel
         found: dict[Buffer, RecordedBuffer] = {}
         unread = [*self._launch.buffers, *variables_of(kernel)]
-        unread += self._pointed_to(self._launch.parameters) + self._pointed_to(kernel.reach.literals().tobytes())
+        if _Snapshot not in kernel.compiled:  # it takes a pass over all the instructions
+            kernel.compiled[_Snapshot] = kernel.reach.literals().tobytes()
+        unread += self._pointed_to(kernel.compiled[_Snapshot] + self._launch.parameters)
         while unread:
             # All are measured before any is copied, so that too much is refused quickly.
             chosen = {buffer: self._choose(buffer) for buffer in dict.fromkeys(unread) if buffer not in found}
@@ -146,4 +148,6 @@ def _in_batches(array: np.ndarray, numbers: np.ndarray) -> Iterator[tuple[np.nda
         yield some, whole[some[0] : some[-1] + 1] if is_a_run else whole[some]
     if len(inside) < len(numbers):
         rest = array[whole_count * PAGE :]
-        yield numbers[-1:], np.pad(rest, (0, PAGE - len(rest)))[None]
+        page = np.zeros((1, PAGE), np.uint8)
+        page[0, : len(rest)] = rest
+        yield numbers[-1:], page

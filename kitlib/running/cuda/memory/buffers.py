@@ -379,6 +379,8 @@ class Memory:
         """The buffers, freed ones too, that the aligned words of these bytes point into or to within `reach` of."""
         words = data[: len(data) // 8 * 8].view(np.int64)
         words = words[(words > HALF_SLOT) & (words < (SLOTS << SLOT_SHIFT) - HALF_SLOT)]
+        if not len(words):
+            return []
         slots = _slot_of(words)
         # Most words are data, which the table rules out at once. A freed buffer's size is no longer there.
         bases = self.regions["base"][slots]
